@@ -1,0 +1,1 @@
+"""The AgentController and the gateway around it."""

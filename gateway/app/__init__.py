@@ -1,0 +1,1 @@
+"""The gateway as a program: settings, wiring, the HTTP server and the command line."""

@@ -1,0 +1,1 @@
+"""What is the same on every chat platform: access, commands, cards and delivery."""

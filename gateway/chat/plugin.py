@@ -1,0 +1,41 @@
+"""How the `gateway` command finds, sets up and checks a channel.
+
+A package offers a `Plugin` under the entry point group `threadgate.channels`. Importing it must
+be cheap: the SDK loads inside `create` and `check`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.chat.port import Channel
+
+Environment = Mapping[str, str]  # the process's variables over those in `.env`; none is blank
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `gateway doctor`."""
+
+    level: Literal["ok", "warning", "failure"]
+    setting: str
+    text: str  # what was found and, unless all is well, the remedy
+
+
+@dataclass(frozen=True)
+class Secret:
+    """A variable that is masked wherever it appears, and that `gateway init` may ask for."""
+
+    name: str
+    how: str = ""  # the steps to get one; `init` asks only for those that have them
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    secrets: tuple[Secret, ...]  # the channel is on when the first is set
+    create: Callable[[Environment], Channel]  # no I/O; `Misconfigured` for a wrong setting
+    person_id: str = r"[\w.-]+"  # the pattern of an entry in an access list, after `name:`
+    example_id: str = "ID"
+    check: Callable[[Environment], Awaitable[list[Finding]]] | None = None
+    manifest: Callable[[], str] | None = None  # the app definition, as in `manifests/`

@@ -1,0 +1,363 @@
+"""What a chat platform must do, and what it may do, to carry the agent.
+
+A channel translates and nothing more. Who may talk, what a command means, when to retry and what
+a card says are decided behind `Host`, once, for every platform.
+
+`Channel` is required. Each protocol after it is one optional ability: a channel has it by having
+its methods.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NewType, Protocol, runtime_checkable
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+MessageId = NewType("MessageId", str)  # only the channel that made one reads it
+
+# Name and description of every command, for the platforms' own menus. Each takes optional text.
+COMMANDS = {
+    "new": "Start over with an empty history",
+    "stop": "Stop the work and drop what is queued",
+    "status": "Show the mode, model, usage and what is waiting",
+    "mode": "Show or switch the mode",
+    "model": "Show or switch the model",
+    "approve": "Approve the waiting card",
+    "deny": "Deny the waiting card",
+    "pending": "List the cards that wait",
+    "revoke": "Forget what Always allow granted here",
+    "diff": "Show what changed on this branch",
+    "undo": "Go back to before the last approved plan",
+    "usage": "Show today's tokens and cost",
+    "schedules": "List or cancel schedules",
+    "help": "List the commands",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """A place in chat that has one history. It is stored, so every field must stay true."""
+
+    channel: str  # the `Channel.name`
+    room: str  # the platform's id of the channel, group or direct chat, as an operator writes it
+    thread: str = ""  # the thread or topic within the room; empty for the room itself
+    direct: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.place}:{self.thread}"
+
+    @property
+    def place(self) -> str:
+        """The room as settings name it: `slack:C123`."""
+        return f"{self.channel}:{self.room}"
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    id: str  # one that the platform vouches for; empty if it cannot (an anonymous admin)
+    name: str = ""
+    groups: tuple[str, ...] = ()  # as settings name them after the channel: `role:1`, `group:S1`
+    is_bot: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file by reference. It is stored as such, and fetched after the acknowledgement."""
+
+    ref: str  # enough for `download` to find the file later; never holds a token
+    name: str
+    media_type: str = ""
+    size: int = 0  # in bytes; 0 if unknown
+    voice: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """Something a person or a bot wrote. A channel does not report its own bot's messages.
+
+    A message in a room that has threads belongs to the thread that would open under it.
+    """
+
+    conversation: Conversation
+    id: MessageId  # the same on every delivery; unique within the room
+    author: Person
+    text: str  # as typed: unescaped, without the bot's mention, `/stop@bot` as `/stop`
+    sent_at: float  # Unix time by the platform's clock
+    attachments: tuple[Attachment, ...] = ()
+    to_bot: bool = False  # mentions the bot or replies to it
+    to_others: bool = False  # opens with another person's mention, or replies to another person
+    opens_thread: bool = False  # the thread is the one under this message
+    quoted: "Message | None" = None  # what it replies to, unless that is the bot's own
+    album: str = ""  # messages that share this are one
+    may_continue: bool = False  # so long that the client may have split it
+    space: str = ""  # the workspace or server, on platforms that have them
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A command from the platform's own menu. One that is typed as text is just a `Message`."""
+
+    conversation: Conversation
+    id: str  # the same on every delivery
+    author: Person
+    name: str
+    text: str
+    sent_at: float
+    space: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Click:
+    """A pressed button, or the submitted `Form` that a press opened."""
+
+    conversation: Conversation
+    id: str  # the same on every delivery
+    author: Person
+    data: str  # the `Button.data` or `Form.data`
+    text: str | None = None  # what was typed into the form
+
+
+Incoming = Message | Command | Click
+
+
+@dataclass(frozen=True, slots=True)
+class Whisper:
+    """Plain text, at most 200 characters, for the one who clicked or gave the command."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """Asks the one who clicked for text. A channel without forms whispers `otherwise`."""
+
+    title: str  # at most 24 characters
+    label: str  # at most 45
+    data: str
+    otherwise: str
+
+
+Response = Whisper | Form | None
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    label: str  # plain text, at most 75 UTF-16 units
+    data: str  # opaque ASCII, at most 64 bytes, unique in its post
+    style: str = ""  # "primary", "danger" or neither
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    """One message of ours. Nothing in `text` may notify anybody, whatever it looks like."""
+
+    text: str  # Markdown, never blank
+    buttons: tuple[Button, ...] = ()  # at most 25
+    notify: Person | None = None  # the one person to mention for real, ahead of the text
+    plain: bool = False  # the formatted post was refused: show `text` letter for letter
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    data: bytes
+    media_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    text: int  # the most that `measure` may give for a post, leaving room for `Post.notify`
+    upload: int = 0  # the largest file, in bytes
+
+
+class ChannelError(Exception):
+    """Its text may be shown in a chat or a log, so it holds no token and no message text."""
+
+
+class RateLimited(ChannelError):
+    """Nothing happened. Leave the room alone for `retry_after` seconds."""
+
+    def __init__(self, retry_after: float) -> None:
+        super().__init__(f"rate limited for {retry_after:g} s")
+        self.retry_after = retry_after
+
+
+class Unavailable(ChannelError):
+    """Nothing happened, for certain. It may work later."""
+
+
+class OutcomeUnknown(ChannelError):
+    """It may have happened: a timeout, a broken connection or a server error."""
+
+
+class Rejected(ChannelError):
+    """Nothing happened, and repeating will not help. A plainer post might."""
+
+
+class MessageGone(Rejected):
+    """The message to edit or delete is no longer there, or can no longer be changed."""
+
+
+class Unreachable(Rejected):
+    """Nothing can be posted in this conversation: it is deleted, locked or closed to the bot."""
+
+
+class Misconfigured(ChannelError):
+    """The channel cannot work until an operator acts. One line: the setting and the remedy."""
+
+
+class Host(Protocol):
+    """The gateway, as a channel sees it."""
+
+    async def receive(self, incoming: Incoming) -> Response:
+        """Store `incoming` together with its effect. Acknowledge it only once this returns.
+
+        Call it in the order of arrival, with no I/O first; calls may overlap, and repeats are
+        harmless. If it raises, nothing was stored: have the platform deliver it again.
+        A `Message` never gets a response.
+        """
+
+    async def connected(self) -> None:
+        """Events flow. Await it before the first `receive` of each new connection.
+
+        What a channel with `History` missed in between is then fetched in the background.
+        """
+
+    def disconnected(self, reason: str) -> None:
+        """Events have stopped and the channel is reconnecting; `/readyz` fails meanwhile."""
+
+    async def moved(self, room: str, to: str) -> None:
+        """A room got a new id. Its conversations carry on there."""
+
+
+class Channel(Protocol):
+    name: str
+    limits: Limits
+    exclusive: bool  # only one process at a time may `listen`
+
+    async def open(self) -> None:
+        """Log in. Comes before every other call that does I/O, and again after a failure.
+
+        Raises:
+            Misconfigured: the channel stays off.
+            ChannelError: any other kind is tried again later.
+        """
+
+    async def close(self) -> None:
+        """Free what `open` took, also if it failed."""
+
+    async def listen(self, host: Host) -> None:
+        """Pass events to `host` until cancelled. Raises as `open` does, and is then run again."""
+
+    def measure(self, text: str) -> int:
+        """The size of this Markdown once rendered, in the unit of `limits.text`. No I/O."""
+
+    async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        """Show one post that already fits `limits`. One attempt: the caller retries.
+
+        `key` is at most 25 letters and digits, and is the same on every attempt at this post.
+
+        Raises:
+            RateLimited, Unavailable, OutcomeUnknown, Rejected: as each says.
+        """
+
+
+@runtime_checkable
+class Edits(Protocol):
+    """Without it nothing is streamed, and a settled card is followed by a line that says so."""
+
+    async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        """Make the message look like `post`, buttons included. No change is a success."""
+
+    async def delete(self, to: Conversation, message: MessageId) -> None: ...
+
+
+@runtime_checkable
+class Finds(Protocol):
+    """Without it, a post repeated after an unknown outcome is marked as a possible repeat."""
+
+    async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        """The message that `send` made for `key` after the Unix time `since`, if it made one.
+
+        None means that sending with the same key is safe.
+        """
+
+
+@runtime_checkable
+class Paced(Protocol):
+    def pace(self, to: Conversation) -> dict[str, float]:
+        """The allowances that a progress edit draws on: a name, and seconds between two edits.
+
+        The intervals leave room for cards and answers, which do not wait for them. No I/O.
+        """
+
+
+@runtime_checkable
+class Drafts(Protocol):
+    def has_drafts(self, to: Conversation) -> bool:
+        """Whether `draft` works there. No I/O."""
+
+    async def draft(self, to: Conversation, text: str, key: str) -> None:
+        """Preview an answer that is being written. It fades by itself; `send` follows."""
+
+
+@runtime_checkable
+class Typing(Protocol):
+    typing_lasts: float  # seconds
+
+    async def typing(self, to: Conversation, on: bool) -> None:
+        """Show that the agent is at work, or take the sign down if a post does not."""
+
+
+@runtime_checkable
+class Threads(Protocol):
+    async def start_thread(self, to: Conversation, title: str) -> None:
+        """Create or name the thread of a conversation that began with `Message.opens_thread`.
+
+        Comes before anything else is sent there, and may be repeated.
+        """
+
+
+@runtime_checkable
+class Uploads(Protocol):
+    async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        """Post a file that fits `limits.upload`; a picture is shown as one."""
+
+
+@runtime_checkable
+class Downloads(Protocol):
+    async def download(self, attachment: Attachment, most: int) -> bytes:
+        """Fetch a file, from the platform's own hosts only. `Rejected` past `most` bytes."""
+
+
+@runtime_checkable
+class History(Protocol):
+    """Without it, the gateway itself keeps a thread's latest messages as background."""
+
+    def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
+        """Every message there after `after`, oldest first, as `listen` would have passed it."""
+
+    async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
+        """A thread's opening post (`opens_thread`), then its latest `most` replies in order."""
+
+
+@runtime_checkable
+class Directory(Protocol):
+    """For a platform whose events do not say what a person is called or which groups they are in."""
+
+    async def identify(self, person: Person, groups: Sequence[str]) -> Person:
+        """`person` with a name, and those of `groups` that they belong to. Cached, and quick."""
+
+
+@runtime_checkable
+class Whispers(Protocol):
+    async def whisper(self, where: Conversation, person: Person, text: str) -> None:
+        """Show plain text to one person in a group, in answer to a typed message."""
+
+
+@runtime_checkable
+class Routes(Protocol):
+    def routes(self) -> "list[web.RouteDef]":
+        """HTTP routes for the gateway's server. Until `listen` runs they answer 503. No I/O."""

@@ -1,0 +1,28 @@
+"""What a dynamic setting or a tool is told about where it runs."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    resource_id: str
+    scope: str | None
+    state: Mapping[str, Any]
+    request_context: Mapping[str, Any]
+
+
+Dynamic: TypeAlias = T | Callable[[Context], T | Awaitable[T]]
+
+
+async def settled(value: T | Awaitable[T]) -> T:
+    """The result of a callback that may be sync or async."""
+    return cast(T, await value if inspect.isawaitable(value) else value)
+
+
+async def resolve(value: "Dynamic[T]", context: Context) -> T:
+    return cast(T, await settled(value(context)) if callable(value) else value)

@@ -1,0 +1,34 @@
+"""Keeps known secrets out of logs, chats, prompts and tool results.
+
+The list is process-wide on purpose: a secret is a secret wherever it turns up.
+"""
+
+MASK = "[secret]"
+_SHORTEST = 6  # anything shorter would also match ordinary words
+
+_secrets: list[str] = []
+
+
+def keep_secret(value: str | None) -> None:
+    """From now on `mask` hides `value`."""
+    if value and len(value) >= _SHORTEST and value not in _secrets:
+        # Longest first, so that a secret that contains another is hidden whole.
+        _secrets[:] = sorted([*_secrets, value], key=len, reverse=True)
+
+
+def mask(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, MASK)
+    return text
+
+
+def mask_unfinished(text: str) -> str:
+    """`mask` for text that is still arriving: an end that may become a secret is held back."""
+    text = mask(text)
+    held = (
+        size
+        for secret in _secrets
+        for size in range(min(len(secret), len(text)), 2, -1)
+        if text.endswith(secret[:size])
+    )
+    return text[: len(text) - max(held, default=0)]

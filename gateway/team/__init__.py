@@ -1,0 +1,1 @@
+"""What a team adds to the chat layer: repositories, budgets, schedules and the audit trail."""
