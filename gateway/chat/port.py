@@ -345,7 +345,7 @@ class History(Protocol):
 
 @runtime_checkable
 class Directory(Protocol):
-    """For a platform whose events do not say what a person is called or which groups they are in."""
+    """For a platform whose events give neither a person's name nor their groups."""
 
     async def identify(self, person: Person, groups: Sequence[str]) -> Person:
         """`person` with a name, and those of `groups` that they belong to. Cached, and quick."""
