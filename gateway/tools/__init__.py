@@ -1,0 +1,1 @@
+"""What an agent can do: typed functions, a workspace, a browser and MCP servers."""

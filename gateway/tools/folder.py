@@ -1,0 +1,157 @@
+"""The guard between a path that a model wrote and the disk. Every call here blocks."""
+
+import os
+import secrets
+import stat
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gateway.tools.tool import ToolError
+
+
+class Folder:
+    """The files under `root`, less the `protected` ones.
+
+    A path is resolved, judged, and then opened a part at a time without following links, so a
+    command that swaps a link in between gains nothing.
+    """
+
+    def __init__(self, root: Path, protected: Iterable[Path | str]) -> None:
+        self.root = _real(root)
+        self.protected = [_real(Path(path).expanduser()) for path in protected]
+        # A protected folder around the root hides the root's siblings, not the root.
+        self._refused = tuple(_key(p) for p in self.protected if p not in self.root.parents)
+
+    def locate(self, path: str, *, writing: bool = False) -> Path:
+        """Where `path` really leads, if that is allowed."""
+        if "\0" in path:
+            raise ToolError("A path cannot hold a NUL character.")
+        real = _real(self.root / path)
+        if not real.is_relative_to(self.root):
+            raise ToolError(f"{path} is outside the workspace.")
+        self._judge(real, path, writing)
+        return real
+
+    def read(self, path: str, most: int) -> bytes:
+        real = self.locate(path)
+        with self._parent(real, path) as parent:
+            # Without O_NONBLOCK, opening a FIFO waits for a writer.
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(real.name, flags, dir_fd=parent)
+            try:
+                status = os.fstat(descriptor)
+                _require_file(status, path)
+                if status.st_size > most:
+                    raise ToolError(f"{path} is {status.st_size:,} bytes; the limit is {most:,}.")
+                with open(descriptor, "rb", closefd=False) as file:
+                    return file.read(status.st_size)
+            finally:
+                os.close(descriptor)
+
+    def write(self, path: str, data: bytes) -> None:
+        """Replace a file whole or not at all, keeping its permissions."""
+        real = self.locate(path, writing=True)
+        with self._parent(real, path, create=True) as parent:
+            mode = None
+            with suppress(FileNotFoundError):
+                status = os.lstat(real.name, dir_fd=parent)
+                _require_file(status, path)
+                mode = status.st_mode & 0o777
+            draft = f".{secrets.token_hex(8)}.tmp"
+            _create(parent, draft, data, mode)
+            os.replace(draft, real.name, src_dir_fd=parent, dst_dir_fd=parent)
+
+    def create(self, directory: str, name: str, data: bytes) -> bool:
+        """Write a new file. False if the name is taken."""
+        real = self.locate(directory, writing=True) / name
+        self._judge(real, name, writing=True)
+        with self._parent(real, name, create=True) as parent, suppress(FileExistsError):
+            _create(parent, name, data, None)
+            return True
+        return False
+
+    def delete(self, path: str) -> None:
+        """Remove a file, an empty folder, or a link (never what it points to)."""
+        head, name = os.path.split(path.rstrip("/"))
+        if name in ("", ".", "..") or "\0" in name:
+            raise ToolError("Name the file to delete.")
+        entry = self.locate(head, writing=True) / name
+        self._judge(entry, path, writing=True)
+        self._judge(_real(entry), path, writing=False)
+        with self._parent(entry, path) as parent:
+            is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
+            (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
+
+    def walk(self, path: str, hidden: Collection[str]) -> Iterator[str]:
+        """Paths from the root, shallowest first; a folder's ends in `/`. Links are not entered."""
+        start = self.locate(path)
+        if not start.exists():
+            raise ToolError(f"{path}: No such file or directory.")
+        if not start.is_dir():
+            yield str(start.relative_to(self.root))
+            return
+        waiting = deque([str(start)])
+        prefix = os.path.join(self.root, "")
+        while waiting:
+            with suppress(OSError):  # unreadable, or gone meanwhile
+                for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
+                    if entry.name in hidden or _key(entry.path).startswith(self._refused):
+                        continue
+                    if is_folder := entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+                    yield entry.path.removeprefix(prefix) + "/" * is_folder
+
+    def _judge(self, real: Path, path: str, writing: bool) -> None:
+        if _key(real).startswith(self._refused):
+            raise ToolError(f"{path} is protected: it belongs to the gateway.")
+        if writing and "/.git/" in _key(real)[len(_key(self.root)) - 1 :]:
+            raise ToolError(f"{path} is in .git, which the file tools do not change.")
+
+    @contextmanager
+    def _parent(self, real: Path, path: str, *, create: bool = False) -> Iterator[int]:
+        if real == self.root:
+            raise ToolError(f"{path or '.'} is a folder.")
+        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+        try:
+            with ExitStack() as opened:
+                opened.callback(os.close, parent := os.open(self.root, flags))
+                for part in real.relative_to(self.root).parts[:-1]:
+                    if create:
+                        with suppress(FileExistsError):
+                            os.mkdir(part, dir_fd=parent)
+                    opened.callback(os.close, parent := os.open(part, flags, dir_fd=parent))
+                yield parent
+        except OSError as error:
+            raise ToolError(f"{path}: {error.strerror}.") from error
+
+
+def _real(path: Path) -> Path:
+    # Twice: at a loop of links `realpath` stops resolving, yet still folds the `..` after it.
+    return Path(os.path.realpath(os.path.realpath(path)))
+
+
+def _key(path: Path | str) -> str:
+    """For comparing by prefix. Case is folded, as some disks do."""
+    return str(path).casefold().rstrip("/") + "/"
+
+
+def _require_file(status: os.stat_result, path: str) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+        raise ToolError(f"{path} is {kind}.")
+
+
+def _create(parent: int, name: str, data: bytes, mode: int | None) -> None:
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+    try:
+        with open(descriptor, "wb") as file:
+            if mode is not None:
+                os.fchmod(descriptor, mode)
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError:
+        os.unlink(name, dir_fd=parent)
+        raise
