@@ -1,0 +1,94 @@
+"""The `gateway` command.
+
+A command is one function here that names its options. It imports its code when it is called, so
+that no command pays for another's imports. A `SettingsError` from any of them ends as one line.
+"""
+
+import sys
+from collections.abc import Coroutine
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from gateway.app.errors import SettingsError, suggestion
+from gateway.masking import mask
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="gateway")
+    except* SettingsError as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        print(f"gateway: {mask(str(error))}", file=sys.stderr)
+    else:
+        return
+    sys.exit(2)
+
+
+def _complete(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        from uvloop import run as complete
+    except ImportError:  # it is not made for Windows
+        from asyncio import run as complete  # type: ignore[assignment]
+    return complete(work)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"threadgate {version('threadgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """An AI agent in chat threads that acts only after someone approves its plan."""
+
+
+@app.command()
+def run() -> None:
+    """Start the gateway, with the settings in the environment, .env and gateway.toml."""
+    import logging
+
+    from gateway.app.config import load_config
+    from gateway.app.logs import configure_logs
+    from gateway.app.settings import load_environment, load_settings
+
+    settings = load_settings(load_environment())
+    config = load_config(settings)
+    configure_logs(settings)
+    for setting, warning in settings.warnings.items():
+        logging.getLogger(__name__).warning("%s: %s", setting, warning)
+
+    from gateway.app import wiring
+
+    _complete(wiring.run(settings, config))
+
+
+@app.command()
+def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegram.")]) -> None:
+    """Print a platform's app definition."""
+    from gateway.app.plugins import plugins
+
+    offered = {each.name: each.manifest for each in plugins().values() if each.manifest}
+    if name.lower() not in offered:
+        raise SettingsError(f"there is no manifest for {name!r}; {suggestion(name, offered)}")
+    print(offered[name.lower()]().rstrip("\n"))

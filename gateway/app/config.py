@@ -1,0 +1,185 @@
+"""Reads `gateway.toml`."""
+
+import importlib
+import json
+import re
+import sys
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
+
+from gateway.app import tables
+from gateway.app.environment import keep_password, keep_secrets, keep_unless_ordinary
+from gateway.app.errors import SettingsError, complaint, read_text, suggestion
+from gateway.app.ids import ModeId, ModelId, People, room
+from gateway.app.settings import Settings
+from gateway.chat.policy import Approvals, Table
+from gateway.masking import mask
+from gateway.team.settings import Budget, Repository
+
+_BUILT_IN_MODES = ("plan", "build")
+
+
+def _function(path: str) -> str:
+    path = "".join(path.split())
+    if not re.fullmatch(r"\w[\w.]*:\w+", path) or ".py:" in path:
+        raise ValueError(f'{path!r} must be "module:function", like "my_tools:word_count"')
+    return path
+
+
+class Config(Table):
+    instructions: str = ""
+    fallback_model: ModelId | None = None
+    tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
+    modes: dict[ModeId, tables.ModeTable] = Field(default_factory=dict)
+    permissions: tables.PermissionsTable = Field(default_factory=tables.PermissionsTable)
+    subagents: dict[str, tables.SubagentTable] = Field(default_factory=dict)
+    mcp: dict[str, tables.McpTable] = Field(default_factory=dict)
+    memory: tables.MemoryTable = Field(default_factory=tables.MemoryTable)
+    browser: tables.BrowserTable = Field(default_factory=tables.BrowserTable)
+    sandbox: tables.SandboxTable = Field(default_factory=tables.SandboxTable)
+    limits: tables.LimitsTable = Field(default_factory=tables.LimitsTable)
+    retention: Annotated[tables.RetentionTable, tables.WithUnits] = Field(
+        default_factory=tables.RetentionTable
+    )
+    approvals: tables.ApprovalsTable = Field(default_factory=Approvals)
+    people: dict[str, People] = Field(default_factory=dict)
+    budget: Budget = Field(default_factory=Budget)
+    repository: tables.RepositoryTable = Field(default_factory=Repository)
+    places: dict[str, tables.PlaceTable] = Field(default_factory=dict)
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("people")
+    @classmethod
+    def _one_owner_each(cls, people: dict[str, People]) -> dict[str, People]:
+        owners: dict[str, str] = {}
+        for name, accounts in people.items():
+            for account in accounts:
+                if re.search(r":(\*$|group:|role:)", account):
+                    raise ValueError(f"{account} is not one person's id")
+                if owners.setdefault(account, name) != name:
+                    raise ValueError(f"{account} is listed for {owners[account]} and for {name}")
+        return people
+
+    @field_validator("places")
+    @classmethod
+    def _rooms(cls, places: dict[str, tables.PlaceTable]) -> dict[str, tables.PlaceTable]:
+        found: dict[str, tables.PlaceTable] = {}
+        for written, table in places.items():
+            if (place := room(written)) in found:
+                raise ValueError(f"{place} has two tables; join them")
+            found[place] = table
+        return found
+
+    @property
+    def folder(self) -> Path:
+        """Where the file is, and what its paths are relative to."""
+        return self._folder
+
+    def budget_for(self, place: str) -> Budget:
+        return self.budget.overridden_by(
+            table.budget if (table := self.places.get(place)) else None
+        )
+
+    def repository_for(self, place: str) -> Repository | None:
+        table = self.places.get(place)
+        repository = self.repository.overridden_by(table.repository if table else None)
+        return repository if repository.url else None
+
+    def load_tools(self) -> list[Callable[..., Any]]:
+        """Import `tools`, from what is installed or else from the file's folder."""
+        if self.tools and str(self._folder) not in sys.path:
+            sys.path.append(str(self._folder))  # last, so that no file there hides a library
+        return [_import(path) for path in self.tools]
+
+
+def _import(path: str) -> Callable[..., Any]:
+    module, _, name = path.partition(":")
+    try:
+        tool: Callable[..., Any] = getattr(importlib.import_module(module), name)
+    except Exception as error:  # the operator's code, which may raise anything
+        why = " ".join(f"{type(error).__name__}: {error}".split())
+        raise SettingsError(mask(f"tools: {path} cannot be imported: {why}")) from None
+    if not callable(tool):
+        raise SettingsError(f"tools: {path} is not a function")
+    return tool
+
+
+def load_config(settings: Settings) -> Config:
+    """Also has the secrets that the file names or holds masked from now on."""
+    path = settings.config
+    if "config" in settings.model_fields_set and not path.exists():
+        raise SettingsError(f"GATEWAY_CONFIG: there is no file {path}")
+    try:
+        written = tomllib.loads(read_text(path)) if path.exists() else {}
+        config = Config.model_validate(written, context=path.parent)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path.name} is not valid TOML: {error}") from None
+    except ValidationError as invalid:
+        raise SettingsError(mask(f"{path.name}: {_explain(invalid)}")) from None
+    config._folder = path.parent
+    _check_modes(config, settings)
+    _keep_secrets(config, settings)
+    return config
+
+
+def _check_modes(config: Config, settings: Settings) -> None:
+    file, known = settings.config.name, [*_BUILT_IN_MODES, *config.modes]
+    uses = {"GATEWAY_DEFAULT_MODE": settings.default_mode}
+    for name, mode in config.modes.items():
+        uses[f"{file}: {_dotted(['modes', name, 'transitions_to'])}"] = mode.transitions_to
+    for name, place in config.places.items():
+        uses[f"{file}: {_dotted(['places', name, 'mode'])}"] = place.mode
+    for setting, used in uses.items():
+        if used is not None and used not in known:
+            raise SettingsError(f"{setting}: {used!r} is no mode; {suggestion(used, known)}")
+
+
+def _keep_secrets(config: Config, settings: Settings) -> None:
+    repositories = [config.repository, *filter(None, map(config.repository_for, config.places))]
+    remotes: list[Repository | tables.McpTable] = [*repositories, *config.mcp.values()]
+    for remote in remotes:
+        keep_password(remote.url or "")
+        keep_unless_ordinary(settings.env.get(remote.token_env or "", ""))
+    for server in config.mcp.values():
+        keep_secrets(server.env)
+        for header, value in server.headers.items():
+            if re.search("auth|key|token|secret", header, re.IGNORECASE):
+                keep_unless_ordinary(value.rpartition(" ")[2])  # without its "Bearer"
+
+
+def _explain(invalid: ValidationError) -> str:
+    error = invalid.errors()[0]
+    *parents, key = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
+    setting = _dotted([*parents, key])
+    if error["type"] != "extra_forbidden":
+        return f"{setting}: {complaint(error)}"
+    if key in Config.model_fields and not isinstance(error["input"], dict):
+        return f"{setting} is unknown; a top-level {key} must stand above the first [table]"
+    return f"{setting} is unknown; {suggestion(key, _table_at(parents).model_fields)}"
+
+
+def _dotted(keys: Sequence[str]) -> str:
+    return ".".join(key if re.fullmatch(r"[\w-]+", key) else json.dumps(key) for key in keys)
+
+
+def _table_at(keys: Sequence[str]) -> type[Table]:
+    table: type[Table] = Config
+    remaining = iter(keys)
+    for key in remaining:
+        annotation = table.model_fields[key].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(remaining)  # a name of the operator's own
+        table = next(_tables_in(annotation))
+    return table
+
+
+def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _tables_in(argument)

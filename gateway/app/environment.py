@@ -1,0 +1,69 @@
+"""The process's variables and `.env`, and which of them are secrets."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from dotenv.parser import Binding, parse_stream
+
+from gateway.app.errors import SettingsError, read_text
+from gateway.app.plugins import plugins
+from gateway.chat.plugin import Environment
+from gateway.masking import keep_secret
+
+ENV_FILE = Path(".env")
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+_CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
+_SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PASSWORD)$")
+# Local model servers take any key. Masking the usual ones would garble ordinary replies.
+_ORDINARY = re.compile(r"[A-Za-z][a-z]{,11}|[A-Z]{,12}|lm-studio|not-needed")
+
+
+def load_environment() -> dict[str, str]:
+    """The process's variables over those in `.env`. Values are literal; a blank one is unset."""
+    saved = {line.key.upper(): line.value or "" for line in _lines() if line.key}
+    merged = saved | dict(os.environ)
+    return {name: value.strip() for name, value in merged.items() if value.strip()}
+
+
+def _lines() -> Iterator[Binding]:
+    if not ENV_FILE.is_file():  # a virtual environment may have the same name
+        return
+    for line in parse_stream(io.StringIO(read_text(ENV_FILE))):
+        text = line.original.string
+        number = line.original.line + text[: -len(text.lstrip())].count("\n")
+        # The line itself is never shown: it may hold a token.
+        where = f"{ENV_FILE}, line {number}"
+        if line.error or (line.key and (line.value is None or not _NAME.fullmatch(line.key))):
+            raise SettingsError(f"{where}: write it as NAME=value, and close any quotes")
+        if line.value and line.value.startswith(_CURLY_QUOTES):
+            raise SettingsError(f"{where}: {line.key} has curly quotes; use straight ones or none")
+        yield line
+
+
+def keep_secrets(env: Environment) -> None:
+    """Have every token, key and password in `env` masked from now on."""
+    named = {secret.name for plugin in plugins().values() for secret in plugin.secrets}
+    for name, value in env.items():
+        if name in named or name.endswith("DATABASE_URL") or _SECRET_NAME.search(name.upper()):
+            keep_unless_ordinary(value)
+        if "://" in value:
+            keep_password(value)
+
+
+def keep_password(url: str) -> None:
+    with contextlib.suppress(ValueError):  # no URL after all
+        parts = urlsplit(url)
+        for password in (parts.password or "", *re.findall(r"password=([^&]+)", parts.query)):
+            keep_unless_ordinary(password)
+            keep_unless_ordinary(unquote(password))
+
+
+def keep_unless_ordinary(value: str) -> None:
+    if not _ORDINARY.fullmatch(value):
+        keep_secret(value)

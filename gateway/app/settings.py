@@ -1,0 +1,109 @@
+"""The `GATEWAY_*` variables."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from gateway.app.environment import ENV_FILE, keep_secrets, load_environment
+from gateway.app.errors import SettingsError, complaint, suggestion
+from gateway.app.ids import AnyCase, ModeId, ModelId, People
+from gateway.app.plugins import broken_plugins, plugins
+from gateway.chat.plugin import Environment
+from gateway.masking import mask
+
+__all__ = ["VARIABLES", "Settings", "SettingsError", "load_environment", "load_settings"]
+
+_PREFIX = "GATEWAY_"
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _folder(path: Path) -> Path:
+    if os.path.isfile(path):
+        raise ValueError(f"{path} is a file; name a folder")
+    return path
+
+
+def _postgres(url: str) -> str:
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() not in ("postgresql", "postgres"):
+        raise ValueError("must be like postgresql://user:password@host/name; unset it for SQLite")
+    return f"postgresql://{rest}"
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*", text.strip("[]")):
+        raise ValueError(f"{text!r} must be an address with no port, like 127.0.0.1 or 0.0.0.0")
+    return text.strip("[]")
+
+
+def _level(name: str) -> str:
+    if name.upper() not in logging.getLevelNamesMapping():
+        raise ValueError("must be debug, info, warning or error")
+    return name.upper()
+
+
+Absolute = Annotated[Path, AfterValidator(_absolute)]
+Folder = Annotated[Absolute, AfterValidator(_folder)]
+
+
+class Settings(BaseModel):
+    """Each field but the last two is read from `GATEWAY_` and its name in upper case."""
+
+    model_config = ConfigDict(frozen=True, validate_default=True, hide_input_in_errors=True)
+
+    model: ModelId | None = None
+    transcription_model: ModelId | None = None
+    allowed_users: People = ()
+    approvers: People | None = None
+    default_mode: ModeId | None = None
+    data_dir: Folder = Path("data")
+    database_url: Annotated[str, AfterValidator(_postgres)] | None = Field(None, repr=False)
+    workspace: Folder | None = None
+    host: Annotated[str, AfterValidator(_host)] = "127.0.0.1"
+    port: int = Field(default=8787, ge=1, le=65535)
+    config: Absolute = Path("gateway.toml")
+    web: bool | None = None
+    log_format: Annotated[Literal["plain", "json"], AnyCase] = "plain"
+    log_level: Annotated[str, AfterValidator(_level)] = "INFO"
+    env: dict[str, str] = Field(default_factory=dict, repr=False, exclude=True)
+    env_file: Absolute = ENV_FILE
+
+    @property
+    def database(self) -> str | Path:
+        return self.database_url or self.data_dir / "gateway.db"
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """What looks wrong but need not stop the start, by the setting that it is about."""
+        secrets = [secret.name for plugin in plugins().values() for secret in plugin.secrets]
+        found = {name: f"this channel is off: {why}" for name, why in broken_plugins().items()}
+        for name, value in self.env.items():
+            if name.startswith(_PREFIX) and name not in (*VARIABLES, *secrets):
+                hint = suggestion(name.removeprefix(_PREFIX), _NAMES)
+                found[name] = f"is not a setting; {hint.replace('mean ', f'mean {_PREFIX}')}"
+            elif re.match(r"\$\{\w+\}", value):
+                found[name] = "holds ${...}, which is not expanded; write the value itself"
+        return found
+
+
+_NAMES = [name.upper() for name in Settings.model_fields if name not in ("env", "env_file")]
+VARIABLES = {_PREFIX + name: name.lower() for name in _NAMES}  # the field of each variable
+
+
+def load_settings(env: Environment) -> Settings:
+    """Also has the secrets in `env` masked from now on."""
+    keep_secrets(env)
+    given: dict[str, Any] = {field: env[name] for name, field in VARIABLES.items() if name in env}
+    try:
+        return Settings(**given, env=dict(env))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = _PREFIX + str(error["loc"][0]).upper()
+        raise SettingsError(mask(f"{name}: {complaint(error)}")) from None

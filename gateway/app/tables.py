@@ -1,0 +1,151 @@
+"""The tables of `gateway.toml`. They are validated with the file's folder as context."""
+
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from gateway.app.ids import AnyCase, ModeId, ModelId, People, room
+from gateway.chat.policy import Approvals, ChatLimits, Duration, Place, Table
+from gateway.team.settings import Budget, Repository
+
+_LONG_SPANS = ("remind_after", "expire_after", "keep_for", "idle_after")
+
+
+def _beside_file(path: str | Path, info: ValidationInfo) -> Path:
+    return Path(os.path.abspath(Path(info.context or "", os.path.expanduser(path))))
+
+
+def _program(name: str, info: ValidationInfo) -> str:
+    """A bare name is left to be found on PATH."""
+    return str(_beside_file(name, info)) if "/" in name else name
+
+
+def _with_units(table: Any) -> Any:
+    """`keep_for = 30` is likelier to mean days than seconds, so it is not guessed."""
+    for key in _LONG_SPANS:
+        if isinstance(table, dict) and isinstance(number := table.get(key), int | float):
+            raise ValueError(f'{key} needs a unit, like "{number}h" or "{number}d"')
+    return table
+
+
+def _notifying_a_room(rules: Approvals) -> Approvals:
+    return rules.model_copy(update={"notify": room(rules.notify)}) if rules.notify else rules
+
+
+def _located(repository: Repository, info: ValidationInfo) -> Repository:
+    if not (url := repository.url.strip()):
+        return repository
+    remote = re.match(r"[^/]+:", url)  # git's own rule: a colon before any slash
+    return repository.model_copy(update={"url": url if remote else str(_beside_file(url, info))})
+
+
+WithUnits = BeforeValidator(_with_units)
+
+Names = tuple[Annotated[str, AfterValidator(str.strip)], ...]
+Count = Annotated[int, Field(ge=1)]
+Program = Annotated[str, AfterValidator(_program)]
+Policy = Annotated[Literal["allow", "ask", "deny"], AnyCase]
+Category = Annotated[Literal["read", "edit", "execute", "mcp", "other"], AnyCase]
+ApprovalsTable = Annotated[Approvals, WithUnits, AfterValidator(_notifying_a_room)]
+RepositoryTable = Annotated[Repository, WithUnits, AfterValidator(_located)]
+
+
+class ModeTable(Table):
+    """A new mode, or what differs in a built-in one."""
+
+    name: str | None = None
+    description: str | None = None
+    instructions: str | None = None
+    model: ModelId | None = None
+    transitions_to: ModeId | None = None
+    available_tools: Names | None = None
+
+
+class PermissionsTable(Table):
+    tools: dict[str, Policy] = Field(default_factory=dict)
+    categories: dict[Category, Policy] = Field(default_factory=dict)
+
+
+class SubagentTable(Table):
+    """A new subagent, or what differs in a built-in one."""
+
+    name: str | None = None
+    description: str | None = None
+    instructions: str | None = None
+    model: ModelId | None = None
+    workspace_tools: Names | None = None
+    tools: Names | None = None
+    max_steps: Count | None = None
+    forked: bool = False
+    enabled: bool = True
+
+
+class McpTable(Table):
+    command: Program | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    pass_env: Names = ()
+    url: str | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default_factory=dict, repr=False)
+    token_env: str | None = None
+    timeout: Duration = timedelta(seconds=60)
+    plan_tools: Names = ()
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        if self.url and not self.url.startswith(("http://", "https://")):
+            raise ValueError("url must start with http:// or https://")
+        foreign = {"args", "env", "pass_env"} if self.url else {"headers", "token_env"}
+        if stray := sorted(foreign & self.model_fields_set):
+            raise ValueError(f"{stray[0]} does not go with {'url' if self.url else 'command'}")
+        return self
+
+
+class MemoryTable(Table):
+    observational: bool = True
+    last_messages: Count | None = None
+    observer_model: ModelId | None = None
+    reflector_model: ModelId | None = None
+    observation_threshold: Count = 30_000
+    reflection_threshold: Count = 40_000
+
+
+class BrowserTable(Table):
+    enabled: bool = False
+    allowed_hosts: Names = ()
+    executable: Program | None = None
+
+
+class SandboxTable(Table):
+    mode: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
+    network: bool = False
+    pass_env: Names = ()
+    read_only: tuple[Annotated[Path, AfterValidator(_beside_file)], ...] = ()
+    timeout: Duration = timedelta(minutes=10)
+
+
+class LimitsTable(ChatLimits):
+    steps_per_run: Count = 200
+    concurrent_runs: Count = 64
+    webhook_bytes: Count = 2 * 2**20
+
+
+class RetentionTable(Table):
+    keep_for: Duration | None = None
+
+
+class PlaceTable(Place):
+    allowed_users: People | None = None
+    approvers: People | None = None
+    mode: ModeId | None = None
+    model: ModelId | None = None
+    approvals: ApprovalsTable | None = None
+    instructions: str | None = None
+    budget: Budget | None = None
+    repository: RepositoryTable | None = None

@@ -1,0 +1,54 @@
+"""The `[budget]` and `[repository]` tables of `gateway.toml`."""
+
+import re
+from datetime import timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, field_validator
+
+from gateway.chat.policy import Duration, Table
+
+
+class Budget(Table):
+    """What one place may spend in a day, which begins at midnight in `timezone`."""
+
+    tokens_per_day: int | None = Field(default=None, ge=1)
+    usd_per_day: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name.strip()).key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f'{name!r} is no time zone; write it like "Europe/Paris"') from None
+
+    def overridden_by(self, other: "Budget | None") -> "Budget":
+        return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self
+
+
+class Repository(Table):
+    """The git repository in which each conversation gets a checkout and a branch."""
+
+    url: str = Field(default="", repr=False)  # or a path; empty for no repository
+    branch: str | None = None  # to start from; the repository's default branch if unset
+    token_env: str = "GITHUB_TOKEN"
+    api_url: str = "https://api.github.com"
+    github: str | None = None  # "owner/name", for when `url` does not say
+    idle_after: Duration = timedelta(days=7)
+
+    @field_validator("github")
+    @classmethod
+    def _owner_and_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[\w.-]+/[\w.-]+", name.strip()):
+            raise ValueError(f'{name!r} must be "owner/name"')
+        return name.strip()
+
+    def overridden_by(self, other: "Repository | None") -> "Repository":
+        if other is None:
+            return self
+        changes = other.model_dump(exclude_unset=True)
+        if changes.get("url", self.url) != self.url:
+            changes.setdefault("github", None)  # it names the other repository
+        return self.model_copy(update=changes)
