@@ -1,0 +1,134 @@
+"""What the rest of the program may ask of a database. SQL is written once, with `?` for values."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+Row = Any  # indexed by column name
+Statement = tuple[str, Sequence[Any]]
+
+log = logging.getLogger(__name__)
+
+
+class StorageError(Exception):
+    """The database could not do it: it is full, locked, out of reach or not ours to open."""
+
+
+class Transaction(ABC):
+    """Writes wait for the next read or for the commit, so that they share its round trip."""
+
+    def __init__(self) -> None:
+        self._unsent: list[Statement] = []
+        self._callbacks: list[Callable[[], object]] = []
+
+    def execute(self, sql: str, *values: Any) -> None:
+        self._unsent.append((sql, values))
+
+    async def fetch(self, sql: str, *values: Any) -> list[Row]:
+        self.execute(sql, *values)
+        return await self._send(self._take())
+
+    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        return next(iter(await self.fetch(sql, *values)), None)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Called if the commit succeeds, even when the task that asked has been cancelled."""
+        self._callbacks.append(callback)
+
+    @abstractmethod
+    def lock(self, name: str) -> None:
+        """Make other transactions that lock `name` wait until this one ends."""
+
+    @abstractmethod
+    async def _send(self, statements: list[Statement]) -> list[Row]:
+        """Run them in order and give the rows of the last."""
+
+    @abstractmethod
+    async def _commit(self, statements: list[Statement]) -> None:
+        """Run them and commit, or roll back and raise. Frees the connection either way."""
+
+    @abstractmethod
+    async def _rollback(self) -> None:
+        """Frees the connection, and never raises."""
+
+    def _take(self) -> list[Statement]:
+        statements, self._unsent = self._unsent, []
+        return statements
+
+    async def _finish(self) -> None:
+        await self._commit(self._take())
+        for callback in self._callbacks:
+            try:
+                callback()
+            except Exception:  # the commit stands, so the caller must not be told otherwise
+                log.exception("a callback failed after its commit")
+
+
+class Database(ABC):
+    types: dict[str, str]  # this dialect's words for `{serial}`, `{real}` and `{blob}` in a schema
+
+    def __init__(self) -> None:
+        self._endings: set[asyncio.Task[None]] = set()
+        self._failure = ("", 0.0)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        """All or nothing. Inside one, do no other I/O and open no other transaction."""
+        try:
+            tx = await self._begin()
+            try:
+                yield tx
+            except BaseException:
+                await self._shielded(tx._rollback())
+                raise
+            await self._shielded(tx._finish())
+        except StorageError as error:
+            self._failure = (str(error), time.monotonic())
+            raise
+
+    async def execute(self, sql: str, *values: Any) -> None:
+        async with self.transaction() as tx:
+            tx.execute(sql, *values)
+
+    @abstractmethod
+    async def fetch(self, sql: str, *values: Any) -> list[Row]:
+        """Read what is committed."""
+
+    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        return next(iter(await self.fetch(sql, *values)), None)
+
+    async def problem(self) -> str | None:
+        """Why nothing can be stored right now, if that is so."""
+        cause, at = self._failure
+        # A nearly full disk may take the small probe and still refuse a message.
+        if cause and time.monotonic() - at < 2:
+            return cause
+        try:
+            await self.execute("UPDATE meta SET value = ? WHERE key = 'probe'", str(time.time()))
+        except StorageError as error:
+            return str(error)
+        return None
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._endings, return_exceptions=True)
+        await self._close()
+
+    def _shielded(self, ending: Coroutine[None, None, None]) -> asyncio.Future[None]:
+        """A cancelled task must not leave a transaction open, or a commit unannounced."""
+        task = asyncio.create_task(ending)
+        self._endings.add(task)
+        task.add_done_callback(self._endings.discard)
+        return asyncio.shield(task)
+
+    @abstractmethod
+    async def has_table(self, tx: Transaction, name: str) -> bool: ...
+
+    @abstractmethod
+    async def _begin(self) -> Transaction: ...
+
+    @abstractmethod
+    async def _close(self) -> None: ...

@@ -1,0 +1,90 @@
+"""`Storage`: an address, and once it is open the database and cluster behind it."""
+
+import os
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+from gateway.storage.cluster import Alone, Cluster
+from gateway.storage.database import Database, StorageError
+from gateway.storage.schema import migrate
+from gateway.storage.sqlite import Sqlite
+
+
+class Storage:
+    """A SQLite file (or the folder for one), a `postgresql://` URL, or by default memory."""
+
+    _database: Database
+    _cluster: Cluster
+
+    def __init__(self, url_or_path: str | os.PathLike[str] | None = None) -> None:
+        self._address = os.fspath(url_or_path or ":memory:")
+        self._opened: AsyncExitStack | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._opened is not None
+
+    async def open(self, *, exclusive: bool = True) -> Self:
+        """Connect and migrate. Only what runs no agent may pass `exclusive=False`.
+
+        Raises:
+            StorageError: it is out of reach, newer than this release, or in use.
+        """
+        if not self._opened:
+            async with AsyncExitStack() as stack:
+                if self._address.lower().startswith(("postgresql://", "postgres://")):
+                    await self._open_postgres(stack)
+                else:
+                    await self._open_sqlite(stack, exclusive)
+                stack.push_async_callback(self._cluster.aclose)
+                self._opened = stack.pop_all()
+        return self
+
+    async def aclose(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened:
+            await opened.aclose()
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _open_postgres(self, stack: AsyncExitStack) -> None:
+        raise StorageError("PostgreSQL is not supported yet")
+
+    async def _open_sqlite(self, stack: AsyncExitStack, exclusive: bool) -> None:
+        name = self._address.removeprefix("sqlite:///")
+        if "://" in name:
+            raise StorageError("a database URL must start with postgresql:// or sqlite:///")
+        path = None if name == ":memory:" else Path(name).expanduser().resolve()
+        if path:
+            path = path / "gateway.db" if path.is_dir() else path
+            try:
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not path.exists():
+                    path.touch(mode=0o600)
+                if exclusive:
+                    _keep_others_out(path, stack)
+            except OSError as error:
+                raise StorageError(f"cannot use {path}: {error.strerror}") from error
+        self._database = database = Sqlite(path)
+        self._cluster = Alone()
+        await database.open()
+        stack.push_async_callback(database.aclose)
+        await migrate(database)
+        await database.use_write_ahead_log()
+
+
+def _keep_others_out(path: Path, stack: AsyncExitStack) -> None:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{path}.lock", blocking=False, thread_local=False, is_singleton=True)
+    try:
+        stack.enter_context(lock)
+    except Timeout:
+        raise StorageError(
+            f"another process is using {path}; stop it, or share a PostgreSQL database instead"
+        ) from None

@@ -1,0 +1,96 @@
+"""Things to do at a set time. A timer is a row, so it outlives the process that set it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from gateway.storage.database import Database, StorageError, Transaction
+
+_POLL_SECONDS = 5  # how late a timer fires when the process that set it is gone
+_RETRY_SECONDS = 15
+_AT_ONCE = 32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Timer:
+    kind: str
+    key: str
+    due_at: float
+    detail: str
+
+    async def claim(self, tx: Transaction) -> bool:
+        """True for one transaction only. Claim it where its effect commits, and it fires once."""
+        sql = "DELETE FROM timers WHERE kind = ? AND key = ? AND due_at = ? RETURNING 1"
+        return bool(await tx.fetch(sql, self.kind, self.key, self.due_at))
+
+
+class Timers:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._handlers: dict[str, Callable[[Timer], Awaitable[None]]] = {}
+        self._firing: dict[Timer, asyncio.Task[None]] = {}
+        self._changed = asyncio.Event()
+
+    def handle(self, kind: str, handler: Callable[[Timer], Awaitable[None]]) -> None:
+        """A timer whose handler returns is spent; one whose handler raises fires again."""
+        self._handlers[kind] = handler
+        self._changed.set()
+
+    def set(self, tx: Transaction, kind: str, key: str, due_at: float, detail: str = "") -> None:
+        tx.execute(
+            "INSERT INTO timers (kind, key, due_at, detail) VALUES (?, ?, ?, ?) ON CONFLICT "
+            "(kind, key) DO UPDATE SET due_at = excluded.due_at, detail = excluded.detail",
+            *(kind, key, due_at, detail),
+        )
+        if due_at < time.time() + _POLL_SECONDS:
+            tx.after_commit(self._changed.set)
+
+    def cancel(self, tx: Transaction, kind: str, key: str) -> None:
+        tx.execute("DELETE FROM timers WHERE kind = ? AND key = ?", kind, key)
+
+    async def run(self) -> None:
+        """Fire timers until cancelled."""
+        try:
+            while True:
+                self._changed.clear()
+                pause: float = _POLL_SECONDS
+                with contextlib.suppress(StorageError):  # `/readyz` reports it
+                    pause = await self._fire_due()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._changed.wait()
+        finally:
+            for task in self._firing.values():
+                task.cancel()
+            await asyncio.gather(*self._firing.values(), return_exceptions=True)
+
+    async def _fire_due(self) -> float:
+        """Returns the seconds until the next look."""
+        rows = await self._database.fetch(
+            "SELECT kind, key, due_at, detail FROM timers ORDER BY due_at LIMIT ?", _AT_ONCE
+        )
+        for timer in (Timer(**row) for row in rows):
+            if (wait := timer.due_at - time.time()) > 0:
+                return min(wait, _POLL_SECONDS)
+            if timer not in self._firing:
+                self._firing[timer] = asyncio.create_task(self._fire(timer))
+        return _POLL_SECONDS
+
+    async def _fire(self, timer: Timer) -> None:
+        try:
+            # One whose feature has been switched off has no handler, and is dropped.
+            if handler := self._handlers.get(timer.kind):
+                await handler(timer)
+            async with self._database.transaction() as tx:
+                await timer.claim(tx)
+        except Exception:
+            log.exception("timer %s for %s failed; it will fire again", timer.kind, timer.key)
+            await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            del self._firing[timer]
+            self._changed.set()
