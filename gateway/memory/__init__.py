@@ -1,0 +1,1 @@
+"""Keeps a thread within what its model can read."""

@@ -1,0 +1,36 @@
+"""What the run loop needs from a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from gateway.models.messages import Message, ToolCall, ToolSpec, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    provider: dict[str, Any] | None = None  # to be stored as the message's `provider`
+    usage: Usage | None = None
+    finish: Literal["stop", "length", "filtered"] = "stop"
+
+
+class LanguageModel(Protocol):
+    id: str
+    context_tokens: int
+
+    async def complete(
+        self,
+        *,
+        instructions: str,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        on_text: Callable[[str], None] | None = None,
+    ) -> Reply:
+        """One attempt: the caller retries. `on_text` gets each new piece of the reply's text.
+
+        Raises:
+            ContextTooLong: shorten `messages` and try again.
+            ModelError: any other failure. Text already given to `on_text` is void.
+        """

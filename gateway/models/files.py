@@ -1,0 +1,27 @@
+"""What a model is shown for a file: the file itself, its text, or a note."""
+
+from gateway.models.messages import File
+
+MOST_INLINE_BYTES = 32_000
+
+_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+PDF = "application/pdf"
+
+
+def media_type(file: File) -> str | None:
+    """The type of an image or PDF that providers take; `None` for any other file."""
+    kind = file.media_type.partition(";")[0].strip().lower()
+    return kind if file.data and (kind in _IMAGES or kind == PDF) else None
+
+
+def as_text(file: File) -> str:
+    """A small text file's content, or else a note that the file is there."""
+    if not media_type(file) and len(file.data) <= MOST_INLINE_BYTES:
+        text = file.data.decode("utf-8-sig", "replace")
+        if "\0" not in text and "\ufffd" not in text:
+            return f"[File {file.name!r}]\n{text}\n[End of file]"
+    return note(file)
+
+
+def note(file: File) -> str:
+    return f"[File {file.name!r} ({file.media_type}, {len(file.data)} bytes) cannot be shown here.]"

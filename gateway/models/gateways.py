@@ -1,0 +1,177 @@
+"""Where models come from: the protocol, and the built-in gateway to the usual providers."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from gateway.masking import keep_secret
+from gateway.models.errors import ModelError
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+Connection: TypeAlias = "tuple[Model[Any], Callable[[], Awaitable[None]]]"
+
+
+@dataclass(frozen=True, slots=True)
+class AuthStatus:
+    has_auth: bool
+    api_key_env_var: str | None = None
+
+
+class ModelGateway(Protocol):
+    """Serves the model ids that start with its `id` and a slash. Methods may be sync or async."""
+
+    @property
+    def id(self) -> str: ...
+
+    def list_models(self) -> Iterable[Any] | Awaitable[Iterable[Any]]:
+        """Ids, or mappings or records with an `id`. The gateway's prefix may be left out."""
+
+    def auth_status(self, model_id: str) -> Any:
+        """An `AuthStatus`, a mapping or record like it, or a bool."""
+
+    def resolve(self, model_id: str) -> "Model[Any] | Awaitable[Model[Any]]":
+        """The pydantic-ai model for a whole id, prefix included."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Provider:
+    sdk: str
+    key_variables: tuple[str, ...]
+    url_variable: str
+    url: str
+    models: tuple[str, ...]  # offered in lists, the default first; any other name works too
+
+
+_PROVIDERS = {
+    "anthropic": _Provider(
+        "anthropic",
+        ("ANTHROPIC_API_KEY",),
+        "ANTHROPIC_BASE_URL",
+        "https://api.anthropic.com",
+        ("claude-sonnet-5-5", "claude-opus-5-5", "claude-haiku-5-5"),
+    ),
+    "openai": _Provider(
+        "openai",
+        ("OPENAI_API_KEY",),
+        "OPENAI_BASE_URL",
+        "https://api.openai.com/v1",
+        ("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna"),
+    ),
+    "google": _Provider(
+        "google",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "GOOGLE_BASE_URL",
+        "https://generativelanguage.googleapis.com",
+        ("gemini-3.8-flash", "gemini-3.1-pro-preview", "gemini-3.5-flash-lite"),
+    ),
+    "openrouter": _Provider(
+        "openai",
+        ("OPENROUTER_API_KEY",),
+        "OPENROUTER_BASE_URL",
+        "https://openrouter.ai/api/v1",
+        ("anthropic/claude-sonnet-5.5", "google/gemini-3.8-flash"),
+    ),
+    "ollama": _Provider(
+        "openai", ("OLLAMA_API_KEY",), "OLLAMA_BASE_URL", "http://localhost:11434/v1", ()
+    ),
+}
+
+KEY_VARIABLES = {
+    name: provider.key_variables[0] for name, provider in _PROVIDERS.items() if name != "ollama"
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """A model's name, and where and how to reach it."""
+
+    provider: str
+    name: str
+    url: str
+    key: str
+    is_official: bool  # at the provider's own address
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.provider}/{self.name})"
+
+
+def _key(env: Mapping[str, str], provider: _Provider) -> str:
+    return next(filter(None, (env.get(name, "").strip() for name in provider.key_variables)), "")
+
+
+def default_model(env: Mapping[str, str]) -> str | None:
+    """A good model of the first provider whose key is set."""
+    usable = (name for name in KEY_VARIABLES if _key(env, _PROVIDERS[name]))
+    return next((f"{name}/{_PROVIDERS[name].models[0]}" for name in usable), None)
+
+
+def endpoint(env: Mapping[str, str], model_id: str) -> Endpoint:
+    """Raises `ModelError` for an unknown provider or a missing key."""
+    prefix, _, name = model_id.strip().partition("/")
+    prefix = prefix.lower()
+    provider = _PROVIDERS.get(prefix)
+    if provider is None or not name:
+        raise ModelError(
+            f"{model_id!r} is not a model id. Write provider/model, where the provider is one of "
+            f"{', '.join(_PROVIDERS)}."
+        )
+    key = _key(env, provider)
+    keep_secret(key)
+    url = env.get(provider.url_variable, "").strip().rstrip("/") or provider.url
+    if not url.lower().startswith(("http://", "https://")):
+        raise ModelError(f"{provider.url_variable} must start with http:// or https://.")
+    is_official = url == provider.url
+    if not key and prefix != "ollama" and (prefix != "openai" or is_official):
+        raise ModelError(f"{model_id} needs a key. Set {provider.key_variables[0]}.")
+    # The SDK insists on a key even where the server wants none.
+    return Endpoint(prefix, name, url, key or "none", is_official)
+
+
+class Providers:
+    """The built-in gateway. Its ids are `provider/model`, with no further prefix."""
+
+    id = "providers"
+
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        self._env = os.environ if env is None else env
+        self._connections: dict[Endpoint, Connection] = {}
+        self._connecting = asyncio.Lock()
+        for provider in _PROVIDERS.values():
+            keep_secret(_key(self._env, provider))
+
+    def list_models(self) -> list[str]:
+        return [f"{name}/{model}" for name, it in _PROVIDERS.items() for model in it.models]
+
+    def auth_status(self, model_id: str) -> AuthStatus:
+        variable = KEY_VARIABLES.get(model_id.partition("/")[0].strip().lower())
+        try:
+            endpoint(self._env, model_id)
+        except ModelError:
+            return AuthStatus(False, variable)
+        return AuthStatus(True, variable)
+
+    async def resolve(self, model_id: str) -> "Model[Any]":
+        target = endpoint(self._env, model_id)
+        if target not in self._connections:
+            async with self._connecting:
+                if target not in self._connections:
+                    # Importing an SDK takes a second or more, which other chats must not wait for.
+                    self._connections[target] = await asyncio.to_thread(_connect, target)
+        return self._connections[target][0]
+
+    async def aclose(self) -> None:
+        """Close the connections. A later `resolve` opens new ones."""
+        while self._connections:
+            _, (_, close) = self._connections.popitem()
+            await close()
+
+
+def _connect(target: Endpoint) -> Connection:
+    sdk = import_module(f"gateway.models.sdks.{_PROVIDERS[target.provider].sdk}")
+    connection: Connection = sdk.connect(target)
+    return connection
