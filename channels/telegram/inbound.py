@@ -1,0 +1,235 @@
+"""Telegram's updates as the port's `Incoming`. No I/O."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gateway.chat.port import Attachment, Click, Conversation, Message, MessageId, Person
+
+Json = dict[str, Any]
+
+# Clients cut a long paste at a break somewhere short of 4,096, and mark none of the parts.
+_NEARLY_FULL = 3000
+_COMMAND = re.compile(r"(/\w+)(?:@(\w+))?(?=\s|$)")
+_OPENING_MENTION = re.compile(r"@(\w+)")
+_MARKUP = ("code", "pre", "text_link", "text_mention")
+_FILES = {  # the name and type of a file that comes without them
+    "photo": ("photo.jpg", "image/jpeg"),
+    "voice": ("voice.ogg", "audio/ogg"),
+    "audio": ("audio.mp3", "audio/mpeg"),
+    "video": ("video.mp4", "video/mp4"),
+    "video_note": ("video.mp4", "video/mp4"),
+    "document": ("file", ""),  # an animation is also a document
+}
+_UNREADABLE = {  # the fields that describe each
+    "sticker": ("emoji",),
+    "poll": ("question",),
+    "venue": ("title", "address"),
+    "location": ("latitude", "longitude"),
+    "contact": ("first_name", "last_name", "phone_number"),
+    "dice": ("emoji", "value"),
+    "checklist": ("title",),
+    "game": ("title",),
+    "story": (),
+    "paid_media": (),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """A group became a supergroup."""
+
+    room: str
+    to: str
+
+
+def message_id(message: Json) -> MessageId:
+    """With the chat, because a group that becomes a supergroup starts counting again."""
+    return MessageId(f"{message['chat']['id']}/{message['message_id']}")
+
+
+def locate(message: MessageId) -> Json:
+    chat, _, number = message.partition("/")
+    return {"chat_id": int(chat), "message_id": int(number)}
+
+
+class Reader:
+    """Reads updates as the bot that `getMe` described."""
+
+    def __init__(self, me: Json) -> None:
+        self._id: int = me["id"]
+        self._username: str = me["username"].lower()
+        self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b[,:]? ?", re.I)
+
+    def read(self, update: Json) -> Message | Click | Move | None:
+        """None for what the gateway has no use for, such as an edit or a join."""
+        if query := update.get("callback_query"):
+            if "message" not in query or "data" not in query:
+                return None
+            return Click(
+                _conversation(query["message"]), query["id"], _author(query), query["data"]
+            )
+        if not (raw := update.get("message")) or self._is_mine(raw):
+            return None
+        if "migrate_to_chat_id" in raw:
+            return Move(str(raw["chat"]["id"]), str(raw["migrate_to_chat_id"]))
+        if "migrate_from_chat_id" in raw:
+            return Move(str(raw["migrate_from_chat_id"]), str(raw["chat"]["id"]))
+        message = self._message(raw, _conversation(raw))
+        parent = raw.get("reply_to_message")
+        return self._reply(message, raw, parent) if message and parent else message
+
+    def _is_mine(self, raw: Json) -> bool:
+        return bool(raw.get("from", {}).get("id") == self._id)
+
+    def _message(self, raw: Json, where: Conversation) -> Message | None:
+        text, to_bot = self._words(raw)
+        attachments = _attachments(raw)
+        if not (text or to_bot or attachments or (text := _describe(raw))):
+            return None
+        to_others = False
+        if origin := raw.get("forward_origin"):
+            # Somebody else's words: they call nobody, and a forwarded /approve is no command.
+            text, to_bot = f"[forwarded from {_origin(origin)}]\n{text}".rstrip(), False
+        elif command := _COMMAND.match(text):
+            to_others = (command[2] or self._username).lower() != self._username
+            if not to_others:
+                # A client sends /start by itself when a person first opens the chat.
+                text = "/help" if command[1] == "/start" else command[1] + text[command.end() :]
+                to_bot = True
+        else:
+            to_others = self._opens_with_another(raw)
+        return Message(
+            where,
+            message_id(raw),
+            _author(raw),
+            text,
+            float(raw["date"]),
+            attachments,
+            to_bot=to_bot,
+            to_others=to_others and not where.direct,
+            album=raw.get("media_group_id", ""),
+            may_continue=len(raw.get("text", "").encode("utf-16-le")) >= 2 * _NEARLY_FULL,
+        )
+
+    def _reply(self, message: Message, raw: Json, parent: Json) -> Message:
+        # Every message in a topic "replies" to the service message that opened it.
+        if "forum_topic_created" in parent:
+            return message
+        if self._is_mine(parent):
+            # To answer the bot with `@ben, look` is to talk to Ben.
+            return replace(message, to_bot=message.to_bot or not message.to_others)
+        if not (quoted := self._message(parent, message.conversation)):
+            return message
+        if selection := raw.get("quote"):
+            quoted = replace(quoted, text=selection["text"])
+        another = quoted.author != message.author and not message.conversation.direct
+        return replace(message, quoted=quoted, to_others=message.to_others or another)
+
+    def _words(self, raw: Json) -> tuple[str, bool]:
+        """The text without the bot's mention, and whether it had one outside code.
+
+        A client turns typed backticks and links into entities; they are put back.
+        """
+        text = raw.get("text") or raw.get("caption") or _rich_text(raw.get("rich_message"))
+        pieces, mentions = [], 0
+        for piece, entity in _pieces(text, _entities(raw)):
+            if entity is None:
+                piece, found = self._mention.subn("", piece)
+                mentions += found
+            elif entity.get("user", {}).get("id") == self._id:
+                piece, mentions = "", mentions + 1
+            else:
+                piece = _as_typed(piece, entity)
+            pieces.append(piece)
+        return "".join(pieces).strip(), mentions > 0
+
+    def _opens_with_another(self, raw: Json) -> bool:
+        if named := _OPENING_MENTION.match(raw.get("text") or raw.get("caption") or ""):
+            in_code = any(e["offset"] == 0 and e["type"] in _MARKUP for e in _entities(raw))
+            return named[1].lower() != self._username and not in_code
+        return any(
+            entity["offset"] == 0 and "user" in entity and entity["user"]["id"] != self._id
+            for entity in _entities(raw)
+        )
+
+
+def _conversation(raw: Json) -> Conversation:
+    # Outside a topic, `message_thread_id` is the root of a reply chain and cannot be sent back.
+    topic = str(raw["message_thread_id"]) if raw.get("is_topic_message") else ""
+    return Conversation("telegram", str(raw["chat"]["id"]), topic, raw["chat"]["type"] == "private")
+
+
+def _author(raw: Json) -> Person:
+    if chat := raw.get("sender_chat"):
+        # `from` is then a stand-in that all anonymous admins, or all channels, share.
+        return Person("", _name(chat), is_bot=raw.get("is_automatic_forward", False))
+    user = raw["from"]
+    return Person(str(user["id"]), _name(user), is_bot=user.get("is_bot", False))
+
+
+def _name(who: Json) -> str:
+    return who.get("title") or f"{who.get('first_name', '')} {who.get('last_name', '')}".strip()
+
+
+def _origin(origin: Json) -> str:
+    who = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or {}
+    return _name(who) or str(origin.get("sender_user_name", "someone"))
+
+
+def _entities(raw: Json) -> list[Json]:
+    return raw.get("entities") or raw.get("caption_entities") or []
+
+
+def _pieces(text: str, entities: list[Json]) -> list[tuple[str, Json | None]]:
+    """`text` in order, cut around the entities that carry meaning. Offsets count UTF-16 units."""
+    units, at = text.encode("utf-16-le"), 0
+    pieces: list[tuple[bytes, Json | None]] = []
+    for entity in entities:
+        start = 2 * entity["offset"]
+        if entity["type"] in _MARKUP and start >= at:
+            end = start + 2 * entity["length"]
+            pieces += [(units[at:start], None), (units[start:end], entity)]
+            at = end
+    pieces.append((units[at:], None))
+    return [(piece.decode("utf-16-le", "replace"), entity) for piece, entity in pieces]
+
+
+def _as_typed(text: str, entity: Json) -> str:
+    match entity["type"]:
+        case "code":
+            return f"`{text}`"
+        case "pre":
+            return f"```{entity.get('language', '')}\n{text}\n```"
+        case "text_link":
+            return f"[{text}]({entity['url']})"
+    return f"@{text.removeprefix('@')}"
+
+
+def _rich_text(node: Any) -> str:
+    """The words of a rich message: a line for each block."""
+    if isinstance(node, list):
+        return "".join(map(_rich_text, node))
+    if isinstance(node, dict):
+        blocks = (part for key in ("blocks", "items", "cells") for part in node.get(key, ()))
+        return _rich_text(node.get("text")) + "".join(f"{_rich_text(b)}\n" for b in blocks)
+    return node if isinstance(node, str) else ""
+
+
+def _attachments(raw: Json) -> tuple[Attachment, ...]:
+    for kind, (name, media_type) in _FILES.items():
+        if file := raw.get(kind):
+            file = file[-1] if kind == "photo" else file  # its sizes, the largest last
+            name, media_type = file.get("file_name", name), file.get("mime_type", media_type)
+            size = file.get("file_size", 0)
+            return (Attachment(file["file_id"], name, media_type, size, voice=kind == "voice"),)
+    return ()
+
+
+def _describe(raw: Json) -> str:
+    """Empty for a service message."""
+    for kind, fields in _UNREADABLE.items():
+        if kind in raw:
+            details = " ".join(str(raw[kind][field]) for field in fields if field in raw[kind])
+            return f"[{kind}: {details}]" if details else f"[{kind}]"
+    return ""

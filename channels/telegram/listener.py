@@ -1,0 +1,207 @@
+"""Two ways to get updates. Both confirm an update only after the gateway has stored it."""
+
+import asyncio
+import hmac
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from channels.telegram import render
+from channels.telegram.api import POLL_SECONDS, Api
+from channels.telegram.errors import Competing
+from channels.telegram.inbound import Json, Move, Reader
+from channels.telegram.setup import MENU, UPDATES
+from gateway.chat.plugin import Finding
+from gateway.chat.port import Click, Host, Message, Misconfigured, Rejected
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+log = logging.getLogger(__name__)
+
+WEBHOOK_PATH = "/telegram/webhook"
+_STORE_AGAIN_SECONDS = 1
+_RIVAL_SECONDS = 2
+
+Read = Message | Click | Move
+
+
+class Inbox:
+    """Hands updates to the host, for as long as one `listen` lasts."""
+
+    def __init__(self, api: Api, reader: Reader, host: Host) -> None:
+        self._api, self._reader, self._host = api, reader, host
+        self._errands: set[asyncio.Task[None]] = set()
+
+    async def connect(self) -> None:
+        await self._host.connected()
+        self._aside(self._api.call("setMyCommands", commands=MENU))
+
+    async def close(self) -> None:
+        for errand in self._errands:
+            errand.cancel()
+        await asyncio.gather(*self._errands, return_exceptions=True)
+
+    async def store(self, updates: list[Json]) -> list[int]:
+        """Returns the ids of the updates that must come again.
+
+        Chats go side by side, so that they share commits. Within one, a failure holds back
+        what follows it, so that the order is kept.
+        """
+        batch = [(update["update_id"], read) for update in updates if (read := self._read(update))]
+        chats: defaultdict[str, list[tuple[int, Read]]] = defaultdict(list)
+        for number, read in batch:
+            if isinstance(read, Move):  # it joins two chats, so nothing may overtake it
+                return await self._store_in_order(batch)
+            chats[read.conversation.room].append((number, read))
+        if len(chats) <= 1:
+            return await self._store_in_order(batch)
+        failed = await asyncio.gather(*map(self._store_in_order, chats.values()))
+        return [number for numbers in failed for number in numbers]
+
+    def _read(self, update: Json) -> Read | None:
+        try:
+            return self._reader.read(update)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            log.warning("Skipped Telegram update %s: %s", update["update_id"], type(error).__name__)
+            return None
+
+    async def _store_in_order(self, batch: list[tuple[int, Read]]) -> list[int]:
+        for done, (number, read) in enumerate(batch):
+            try:
+                await self._store(read)
+            except Exception:
+                log.exception("Could not store Telegram update %s", number)
+                return [number for number, _ in batch[done:]]
+        return []
+
+    async def _store(self, read: Read) -> None:
+        if isinstance(read, Move):
+            await self._host.moved(read.room, read.to)
+            return
+        response = await self._host.receive(read)
+        if isinstance(read, Click):  # the button spins until it is answered
+            self._aside(self._api.call("answerCallbackQuery", **render.answer(read, response)))
+
+    def _aside(self, call: Coroutine[Any, Any, Any]) -> None:
+        """Make a call that no update should wait for, and that may fail without loss."""
+        errand = asyncio.create_task(call)
+        self._errands.add(errand)
+        errand.add_done_callback(self._finished)
+
+    def _finished(self, errand: asyncio.Task[None]) -> None:
+        self._errands.discard(errand)
+        if not errand.cancelled() and (error := errand.exception()):
+            log.warning("%s", error)
+
+
+class Poller:
+    """Long polling. The SDK's own poller confirms a batch before it is handled."""
+
+    async def listen(self, api: Api, inbox: Inbox) -> None:
+        try:
+            updates = await self._poll(api, None, 0)
+        except Competing:
+            if not (await api.call("getWebhookInfo"))["url"]:
+                raise
+            log.warning("Removing the Telegram bot's webhook, as TELEGRAM_WEBHOOK_URL is not set")
+            await api.call("deleteWebhook")
+            updates = await self._poll(api, None, 0)
+        await inbox.connect()
+        while True:
+            if failed := await inbox.store(updates):
+                offset: int | None = min(failed)
+                await asyncio.sleep(_STORE_AGAIN_SECONDS)
+            else:
+                # An offset is used once: after a quiet week, ids start again at random.
+                offset = updates[-1]["update_id"] + 1 if updates else None
+            updates = await self._poll(api, offset, POLL_SECONDS)
+
+    async def _poll(self, api: Api, offset: int | None, seconds: int) -> list[Json]:
+        updates: list[Json] = await api.call(
+            "getUpdates", offset=offset, timeout=seconds, allowed_updates=UPDATES
+        )
+        return updates
+
+    async def diagnose(self, api: Api) -> Finding:
+        if url := (await api.call("getWebhookInfo"))["url"]:
+            text = (
+                f"not set, but the bot has a webhook at {urlsplit(url).hostname}, which starting "
+                "the gateway would remove. If it is in use, give the gateway its own bot."
+            )
+            return Finding("failure", "TELEGRAM_WEBHOOK_URL", text)
+        try:
+            # With no offset this confirms nothing. A rival shows itself by cutting the wait short.
+            await api.call("getUpdates", timeout=_RIVAL_SECONDS, limit=1)
+        except Competing:
+            text = (
+                "another program is polling with this token. Unless that is this gateway, "
+                "stop it or give each its own bot."
+            )
+            return Finding("failure", "TELEGRAM_BOT_TOKEN", text)
+        return Finding("ok", "TELEGRAM_BOT_TOKEN", "no webhook is set and no other poller showed")
+
+
+class Webhook:
+    """Telegram posts each update, and repeats it until the answer is 2xx."""
+
+    def __init__(self, url: str, secret: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,256}", secret):
+            raise Misconfigured(
+                "TELEGRAM_WEBHOOK_SECRET: a webhook needs a secret of 1 to 256 letters, digits, "
+                "_ and -. `openssl rand -hex 32` makes one."
+            )
+        self._url = url if urlsplit(url).path else url + WEBHOOK_PATH
+        self._secret = secret
+        self._inbox: Inbox | None = None
+
+    async def listen(self, api: Api, inbox: Inbox) -> None:
+        """The webhook stays set afterwards, so that Telegram keeps what comes during a restart."""
+        try:
+            await api.call(
+                "setWebhook", url=self._url, secret_token=self._secret, allowed_updates=UPDATES
+            )
+        except Rejected as error:
+            raise Misconfigured(
+                f"TELEGRAM_WEBHOOK_URL: {error}. It must be a public https address "
+                "on port 443, 80, 88 or 8443."
+            ) from None
+        await inbox.connect()
+        self._inbox = inbox
+        try:
+            await asyncio.Future()
+        finally:
+            self._inbox = None
+
+    async def handle(self, request: "web.Request") -> "web.Response":
+        from aiohttp import web
+
+        given = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")
+        if not (given.isascii() and hmac.compare_digest(given, self._secret)):
+            return web.Response(status=401)
+        try:
+            update = await request.json()
+        except ValueError:
+            update = None
+        if not isinstance(update, dict) or "update_id" not in update:
+            return web.Response(status=400)
+        stored = self._inbox is not None and not await self._inbox.store([update])
+        return web.Response(status=200 if stored else 503)
+
+    async def diagnose(self, api: Api) -> Finding:
+        info, setting = await api.call("getWebhookInfo"), "TELEGRAM_WEBHOOK_URL"
+        if not info["url"]:
+            return Finding("ok", setting, "will be registered when the gateway starts")
+        if info["url"] != self._url:
+            text = (
+                f"the bot has another webhook, at {urlsplit(info['url']).hostname}, which starting "
+                "the gateway would replace. If it is in use, give the gateway its own bot."
+            )
+            return Finding("failure", setting, text)
+        if info.get("pending_update_count") and (why := info.get("last_error_message")):
+            text = f"Telegram cannot deliver ({why}). Route this address to POST {WEBHOOK_PATH}."
+            return Finding("failure", setting, text)
+        return Finding("ok", setting, "registered")
