@@ -1,0 +1,60 @@
+"""Parsed Markdown. It is flat, because no chat platform nests the way Markdown can."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    text: str
+    styles: tuple[str, ...] = ()  # outermost first: "bold", "italic", "strikethrough", "link"
+    url: str = ""  # of the "link" style
+    code: bool = False
+
+    def bold(self) -> "Span":
+        others = (style for style in self.styles if style != "bold")
+        return Span(self.text, ("bold", *others), self.url, self.code)
+
+
+Spans = tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Prose:
+    """A paragraph, a heading or a list item. With no spans and no marker, a horizontal rule."""
+
+    spans: Spans = ()
+    heading: int = 0
+    indent: int = 0  # columns taken by the list items around it
+    marker: str = ""  # "- " or "3. " if it opens a list item
+    quoted: bool = False
+    gap: bool = True  # a blank line comes before it
+
+    @property
+    def is_rule(self) -> bool:
+        return not (self.spans or self.marker)
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    text: str
+    language: str = ""
+    gap: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    rows: tuple[tuple[Spans, ...], ...]  # the header first; rows may differ in length
+    aligns: str  # "<", "^" or ">" for each cell of the header
+    gap: bool = True
+
+    @property
+    def columns(self) -> int:
+        return max(map(len, self.rows))
+
+
+Block = Prose | Code | Table
+
+
+def text_of(spans: Iterable[Span]) -> str:
+    return "".join(span.text for span in spans)
