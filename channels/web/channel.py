@@ -1,0 +1,120 @@
+"""The web chat's side of the port."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from aiohttp import web
+from yarl import URL
+
+from channels.web.guard import load_secret
+from channels.web.inbound import thread_of
+from channels.web.server import LARGEST_FILE, Server, Waiting
+from channels.web.store import Store
+from gateway.chat.port import (
+    Attachment,
+    Conversation,
+    Host,
+    Limits,
+    MessageGone,
+    MessageId,
+    Post,
+    Rejected,
+    Upload,
+)
+
+
+class WebChannel:
+    """A chat in the browser, for the operator of this machine.
+
+    Args:
+        folder: holds the threads, the files and the secret. Processes may share it.
+        waiting: gives every card that waits, on any platform.
+        hosts: names, besides loopback's own, by which a local proxy or tunnel reaches the chat.
+    """
+
+    name = "web"
+    limits = Limits(text=20_000, upload=LARGEST_FILE)
+    exclusive = False
+    typing_lasts = 15.0
+
+    def __init__(self, *, folder: Path, waiting: Waiting, hosts: Sequence[str] = ()) -> None:
+        self._folder = folder
+        self._store = Store(folder / "chat.db")
+        self._server = Server(self._store, waiting, hosts, lambda: self._secret)
+
+    @cached_property
+    def _secret(self) -> str:
+        return load_secret(self._folder)
+
+    def link(self, base_url: str) -> str:
+        """The address to open. The secret is in its fragment, which reaches no access log."""
+        url = URL(base_url)
+        if url.host in ("0.0.0.0", "::"):
+            url = url.with_host("127.0.0.1" if url.host == "0.0.0.0" else "::1")
+        return f"{url.origin()}/#key={quote(self._secret, safe='')}"
+
+    def routes(self) -> list[web.RouteDef]:
+        return self._server.routes()
+
+    async def open(self) -> None:
+        self._secret = load_secret(self._folder)
+        await self._store.open()
+
+    async def close(self) -> None:
+        await self._store.close()
+
+    async def listen(self, host: Host) -> None:
+        await host.connected()
+        self._server.host = host
+        try:
+            await self._server.redeliver()
+            await asyncio.Future()
+        finally:
+            self._server.host = None
+            self._store.wake()  # so that no waiting request holds up the server's shutdown
+
+    def measure(self, text: str) -> int:
+        return len(text)
+
+    def pace(self, to: Conversation) -> dict[str, float]:
+        return {to.key: 0.1}
+
+    async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        await self._store.add_post(thread_of(to), key, post)
+        return MessageId(key)
+
+    async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        return MessageId(key) if await self._store.has_post(thread_of(to), key) else None
+
+    async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        await self._require(to, message)
+        await self._store.add_post(thread_of(to), message, post)
+
+    async def delete(self, to: Conversation, message: MessageId) -> None:
+        await self._require(to, message)
+        await self._store.mark(thread_of(to), message, "deleted")
+
+    async def typing(self, to: Conversation, on: bool) -> None:
+        await self._store.set_typing(thread_of(to), time.time() + self.typing_lasts if on else 0)
+
+    async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        id = hashlib.sha256(f"{to.key}:{key}".encode()).hexdigest()[:32]
+        attachment = await self._store.add_file(id, file)
+        await self._store.add_post(thread_of(to), id, Post("", plain=True), [attachment])
+
+    async def download(self, attachment: Attachment, most: int) -> bytes:
+        data = await self._store.file(attachment.ref)
+        if data is None:
+            raise Rejected("the file is no longer there")
+        if len(data) > most:
+            raise Rejected(f"the file is larger than {most} bytes")
+        return data
+
+    async def _require(self, to: Conversation, message: MessageId) -> None:
+        if not await self._store.has_post(thread_of(to), message):
+            raise MessageGone("the message is no longer there")

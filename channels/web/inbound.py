@@ -1,0 +1,64 @@
+"""What the page sends, and its translation to the port's events. No I/O."""
+
+import json
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from channels.web.store import Row
+from gateway.chat.port import Attachment, Click, Conversation, Message, MessageId, Person
+
+OPERATOR = Person("operator", "Operator")
+MOST_FILES = 10
+
+_ROOM_ITSELF = "notices"  # the thread that shows what is posted to `web:operator`
+
+# The page makes up the ids, so that it can repeat a request whose answer it did not get.
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+
+
+class Typed(BaseModel):
+    id: Id
+    thread: Id
+    text: str = ""
+    files: Annotated[list[Id], Field(max_length=MOST_FILES)] = []
+
+
+class Pressed(BaseModel):
+    id: Id
+    thread: Id
+    data: str
+    text: str | None = None
+
+
+class NewFile(BaseModel):
+    name: Annotated[str, Field(min_length=1, max_length=255)]
+
+
+class Seen(BaseModel):
+    thread: str = ""
+    after: Annotated[int, Field(ge=0, lt=2**53)] | None = None  # None: answer at once, with all
+
+
+def conversation(thread: str) -> Conversation:
+    return Conversation("web", OPERATOR.id, "" if thread == _ROOM_ITSELF else thread, direct=True)
+
+
+def thread_of(where: Conversation) -> str:
+    return where.thread or _ROOM_ITSELF
+
+
+def message(row: Row) -> Message:
+    return Message(
+        conversation(row["thread"]),
+        MessageId(row["id"]),
+        OPERATOR,
+        row["text"],
+        row["sent_at"],
+        tuple(Attachment(**file) for file in json.loads(row["files"])),
+        to_bot=True,
+    )
+
+
+def click(pressed: Pressed) -> Click:
+    return Click(conversation(pressed.thread), pressed.id, OPERATOR, pressed.data, pressed.text)

@@ -1,0 +1,45 @@
+// Small helpers for building the page. Strings given to them always stay text.
+
+export const $ = (id) => document.getElementById(id);
+
+export function el(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+export function icon(name) {
+  const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
+  svg.ariaHidden = "true";
+  svg.appendChild(document.createElementNS(svg.namespaceURI, "use")).setAttribute("href", `#i-${name}`);
+  return svg;
+}
+
+// Put `nodes` in `parent` in this order, touching only what differs: focus and selection stay.
+export function arrange(parent, nodes) {
+  const wanted = new Set(nodes);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = node.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+export function toast(text) {
+  const node = $("toasts").appendChild(el("p", {}, text));
+  setTimeout(() => node.remove(), 7000);
+}
+
+// Say it to a screen reader only.
+export function announce(text) {
+  const node = $("spoken").appendChild(el("p", {}, text));
+  setTimeout(() => node.remove(), 7000);
+}
+
+export function ago(seconds) {
+  const minutes = Math.floor((Date.now() / 1000 - seconds) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 2880 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} days ago`;
+}

@@ -1,0 +1,194 @@
+"""What a platform would keep for us: the threads as they look on the screen, and their files.
+
+Every write is one statement, so tasks can share the connection and processes the file. Each
+takes the next revision, and a page asks for whatever is newer than the last one that it saw.
+"""
+
+import asyncio
+import json
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+
+from gateway.chat.port import Attachment, Post, Unavailable, Upload
+
+Row = sqlite3.Row
+
+_NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM threads)"
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+CREATE TABLE IF NOT EXISTS threads (
+    id TEXT PRIMARY KEY,
+    title TEXT NOT NULL DEFAULT '',
+    active_at REAL NOT NULL,
+    typing_until REAL NOT NULL DEFAULT 0,
+    revision INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS threads_by_revision ON threads (revision);
+CREATE TABLE IF NOT EXISTS messages (
+    position INTEGER PRIMARY KEY,
+    thread TEXT NOT NULL,
+    id TEXT NOT NULL,
+    typed INTEGER NOT NULL,  -- by the operator
+    state TEXT NOT NULL,  -- sending, sent or deleted
+    text TEXT NOT NULL,
+    plain INTEGER NOT NULL,
+    buttons TEXT NOT NULL DEFAULT '[]',
+    card INTEGER NOT NULL DEFAULT 0,  -- has buttons, or once had
+    files TEXT NOT NULL DEFAULT '[]',
+    sent_at REAL NOT NULL,
+    revision INTEGER NOT NULL,
+    UNIQUE (thread, id)
+);
+CREATE INDEX IF NOT EXISTS messages_by_revision ON messages (thread, revision);
+CREATE INDEX IF NOT EXISTS messages_sending ON messages (position) WHERE state = 'sending';
+CREATE TABLE IF NOT EXISTS offers (thread TEXT, data TEXT, PRIMARY KEY (thread, data));
+CREATE TABLE IF NOT EXISTS files (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL,
+    media_type TEXT NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE TRIGGER IF NOT EXISTS message_added AFTER INSERT ON messages BEGIN
+    INSERT INTO threads (id, active_at, revision) VALUES (new.thread, new.sent_at, new.revision)
+    ON CONFLICT (id) DO UPDATE SET active_at = new.sent_at, revision = new.revision;
+    UPDATE threads
+    SET title = coalesce(nullif(substr(new.text, 1, 80), ''), json_extract(new.files, '$[0].name'))
+    WHERE id = new.thread AND title = '' AND new.typed;
+END;
+CREATE TRIGGER IF NOT EXISTS message_changed AFTER UPDATE ON messages BEGIN
+    UPDATE threads SET revision = new.revision WHERE id = new.thread;
+END;
+"""
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._db: aiosqlite.Connection | None = None
+        self.changed = asyncio.Event()  # set, and replaced, by this process's next write
+
+    async def open(self) -> None:
+        await self.close()
+        try:
+            self._db = await aiosqlite.connect(self._path, isolation_level=None)
+            self._db.row_factory = Row
+            await self._db.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise Unavailable(f"the web chat cannot open {self._path}: {error}") from error
+
+    async def close(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            await db.close()
+
+    def wake(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    async def add_typed(self, thread: str, id: str, text: str, files: Sequence[Attachment]) -> Row:
+        """Keep the message's place above its answer. A repeat gives the first one back."""
+        (row,) = await self._write(
+            f"""INSERT INTO messages
+                (thread, id, typed, state, text, plain, files, sent_at, revision)
+                VALUES (?, ?, 1, 'sending', ?, 1, ?, ?, {_NEXT})
+                ON CONFLICT (thread, id) DO UPDATE SET id = id RETURNING *""",
+            *(thread, id, text, _json(files), time.time()),
+        )
+        return row
+
+    async def add_post(
+        self, thread: str, id: str, post: Post, files: Sequence[Attachment] = ()
+    ) -> None:
+        await self.offer(thread, [button.data for button in post.buttons])
+        await self._write(
+            f"""INSERT INTO messages
+                (thread, id, typed, state, text, plain, buttons, card, files, sent_at, revision)
+                VALUES (?, ?, 0, 'sent', ?, ?, ?, ?, ?, ?, {_NEXT})
+                ON CONFLICT (thread, id) DO UPDATE SET state = 'sent', text = excluded.text,
+                    plain = excluded.plain, buttons = excluded.buttons,
+                    card = card OR excluded.card, revision = excluded.revision""",
+            *(thread, id, post.text, post.plain, _json(post.buttons), bool(post.buttons)),
+            *(_json(files), time.time()),
+        )
+
+    async def has_post(self, thread: str, id: str) -> bool:
+        query = "SELECT 1 FROM messages WHERE thread = ? AND id = ? AND NOT typed AND state = ?"
+        return bool(await self._run(query, thread, id, "sent"))
+
+    async def mark(self, thread: str, id: str, state: str) -> None:
+        await self._write(
+            f"UPDATE messages SET state = ?, revision = {_NEXT} WHERE thread = ? AND id = ?",
+            *(state, thread, id),
+        )
+
+    async def unsent(self) -> list[Row]:
+        return await self._run("SELECT * FROM messages WHERE state = 'sending' ORDER BY position")
+
+    async def set_typing(self, thread: str, until: float) -> None:
+        query = f"UPDATE threads SET typing_until = ?, revision = {_NEXT} WHERE id = ?"
+        await self._write(query, until, thread)
+
+    async def offer(self, thread: str, data: Sequence[str]) -> None:
+        """Note that a button or a form was shown: the page can send back no other."""
+        if data:
+            query = "INSERT OR IGNORE INTO offers SELECT ?, value FROM json_each(?)"
+            await self._run(query, thread, json.dumps(data))
+
+    async def was_offered(self, thread: str, data: str) -> bool:
+        query = "SELECT 1 FROM offers WHERE thread = ? AND data = ?"
+        return bool(await self._run(query, thread, data))
+
+    async def add_file(self, id: str, file: Upload) -> Attachment:
+        query = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)"
+        await self._run(query, id, file.name, file.media_type, file.data)
+        return _attachment(id, file.name, file.media_type, len(file.data))
+
+    async def attachment(self, id: str) -> Attachment | None:
+        query = "SELECT id, name, media_type, length(data) FROM files WHERE id = ?"
+        rows = await self._run(query, id)
+        return _attachment(*rows[0]) if rows else None
+
+    async def file(self, id: str) -> bytes | None:
+        rows = await self._run("SELECT data FROM files WHERE id = ?", id)
+        return rows[0]["data"] if rows else None
+
+    async def threads(self, after: int) -> list[Row]:
+        return await self._run("SELECT * FROM threads WHERE revision > ?", after)
+
+    async def messages(self, thread: str, after: int) -> list[Row]:
+        query = "SELECT * FROM messages WHERE thread = ? AND revision > ? ORDER BY position"
+        return await self._run(query, thread, after)
+
+    async def until_changed(self, changed: asyncio.Event) -> None:
+        """Return on `changed`, and soon without it: another process may have written."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), 0.5)
+
+    async def _write(self, query: str, *values: Any) -> list[Row]:
+        rows = await self._run(query, *values)
+        self.wake()
+        return rows
+
+    async def _run(self, query: str, *values: Any) -> list[Row]:
+        if self._db is None:
+            raise Unavailable("the web chat is closed")
+        try:
+            return list(await self._db.execute_fetchall(query, values))
+        except sqlite3.Error as error:
+            raise Unavailable(f"the web chat's database failed: {error}") from error
+
+
+def _attachment(id: str, name: str, media_type: str, size: int) -> Attachment:
+    return Attachment(id, name, media_type, size, voice=media_type.startswith("audio/"))
+
+
+def _json(records: Sequence[Any]) -> str:
+    return json.dumps([asdict(record) for record in records])

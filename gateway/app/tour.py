@@ -1,0 +1,148 @@
+"""A script that stands in for a model, so that the web chat works before any key is set.
+
+Only the words are scripted: the plan, the cards, the file and the command are real. The next
+step follows from the history alone, so the tour survives a restart as any model would.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic_ai.messages import ModelMessage
+    from pydantic_ai.models import Model
+    from pydantic_ai.models.function import AgentInfo, DeltaToolCalls
+
+TOUR_MODEL = "tour/scripted/tour"
+
+_LABEL = "*Scripted tour: no model is connected.*"
+_FILE = "hello.md"
+_COMMAND = f"cat {_FILE}"
+_WORD_SECONDS = 0.015  # slow enough to show streaming
+_REFUSALS = ("Denied", "Rejected", "Changes requested")
+
+_WELCOME = (
+    "Welcome! An agent here starts in **plan mode**: it can read and ask, but it changes nothing "
+    "until someone approves its plan. Here is a small one. It will wait for you, even if you "
+    "kill the gateway and start it again."
+)
+_CONNECT = """\
+### Connect a model
+
+Run `gateway init`, or put a key such as `ANTHROPIC_API_KEY` or `OPENAI_API_KEY` in `.env`, then \
+start the gateway again. `gateway init` also takes you into Slack, Discord or Telegram.
+
+Say **tour** to go round again."""
+
+
+@dataclass(frozen=True)
+class _Event:
+    """A person's message, or the result of `tool`."""
+
+    text: str
+    tool: str = ""
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class _Step:
+    text: str
+    tool: str = ""
+    args: dict[str, str] = field(default_factory=dict)
+
+
+class TourGateway:
+    id = "tour"
+
+    def list_models(self) -> list[str]:
+        return [TOUR_MODEL]
+
+    def auth_status(self, model_id: str) -> bool:
+        return True
+
+    def resolve(self, model_id: str) -> "Model":
+        from pydantic_ai.models.function import FunctionModel
+
+        return FunctionModel(stream_function=_stream, model_name="tour")
+
+
+async def _stream(
+    messages: "list[ModelMessage]", info: "AgentInfo"
+) -> "AsyncIterator[str | DeltaToolCalls]":
+    from pydantic_ai.models.function import DeltaToolCall
+
+    tools = {tool.name for tool in info.function_tools}
+    step = _next_step(_events(messages), tools)
+    if step.tool and step.tool not in tools:
+        step = _Step(f"The tour needs `{step.tool}`, which this mode does not offer.\n\n{_CONNECT}")
+    yield f"{_LABEL}\n\n"
+    for word in re.findall(r"\S+\s*", step.text):
+        yield word
+        await asyncio.sleep(_WORD_SECONDS)
+    if step.tool:
+        yield {0: DeltaToolCall(step.tool, json.dumps(step.args))}
+
+
+def _events(messages: "Sequence[ModelMessage]") -> list[_Event]:
+    events = []
+    for part in (part for message in messages for part in message.parts):
+        if part.part_kind == "user-prompt":
+            pieces = [part.content] if isinstance(part.content, str) else part.content
+            events.append(_Event(" ".join(piece for piece in pieces if isinstance(piece, str))))
+        elif part.part_kind == "tool-return":
+            events.append(_Event(str(part.content), part.tool_name, part.outcome != "success"))
+    return events
+
+
+def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
+    last = events[-1]
+    asked = max((at for at, event in enumerate(events) if not event.tool), default=0)
+    revisions = sum(
+        event.text.startswith("Changes requested") for event in events[asked:] if event.tool
+    )
+    if not last.tool:
+        toured = any(event.tool for event in events)
+        if toured and not re.search(r"\btour\b", last.text, re.IGNORECASE):
+            return _Step(f"A script cannot answer that, but a model can.\n\n{_CONNECT}")
+        if "submit_plan" in tools:
+            return _plan(_WELCOME, revisions)
+        return _write("This thread is in **build mode**, so it needs no plan.", revisions)
+    if last.tool == "submit_plan" and last.text.startswith("Changes requested"):
+        return _plan("A model would act on your words. This script adds a line.", revisions)
+    if last.text.startswith(_REFUSALS):
+        nothing = "nothing was changed" if last.tool == "submit_plan" else "it did not run"
+        return _Step(f"That was a no, so {nothing}.\n\n{_CONNECT}")
+    if last.tool == "submit_plan" and last.text.startswith("Approved"):
+        return _write("Approved, so this thread is now in **build mode**.", revisions)
+    if last.failed or last.tool == "submit_plan":
+        return _Step(f"That did not work:\n\n{_fenced(last.text)}\n\n{_CONNECT}")
+    if last.tool == "write_file":
+        text = "The file is written. A command asks first, and its card shows what will run."
+        return _Step(text, "execute_command", {"command": _COMMAND})
+    return _Step(
+        f"The command ran:\n\n{_fenced(last.text)}\n\n"
+        f"That is the whole loop: ask, plan, approve, work.\n\n{_CONNECT}"
+    )
+
+
+def _plan(text: str, revisions: int) -> _Step:
+    steps = [f"Write a greeting to `{_FILE}` in this thread's workspace."]
+    if revisions:
+        steps.append(f'Add the line "Revision {revisions}".')
+    steps.append(f"Run `{_COMMAND}` to check it.")
+    plan = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
+    return _Step(text, "submit_plan", {"title": "Scripted tour: write a greeting", "plan": plan})
+
+
+def _write(text: str, revisions: int) -> _Step:
+    content = "Hello from threadgate!\n" + (f"Revision {revisions}\n" if revisions else "")
+    text += " Files are written without asking."
+    return _Step(text, "write_file", {"path": _FILE, "content": content})
+
+
+def _fenced(text: str) -> str:
+    fence = "```" + max(re.findall("`+", text), key=len, default="")
+    return f"{fence}\n{text.strip()}\n{fence}"
