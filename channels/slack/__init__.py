@@ -1,0 +1,46 @@
+"""Slack, over Socket Mode or signed HTTP requests. The SDK loads with `SlackChannel`."""
+
+from typing import TYPE_CHECKING, Any
+
+from channels.slack import setup
+from gateway.chat.plugin import Environment, Plugin, Secret
+from gateway.chat.port import Channel
+
+if TYPE_CHECKING:
+    from channels.slack.channel import SlackChannel
+
+__all__ = ["SlackChannel", "plugin"]
+
+
+def _create(env: Environment) -> Channel:
+    from channels.slack.channel import SlackChannel
+
+    return SlackChannel(
+        bot_token=env.get("SLACK_BOT_TOKEN", ""),
+        app_token=env.get("SLACK_APP_TOKEN"),
+        signing_secret=env.get("SLACK_SIGNING_SECRET"),
+        api_url=env.get("SLACK_API_URL"),
+    )
+
+
+plugin = Plugin(
+    name="slack",
+    secrets=(
+        Secret("SLACK_BOT_TOKEN", setup.bot_token_steps()),
+        Secret("SLACK_APP_TOKEN", setup.APP_TOKEN_STEPS),
+        Secret("SLACK_SIGNING_SECRET"),
+    ),
+    create=_create,
+    person_id=r"[UW][A-Z0-9]+|group:S[A-Z0-9]+",
+    example_id="U012AB3CD",
+    check=setup.check,
+    manifest=setup.manifest,
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "SlackChannel":
+        from channels.slack.channel import SlackChannel
+
+        return SlackChannel
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,109 @@
+"""Slack's Web API: one attempt per call, failing with the port's errors."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+import aiohttp
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+from yarl import URL
+
+from channels.slack.errors import NotOffered, TokenRefused, translated
+from channels.slack.inbound import Identity, Json
+from gateway.chat.port import Misconfigured, Unavailable
+
+# The SDK and Bolt log whole payloads, and our logs hold no message text.
+SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
+SILENT.disabled = True
+
+_TAKE_JSON = ("chat.", "views.", "assistant.", "agents.", "files.complete")  # others need a form
+_BOT_REMEDY = "copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page"
+_APP_REMEDY = (
+    "make an App-Level Token (xapp-...) with the scope connections:write"
+    " on the app's Basic Information page"
+)
+
+
+class Api:
+    def __init__(self, bot_token: str, app_token: str | None, url: str | None) -> None:
+        self._bot_token, self._app_token = bot_token.strip(), (app_token or "").strip()
+        self.url = _address(url or AsyncWebClient.BASE_URL)
+        # The SDK's default handler repeats a call after a broken connection, and so posts twice.
+        self.client = AsyncWebClient(
+            self._bot_token, base_url=str(self.url), retry_handlers=[], logger=SILENT
+        )
+
+    @property
+    def http(self) -> aiohttp.ClientSession:
+        if self.client.session is None:
+            raise Unavailable("the Slack channel is not open")
+        return self.client.session
+
+    def open(self) -> None:
+        if self.client.session is None:
+            self.client.session = aiohttp.ClientSession(
+                timeout=aiohttp.ClientTimeout(total=30, connect=10),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+
+    async def close(self) -> None:
+        session, self.client.session = self.client.session, None
+        if session:
+            await session.close()
+
+    async def call(self, method: str, **arguments: Any) -> Json:
+        """Arguments that are None are left out."""
+        return cast(Json, (await self._request(method, arguments)).data)
+
+    async def messages(self, room: str, thread: str, **bounds: str) -> AsyncIterator[Json]:
+        """A thread oldest first, its opening post leading every page; or a room newest first."""
+        method = "conversations.replies" if thread else "conversations.history"
+        cursor = None
+        while True:
+            page = await self.call(
+                method, channel=room, ts=thread or None, limit=200, cursor=cursor, **bounds
+            )
+            for message in page["messages"]:
+                yield message
+            if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+                return
+
+    async def log_in(self) -> tuple[Identity, set[str]]:
+        """Who the bot is, and its scopes if Slack names them."""
+        answer = await self._with_token("auth.test", "SLACK_BOT_TOKEN", self._bot_token)
+        if not answer.get("bot_id"):
+            raise Misconfigured(f"SLACK_BOT_TOKEN is not a bot's token: {_BOT_REMEDY}")
+        me = Identity(answer["user_id"], answer["bot_id"], answer["team_id"], answer["user"])
+        return me, set(re.findall(r"[^,\s]+", answer.headers.get("X-OAuth-Scopes", "")))
+
+    async def socket_url(self) -> str:
+        answer = await self._with_token("apps.connections.open", "SLACK_APP_TOKEN", self._app_token)
+        return str(answer["url"])
+
+    async def _with_token(self, method: str, setting: str, token: str) -> AsyncSlackResponse:
+        remedy = _BOT_REMEDY if setting == "SLACK_BOT_TOKEN" else _APP_REMEDY
+        if not re.fullmatch(r"[!-~]+", token):
+            raise Misconfigured(f"{setting} is not a token: {remedy}")
+        try:
+            return await self._request(method, {"token": token})
+        except (TokenRefused, NotOffered) as error:
+            raise Misconfigured(f"{setting} does not work ({error}): {remedy}") from None
+
+    async def _request(self, method: str, arguments: Json) -> AsyncSlackResponse:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        with translated(method):
+            if method.startswith(_TAKE_JSON):
+                return await self.client.api_call(method, json=given)
+            return await self.client.api_call(method, params=given)
+
+
+def _address(text: str) -> URL:
+    try:
+        url = URL(text.strip())
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    except ValueError:
+        pass
+    raise Misconfigured("SLACK_API_URL must be an address like https://slack.com/api/")

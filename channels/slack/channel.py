@@ -1,0 +1,193 @@
+"""The port's methods for Slack."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from decimal import Decimal
+
+from aiohttp import web
+
+from channels.slack import files, markdown, render
+from channels.slack.api import Api
+from channels.slack.directory import People
+from channels.slack.errors import NoSession, NotOffered
+from channels.slack.inbound import MALFORMED, Identity, Reader
+from channels.slack.listener import SocketMode, Webhook
+from channels.slack.receiver import Receiver
+from channels.slack.setup import NO_WAY_IN
+from gateway.chat.port import (
+    Attachment,
+    ChannelError,
+    Conversation,
+    Host,
+    Limits,
+    Message,
+    MessageId,
+    Misconfigured,
+    Person,
+    Post,
+    Upload,
+)
+
+log = logging.getLogger(__name__)
+
+_CLOCK_SKEW = 300  # seconds by which our clock may be ahead of Slack's
+
+
+class SlackChannel:
+    """One Slack app in one workspace: Socket Mode with `app_token`, else HTTP."""
+
+    name = "slack"
+    limits = Limits(text=markdown.LIMIT, upload=1_000_000_000)
+    exclusive = False
+    typing_lasts = 120.0
+
+    def __init__(
+        self,
+        *,
+        bot_token: str,
+        app_token: str | None = None,
+        signing_secret: str | None = None,
+        api_url: str | None = None,
+    ) -> None:
+        self._signing_secret = "" if app_token else (signing_secret or "").strip()
+        if not (app_token or self._signing_secret):
+            raise Misconfigured(NO_WAY_IN)
+        self._api = Api(bot_token, app_token, api_url)
+        self._people = People(self._api)
+        self._reader = Reader(Identity("", "", ""), self._people.known_name)  # until `open`
+        self._listener = SocketMode(self._api) if app_token else Webhook()
+        self._not_offered: set[str] = set()
+
+    async def open(self) -> None:
+        self._api.open()
+        me, _ = await self._api.log_in()
+        self._reader = Reader(me, self._people.known_name)
+
+    async def close(self) -> None:
+        await self._api.close()
+
+    async def listen(self, host: Host) -> None:
+        receiver = Receiver(self._api, self._reader, host, self._signing_secret)
+        try:
+            await self._listener.listen(receiver)
+        finally:
+            await receiver.close()
+
+    def routes(self) -> list[web.RouteDef]:
+        if isinstance(self._listener, Webhook):
+            return [web.post("/slack/events", self._listener.handle)]
+        return []
+
+    def measure(self, text: str) -> int:
+        return markdown.measure(text)
+
+    def pace(self, to: Conversation) -> dict[str, float]:
+        # The whole workspace has 50 edits a minute. Progress takes 30 of them.
+        return {"slack:chat.update": 2.0}
+
+    async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        answer = await self._api.call(
+            "chat.postMessage",
+            channel=to.room,
+            thread_ts=to.thread or None,
+            metadata=render.metadata(key),
+            # A preview has Slack fetch whatever address the model wrote.
+            unfurl_links=False,
+            unfurl_media=False,
+            **render.message(post),
+        )
+        return MessageId(answer["ts"])
+
+    async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        await self._api.call("chat.update", channel=to.room, ts=message, **render.message(post))
+
+    async def delete(self, to: Conversation, message: MessageId) -> None:
+        await self._api.call("chat.delete", channel=to.room, ts=message)
+
+    async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        oldest = f"{max(since - _CLOCK_SKEW, 0):.6f}"
+        recent = self._api.messages(to.room, to.thread, oldest=oldest, include_all_metadata="1")
+        async for raw in recent:
+            if self._reader.is_ours(raw) and raw.get("metadata") == render.metadata(key):
+                return MessageId(raw["ts"])
+        return None
+
+    async def whisper(self, where: Conversation, person: Person, text: str) -> None:
+        await self._api.call("chat.postEphemeral", **render.ephemeral(where, person, text))
+
+    async def typing(self, to: Conversation, on: bool) -> None:
+        async with self._optional("status") as offered:
+            if offered and to.thread:
+                status = "is working…" if on else ""
+                await self._api.call("assistant.threads.setStatus", **_thread(to), status=status)
+
+    async def start_thread(self, to: Conversation, title: str) -> None:
+        async with self._optional("titles") as offered:
+            if offered and to.thread and title.strip():
+                named = _thread(to) | {"title": render.title(title)}
+                try:
+                    await self._api.call("agents.sessions.rename", **named)
+                except NoSession:
+                    await self._api.call("agents.sessions.setStatus", **named, status="active")
+
+    async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        await files.upload(self._api, to, file)
+
+    async def download(self, attachment: Attachment, most: int) -> bytes:
+        return await files.download(self._api, attachment, most)
+
+    async def identify(self, person: Person, groups: Sequence[str]) -> Person:
+        return await self._people.identify(person, groups)
+
+    async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
+        found = {
+            Decimal(message.id): message
+            async for message in self._history(where, oldest=after)
+            # A room's history also lists the thread replies that were sent to the room too.
+            if message.conversation.thread == where.thread or message.opens_thread
+        }
+        for ts in sorted(found):
+            if ts > Decimal(after):
+                yield found[ts]
+
+    async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
+        if not where.thread or where.thread == before:
+            return []
+        opening: list[Message] = []
+        replies: deque[Message] = deque(maxlen=most)
+        async for message in self._history(where, latest=before):
+            if message.id == where.thread:
+                opening = [replace(message, conversation=where, opens_thread=True)]
+            else:
+                replies.append(message)
+        return [*opening, *replies]
+
+    async def _history(self, where: Conversation, **bounds: str) -> AsyncIterator[Message]:
+        async for raw in self._api.messages(where.room, where.thread, **bounds):
+            try:
+                message = self._reader.message(where.room, raw)
+            except MALFORMED as error:
+                log.warning("Skipped a message in %s: %s", where.key, type(error).__name__)
+                continue
+            if message:
+                yield message
+
+    @asynccontextmanager
+    async def _optional(self, feature: str) -> AsyncIterator[bool]:
+        """Only some apps and workspaces have `feature`, and no answer may fail for want of it."""
+        try:
+            async with asyncio.timeout(2):
+                yield feature not in self._not_offered
+        except NotOffered as error:
+            self._not_offered.add(feature)
+            log.info("Doing without thread %s: %s", feature, error)
+        except (ChannelError, TimeoutError) as error:
+            log.debug("No thread %s this time: %r", feature, error)
+
+
+def _thread(to: Conversation) -> dict[str, str]:
+    return {"channel_id": to.room, "thread_ts": to.thread}

@@ -1,0 +1,109 @@
+"""What happens to one payload, however it came: store it, acknowledge it, show the response."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.response import BoltResponse
+
+from channels.slack import render
+from channels.slack.api import SILENT, Api
+from channels.slack.inbound import FIELD, MALFORMED, Json, Reader
+from gateway.chat.port import ChannelError, Click, Command, Form, Host, Message, Response, Whisper
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 2.2  # of the 3 s that Slack allows a click, a command or a form
+_NOT_STORED = Whisper("That could not be saved, so nothing happened. Please try again.")
+
+
+class Receiver:
+    """Lives as long as one `listen`. Bolt checks signatures and answers Slack's URL checks."""
+
+    def __init__(self, api: Api, reader: Reader, host: Host, signing_secret: str) -> None:
+        self.host = host
+        self._api, self._reader = api, reader
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.app = AsyncApp(
+            name="threadgate",
+            logger=SILENT,
+            client=api.client,
+            authorize=self._authorize,
+            signing_secret=signing_secret,
+            request_verification_enabled=bool(signing_secret),
+            ignoring_self_events_enabled=False,
+            attaching_function_token_enabled=False,
+        )
+        # Not as listeners: Bolt leaves a payload that matches none unacknowledged, and Slack
+        # turns off an app's events when too many are.
+        self.app.use(self._handle)
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _authorize(self) -> AuthorizeResult:
+        """Bolt's own would log in again, holding up the first event while later ones pass."""
+        return AuthorizeResult(enterprise_id=None, team_id=self._reader.me.team)
+
+    async def _handle(self, body: Json) -> BoltResponse:
+        try:
+            incoming = self._reader.incoming(body, time.time())
+        except MALFORMED as error:
+            log.warning("Skipped an unreadable Slack payload: %s", type(error).__name__)
+            incoming = None
+        if incoming is None:
+            return BoltResponse(status=200)
+        if isinstance(incoming, Message):
+            stored = await self._store(incoming) is not _NOT_STORED
+            return BoltResponse(status=200 if stored else 500)
+        return BoltResponse(status=200, body=await self._interact(incoming, body))
+
+    async def _store(self, incoming: Message | Click | Command) -> Response:
+        try:
+            return await self.host.receive(incoming)
+        except Exception as error:
+            log.error("Could not store %s: %s", incoming.conversation.key, type(error).__name__)
+            return _NOT_STORED
+
+    async def _interact(self, incoming: Click | Command, body: Json) -> Json | str:
+        """The body of the acknowledgement. Slack repeats none of these, so a failure is told."""
+        storing = self.spawn(self._store(incoming))
+        await asyncio.wait([storing], timeout=_PATIENCE)
+        if storing.done() and isinstance(response := storing.result(), Whisper):
+            if isinstance(incoming, Command):  # this way works even where the bot is no member
+                return render.whisper(response.text) | {"response_type": "ephemeral"}
+            if response is _NOT_STORED and incoming.text is not None:  # keep what was typed
+                return {"response_action": "errors", "errors": {FIELD: response.text}}
+        self.spawn(self._show(storing, incoming, body["trigger_id"]))
+        return ""
+
+    async def _show(
+        self, storing: asyncio.Task[Response], incoming: Click | Command, trigger: str
+    ) -> None:
+        response, where = await storing, incoming.conversation
+        if isinstance(response, Form):
+            try:
+                view = render.modal(response, where)
+                await self._api.call("views.open", trigger_id=trigger, view=view)
+                return
+            except ChannelError as error:
+                log.warning("Could not open a form in %s: %s", where.key, error)
+                response = Whisper(response.otherwise)
+        if response:
+            try:
+                arguments = render.ephemeral(where, incoming.author, response.text)
+                await self._api.call("chat.postEphemeral", **arguments)
+            except ChannelError as error:
+                log.warning("Could not whisper in %s: %s", where.key, error)
