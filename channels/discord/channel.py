@@ -1,0 +1,222 @@
+"""The port's methods, for Discord."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from discord.http import Route
+
+from channels.discord import files, inbound, markdown, render
+from channels.discord.api import Api, Json, checked_api_url, checked_token, checked_url
+from channels.discord.errors import Archived, CannotReply, NoSuchChannel, ThreadExists
+from channels.discord.history import MESSAGE, MESSAGES, Reader
+from channels.discord.inbox import EVENTS, Inbox, persist
+from channels.discord.listener import Listener
+from channels.discord.manifest import commands
+from channels.discord.servers import Servers
+from gateway.chat.port import (
+    Attachment,
+    Conversation,
+    Host,
+    Limits,
+    Message,
+    MessageId,
+    Post,
+    RateLimited,
+    Rejected,
+    Unavailable,
+    Upload,
+)
+
+_NONCE_SECONDS = 60  # Discord promises only "a few minutes"
+_HAS_THREAD = 1 << 5
+
+log = logging.getLogger(__name__)
+
+
+class DiscordChannel:
+    """A Discord bot. The two addresses are for proxies and simulators."""
+
+    name = "discord"
+    limits = Limits(text=markdown.LIMIT, upload=10 << 20)
+    exclusive = True
+    typing_lasts = 10.0
+
+    def __init__(
+        self, *, token: str, api_url: str | None = None, gateway_url: str | None = None
+    ) -> None:
+        self._token = checked_token(token)
+        self._api_url = checked_api_url(api_url)
+        self._gateway_url = (
+            checked_url("DISCORD_GATEWAY_URL", gateway_url, "wss", "ws") if gateway_url else None
+        )
+        self._session: tuple[Api, Servers] | None = None
+        self._threadless: set[str] = set()  # threads that could not be made
+
+    async def open(self) -> None:
+        api = Api(self._api_url)
+        try:
+            user = await api.log_in(self._token)
+        except BaseException:
+            await api.close()
+            raise
+        if self._session:
+            await api.close()  # the one that is open may have calls under way
+        else:
+            self._session = api, Servers(api, inbound.Bot(user["id"]))
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session[0].close()
+
+    async def listen(self, host: Host) -> None:
+        api, servers = self._opened()
+        inbox = Inbox(api, servers, host)
+        try:
+            # Trouble with the menu must not keep the bot from listening.
+            await asyncio.wait([inbox.spawn(self._offer_commands())], timeout=1)
+            await Listener(api, self._gateway_url, EVENTS).run(host, inbox.take)
+        finally:
+            await inbox.close()
+
+    def measure(self, text: str) -> int:
+        return markdown.measure(text)
+
+    def pace(self, to: Conversation) -> dict[str, float]:
+        # Of about 5 edits in 5 s for a channel, and 50 calls a second for the bot.
+        return {f"discord:{self._channel_of(to)}": 1.5, "discord": 0.04}
+
+    async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        body = render.message(post)
+        sent = await self._post(to, body | render.once(key))
+        message = _id(to, sent)
+        if not render.shows(sent, body):  # a repeated nonce returns what was first sent with it
+            await self.edit(to, message, post)
+        return message
+
+    async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        await self._change("PATCH", to, message, render.message(post))
+
+    async def delete(self, to: Conversation, message: MessageId) -> None:
+        await self._change("DELETE", to, message)
+
+    async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        if time.time() - since < _NONCE_SECONDS:
+            return None  # Discord itself drops the repeat
+        # History does not keep nonces, so the post is known by its look.
+        api, servers = self._opened()
+        body, after = render.message(post), inbound.snowflake_before(since)
+        with suppress(Rejected):
+            await self._check_thread(to)
+        async for stored in Reader(api, servers).after(self._channel_of(to), after):
+            if stored["author"]["id"] == servers.bot.id and render.shows(stored, body):
+                return _id(to, stored)
+        return None
+
+    async def typing(self, to: Conversation, on: bool) -> None:
+        if on:
+            # Its limit is its own, and no reason to hold back a post.
+            with suppress(RateLimited):
+                path = "/channels/{channel_id}/typing"
+                await self._api.call("POST", path, channel_id=self._channel_of(to))
+
+    async def start_thread(self, to: Conversation, title: str) -> None:
+        api, servers = self._opened()
+        if not to.thread or servers.known(to.thread):
+            return
+        path, body = MESSAGE + "/threads", render.thread(title)
+        try:
+            made = await api.call("POST", path, body, channel_id=to.room, message_id=to.thread)
+        except ThreadExists:
+            self._threadless.discard(to.thread)
+        except Rejected as error:
+            log.warning("no thread for %s, so replying in the channel: %s", to.key, error)
+            self._threadless.add(to.thread)
+        else:
+            servers.remember(made)
+
+    async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        await self._post(to, render.once(key) | {"allowed_mentions": {"parse": []}}, file)
+
+    async def download(self, attachment: Attachment, most: int) -> bytes:
+        return await files.download(self._api, self._api_url, attachment, most)
+
+    def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
+        return Reader(*self._opened()).missed(where, after)
+
+    async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
+        return await Reader(*self._opened()).earlier(where, before, most)
+
+    def _opened(self) -> tuple[Api, Servers]:
+        if not self._session:
+            raise Unavailable("Discord is not logged in")
+        return self._session
+
+    @property
+    def _api(self) -> Api:
+        return self._opened()[0]
+
+    async def _offer_commands(self) -> None:
+        async def offer() -> None:
+            application = await self._api.call("GET", "/applications/@me")
+            path = "/applications/{application_id}/commands"
+            await self._api.call("PUT", path, commands(), application_id=application["id"])
+
+        try:
+            await persist(offer)
+        except Rejected as error:
+            log.warning("the slash commands are not registered: %s", error)
+
+    def _channel_of(self, to: Conversation) -> str:
+        if to.thread in self._threadless and not (
+            self._session and self._session[1].known(to.thread)  # someone has made it since
+        ):
+            return to.room
+        return to.thread or to.room
+
+    async def _check_thread(self, to: Conversation) -> None:
+        """Learn again, after a restart or in another process, that a thread was never made."""
+        if to.thread and not self._opened()[1].known(to.thread):
+            first = await self._api.call("GET", MESSAGE, channel_id=to.room, message_id=to.thread)
+            if inbound.is_written(first) and not first.get("flags", 0) & _HAS_THREAD:
+                self._threadless.add(to.thread)
+
+    async def _post(self, to: Conversation, body: Json, file: Upload | None = None) -> Json:
+        if self._channel_of(to) == (to.thread or to.room):
+            try:
+                return await self._create(to.thread or to.room, body, file)
+            except NoSuchChannel:
+                with suppress(Rejected):
+                    await self._check_thread(to)
+                if to.thread not in self._threadless:
+                    raise
+        try:
+            return await self._create(to.room, body | render.reply_to(to.thread), file)
+        except CannotReply:
+            return await self._create(to.room, body, file)
+
+    async def _create(self, channel_id: str, body: Json, file: Upload | None) -> Json:
+        content: Json = {"form": render.multipart(body, file)} if file else {"json": body}
+        route = Route("POST", MESSAGES, channel_id=channel_id)
+        created: Json = await self._api.request(route, **content)
+        return created
+
+    async def _change(
+        self, method: str, to: Conversation, message: MessageId, body: Json | None = None
+    ) -> None:
+        elsewhere, _, message_id = message.rpartition("/")
+        ids = {"channel_id": elsewhere or to.thread or to.room, "message_id": message_id}
+        try:
+            await self._api.call(method, MESSAGE, body, **ids)
+        except Archived:  # a new message reopens a thread by itself, but a change does not
+            await self._api.call("PATCH", "/channels/{channel_id}", {"archived": False}, **ids)
+            await self._api.call(method, MESSAGE, body, **ids)
+
+
+def _id(to: Conversation, stored: Json) -> MessageId:
+    """The id of a post outside its conversation's own channel says where it is."""
+    at_home = stored["channel_id"] == (to.thread or to.room)
+    return MessageId(stored["id"] if at_home else f"{stored['channel_id']}/{stored['id']}")

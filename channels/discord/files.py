@@ -1,0 +1,61 @@
+"""Fetches attachments, from Discord's own hosts and without the bot's token."""
+
+import aiohttp
+from yarl import URL
+
+from channels.discord import errors, inbound
+from channels.discord.api import Api
+from channels.discord.history import MESSAGE
+from gateway.chat.port import Attachment, Rejected, Unavailable
+
+_CDN = {("https", "cdn.discordapp.com", 443), ("https", "media.discordapp.net", 443)}
+_TIMEOUT = aiohttp.ClientTimeout(total=120, connect=10)
+
+
+async def download(api: Api, api_url: URL, attachment: Attachment, most: int) -> bytes:
+    if attachment.size > most:
+        raise _too_large(most)
+    link = _trusted(attachment.ref, api_url)
+    if (data := await _fetch(link, most)) is not None:
+        return data
+    # Links are signed and expire. Reading the message again gives fresh ones.
+    channel_id, _, message_id = link.fragment.partition("/")
+    message = await api.read(MESSAGE, channel_id=channel_id, message_id=message_id)
+    for file in inbound.attachments(message):
+        if URL(file.ref).path == link.path:
+            data = await _fetch(_trusted(file.ref, api_url), most)
+    if data is None:
+        raise Rejected("the file is no longer on Discord")
+    return data
+
+
+def _trusted(ref: str, api_url: URL) -> URL:
+    try:
+        link = URL(ref)
+    except ValueError:
+        raise Rejected("the file has no valid address") from None
+    if (link.scheme, link.host, link.port) in {*_CDN, (api_url.scheme, api_url.host, api_url.port)}:
+        return link
+    raise Rejected("the file is not on Discord's own hosts")
+
+
+async def _fetch(link: URL, most: int) -> bytes | None:
+    """None if the link no longer works."""
+    data = bytearray()
+    try:
+        async with aiohttp.request("GET", link, allow_redirects=False, timeout=_TIMEOUT) as reply:
+            if reply.status == 429 or reply.status >= 500:
+                raise Unavailable(f"Discord's file host answered with HTTP {reply.status}")
+            if reply.status != 200:
+                return None
+            async for chunk in reply.content.iter_any():
+                data += chunk
+                if len(data) > most:
+                    raise _too_large(most)
+    except (aiohttp.ClientError, OSError) as error:
+        raise errors.broken(error) from None
+    return bytes(data)
+
+
+def _too_large(most: int) -> Rejected:
+    return Rejected(f"the file is larger than {most:,} bytes")

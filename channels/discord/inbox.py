@@ -1,0 +1,118 @@
+"""Hands events to the host. Discord sends each only once, so the repeating is done here."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from channels.discord import inbound, interactions, servers
+from channels.discord.api import Api, Json
+from gateway.chat.port import ChannelError, Host, Incoming, RateLimited, Rejected, Response
+
+T = TypeVar("T")
+
+EVENTS = (*servers.EVENTS, "MESSAGE_CREATE", "INTERACTION_CREATE")
+_MOST_DELAY = 10
+_PARTING_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+class Inbox:
+    def __init__(self, api: Api, known: servers.Servers, host: Host) -> None:
+        self._api, self._servers, self._host = api, known, host
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._last: dict[str, asyncio.Task[Response]] = {}  # of each busy conversation
+
+    def take(self, event: str, data: Json) -> None:
+        try:
+            if event == "MESSAGE_CREATE":
+                self._take_message(data)
+            elif event == "INTERACTION_CREATE":
+                outcome = self._in_turn(data["channel_id"], self._interaction, data)
+                self.spawn(interactions.answer(self._api, data, outcome))
+            else:
+                self._servers.note(event, data)
+        except Exception as error:
+            log.error("skipped a %s that could not be read (%s)", event, type(error).__name__)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def close(self) -> None:
+        """What is being stored gets a moment to finish, as it will not be sent again."""
+        try:
+            if self._last:
+                await asyncio.wait(self._tasks, timeout=_PARTING_SECONDS)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _take_message(self, data: Json) -> None:
+        if inbound.is_reported(data, self._servers.bot):
+            place = self._servers.known(data["channel_id"])
+            # A thread has the id of the message that opens it, so the two share a line.
+            line = data["id"] if place and place.has_threads else data["channel_id"]
+            self._in_turn(line, self._message, data)
+
+    def _in_turn(
+        self, line: str, deliver: Callable[[Json], Awaitable[Response]], data: Json
+    ) -> asyncio.Task[Response]:
+        """Deliver after all earlier events of the conversation. Others do not wait for it."""
+        previous = self._last.get(line)
+
+        async def run() -> Response:
+            try:
+                if previous:
+                    await previous
+                return await deliver(data)
+            except Exception as error:
+                log.error("skipped event %s (%s)", data.get("id"), type(error).__name__)
+                return None
+            finally:
+                if self._last[line] is task:
+                    del self._last[line]
+
+        task = self._last[line] = self.spawn(run())
+        return task
+
+    async def _message(self, data: Json) -> Response:
+        if data.get("guild_id"):
+            place = await persist(lambda: self._servers.place(data["channel_id"]))
+        else:
+            place = inbound.place({"id": data["channel_id"], "type": 1})
+        message = inbound.message(data, place, self._servers.bot)
+        return await self._store(message)
+
+    async def _interaction(self, data: Json) -> Response:
+        place = inbound.place(data["channel"], data.get("guild_id", ""))
+        if incoming := inbound.interaction(data, place):
+            return await self._store(incoming)
+        return None
+
+    async def _store(self, incoming: Incoming) -> Response:
+        delay = 0.1
+        while True:
+            try:
+                return await self._host.receive(incoming)
+            except Exception as error:  # whatever the cause, nothing was stored
+                log.warning("event %s is not stored yet (%s)", incoming.id, type(error).__name__)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _MOST_DELAY)
+
+
+async def persist(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call that is safe to repeat until Discord answers or refuses it."""
+    delay = 0.2
+    while True:
+        try:
+            return await call()
+        except Rejected:
+            raise
+        except ChannelError as error:
+            await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else delay)
+            delay = min(delay * 2, _MOST_DELAY)

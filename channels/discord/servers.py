@@ -1,0 +1,76 @@
+"""The little that must be known about servers: each channel's place, and the bot's own roles."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+
+from channels.discord import inbound
+from channels.discord.api import Api, Json
+from channels.discord.inbound import Bot, Place
+
+EVENTS = (
+    "READY",
+    "GUILD_CREATE",
+    "GUILD_ROLE_CREATE",
+    "CHANNEL_CREATE",
+    "THREAD_CREATE",
+    "THREAD_UPDATE",
+    "THREAD_DELETE",
+)
+_MOST_PLACES = 10_000
+_LOADING_SECONDS = 3
+
+
+class Servers:
+    def __init__(self, api: Api, bot: Bot) -> None:
+        self.bot = bot
+        self._api = api
+        self._places: OrderedDict[str, Place] = OrderedDict()
+        self._loading: set[str] = set()
+        self._loaded = asyncio.Event()
+
+    def note(self, event: str, data: Json) -> None:
+        """Take in one of `EVENTS`."""
+        if event == "READY":
+            self._loading = {guild["id"] for guild in data["guilds"]}
+            self._loaded.clear()
+        elif event == "GUILD_CREATE":
+            self._note_roles(data.get("roles", []))
+            for channel in (*data.get("channels", ()), *data.get("threads", ())):
+                self.remember(channel, data["id"])
+            self._loading.discard(data["id"])
+            if not self._loading:
+                self._loaded.set()
+        elif event == "GUILD_ROLE_CREATE":
+            self._note_roles([data["role"]])
+        elif event == "THREAD_DELETE":
+            self._places.pop(data["id"], None)
+        else:
+            self.remember(data)
+
+    def remember(self, channel: Json, space: str = "") -> Place:
+        place = self._places[channel["id"]] = inbound.place(channel, space)
+        if len(self._places) > _MOST_PLACES:
+            self._places.popitem(last=False)
+        return place
+
+    def known(self, channel_id: str) -> Place | None:
+        return self._places.get(channel_id)
+
+    async def place(self, channel_id: str) -> Place:
+        """A message in a thread does not name its parent, and archived threads are not listed."""
+        return self.known(channel_id) or self.remember(
+            await self._api.read("/channels/{channel_id}", channel_id=channel_id)
+        )
+
+    async def loaded(self) -> None:
+        """Wait for the servers of a new session. One that is having an outage never comes."""
+        if self._loading:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._loaded.wait(), _LOADING_SECONDS)
+            self._loading.clear()
+
+    def _note_roles(self, roles: list[Json]) -> None:
+        for role in roles:
+            if (role.get("tags") or {}).get("bot_id") == self.bot.id:
+                self.bot.roles.add(role["id"])
