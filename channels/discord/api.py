@@ -83,14 +83,13 @@ class Api(HTTPClient):
 
     async def read(self, path: str, query: Json | None = None, **ids: Any) -> Any:
         """A GET that waits out a short limit once, so that a long series of them can finish."""
-        route = Route("GET", path, **ids)
         try:
-            return await self.request(route, params=query)
+            return await self.request(Route("GET", path, **ids), params=query)
         except RateLimited as limit:
             if limit.retry_after > _PATIENCE:
                 raise
             await asyncio.sleep(limit.retry_after)
-        return await self.request(route, params=query)
+        return await self.request(Route("GET", path, **ids), params=query)
 
     async def request(self, route: Route, **options: Any) -> Any:
         bucket = f"{route.key} {route.major_parameters}"
