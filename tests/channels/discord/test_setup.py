@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -59,3 +60,8 @@ async def test_a_malformed_setting_is_named(server, setting):
     with pytest.raises(Misconfigured, match=setting):
         plugin.create(env)
     assert [name for name, _ in failures(await plugin.check(env))] == [setting]
+
+
+@pytest.mark.parametrize(("entry", "valid"), [("123", True), ("role:123", True), ("@ana", False)])
+def test_an_access_list_takes_people_and_roles_by_id(entry, valid):
+    assert bool(re.fullmatch(plugin.person_id, entry)) == valid
