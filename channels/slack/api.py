@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
@@ -17,6 +18,9 @@ from gateway.chat.port import Misconfigured, Unavailable
 # The SDK and Bolt log whole payloads, and our logs hold no message text.
 SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
 SILENT.disabled = True
+
+# Its successor serves only apps that are declared as agents.
+warnings.filterwarnings("ignore", r"assistant\.threads\.setStatus is deprecated")
 
 _TAKE_JSON = ("chat.", "views.", "assistant.", "agents.", "files.complete")  # others need a form
 _BOT_REMEDY = "copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page"

@@ -21,6 +21,11 @@ _PATIENCE = 2.2  # of the 3 s that Slack allows a click, a command or a form
 _NOT_STORED = Whisper("That could not be saved, so nothing happened. Please try again.")
 
 
+async def _authorize(team_id: str | None) -> AuthorizeResult:
+    """Bolt's own would log in again, holding up the first event while later ones pass."""
+    return AuthorizeResult(enterprise_id=None, team_id=team_id)
+
+
 class Receiver:
     """Lives as long as one `listen`. Bolt checks signatures and answers Slack's URL checks."""
 
@@ -32,7 +37,7 @@ class Receiver:
             name="threadgate",
             logger=SILENT,
             client=api.client,
-            authorize=self._authorize,
+            authorize=_authorize,
             signing_secret=signing_secret,
             request_verification_enabled=bool(signing_secret),
             ignoring_self_events_enabled=False,
@@ -52,10 +57,6 @@ class Receiver:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    async def _authorize(self) -> AuthorizeResult:
-        """Bolt's own would log in again, holding up the first event while later ones pass."""
-        return AuthorizeResult(enterprise_id=None, team_id=self._reader.me.team)
 
     async def _handle(self, body: Json) -> BoltResponse:
         try:

@@ -1,0 +1,30 @@
+import pytest
+
+from channels.slack import plugin
+from fakes.host import listening
+from fakes.slack import FullerSlack
+
+
+@pytest.fixture
+async def slack():
+    async with FullerSlack() as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def ana(slack):
+    return slack.user("ana")
+
+
+@pytest.fixture
+async def channel(slack):
+    channel = plugin.create(slack.env())
+    await channel.open()
+    yield channel
+    await channel.close()
+
+
+@pytest.fixture
+async def host(channel):
+    async with listening(channel) as host:
+        yield host
