@@ -6,7 +6,8 @@ from gateway.chat.markdown import INVISIBLE_BREAK, Code, Dialect, parse, utf16, 
 
 LIMIT = 1_970  # of 2,000; the rest is for a mention
 
-_MARKUP = re.compile(r"[\\`*~|\[\]<]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# The colon keeps an address from swallowing the escapes after it.
+_MARKUP = re.compile(r"[\\`*~|\[\]<]|:(?=//)|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 _MENTION = re.compile(r"@(?=everyone|here)|(?<=<)@")
 _QUOTE = re.compile(r"^ *(?=>)", re.MULTILINE)
 _LINE_MARK = re.compile(r"^ *(?=[-#])", re.MULTILINE)

@@ -6,11 +6,12 @@ from typing import Any
 
 from gateway.chat.markdown import INVISIBLE_BREAK, Code, Prose, Span, parse, utf16, without_tables
 
-LIMIT = 3_950  # of 4,096; the rest is for a mention, whose name may be 129 characters
+LIMIT = 4_000  # of 4,096; the rest is for a mention
 
 _MOST_ENTITIES = 99  # Telegram ignores those past 100, and a mention is one
-# Telegram finds these in any text outside code, and notifies the person.
-_MENTION = re.compile(r"((?<![A-Za-z0-9_])@[A-Za-z0-9_]+)")
+# Telegram finds these in any text outside code, and notifies the person. A name may go on in
+# the next span.
+_MENTION = re.compile(r"((?<![A-Za-z0-9_])@(?:[A-Za-z0-9_]+|\Z))")
 
 _Entity = tuple[str, str]  # the type, and the address or language
 _Run = tuple[str, list[_Entity]]
@@ -39,17 +40,12 @@ def entities(text: str) -> tuple[str, list[dict[str, Any]]]:
         parts.append(part)
         offset += length
     shown = "".join(parts)
-    return (shown, found) if shown.strip() else (plain_text(text), [])
-
-
-def plain_text(text: str) -> str:
-    """`text` to send without entities: it looks the same, and its `@names` notify nobody."""
-    return _MENTION.sub(lambda name: f"@{INVISIBLE_BREAK}{name[0][1:]}", text)
+    return (shown, found) if shown.strip() else (text, [])
 
 
 def measure(text: str) -> int:
     """UTF-16 units, or the same share of `LIMIT` as the text takes of another limit."""
-    plain = utf16(plain_text(text))
+    plain = utf16(text)
     if plain > LIMIT:
         return plain
     shown, found = entities(text)
@@ -81,7 +77,7 @@ def _span_runs(span: Span, around: list[_Entity]) -> Iterator[_Run]:
     if span.url == span.text and "@" not in span.text:  # Telegram links an address itself
         yield span.text, styled
     elif span.url:
-        yield plain_text(span.text), [*styled, ("text_link", span.url)]
+        yield span.text.replace("@", f"@{INVISIBLE_BREAK}"), [*styled, ("text_link", span.url)]
     elif span.code:
         yield span.text, code
     else:

@@ -107,10 +107,15 @@ class _Window:
     def __init__(self, text: str) -> None:
         from gateway.chat.markdown.grammar import outline
 
+        # A line that has hardly begun would seem to end the fence or table that it goes on.
+        above, _, last = text.rpartition("\n")
+        row_above = "|" in above.rpartition("\n")[2] and "|" not in last
+        if len(last) < len(above) and (row_above or not last.strip("> \t")):
+            text = above + "\n"
         self.text, self.size = text, len(text) - 1
         self.lines = text.split("\n")
         self.starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
-        tokens = [(token, *token.map) for token in outline(text) if token.map]
+        tokens = [(token, token.map[0], token.map[1]) for token in outline(text) if token.map]
         self.blocks = [(token, first) for token, first, _ in tokens if token.type != "inline"]
         self.leaves = {
             line: (token, first)

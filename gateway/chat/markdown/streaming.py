@@ -50,9 +50,9 @@ def _without_lines(text: str, count: int) -> str:
 def _close_fence(text: str, lines: list[str], code: str, fence: str) -> str:
     if len(lines) - 2 == len(code.removesuffix("\n").split("\n")) - (not code):
         return text
+    if not code.strip(f"{fence} \n"):  # nothing to show yet
+        return _without_lines(text, len(lines))
     if not text.endswith("\n"):
-        if len(lines) == 1:  # the language may not be whole yet
-            return _without_lines(text, 1)
         half_fence = not lines[-1].strip(f"> {fence}")
         text = (_without_lines(text, 1) if half_fence else text) + "\n"
     return text + margin(lines[0]) + fence
@@ -72,7 +72,7 @@ def _close_inline(text: str, paragraph: str) -> str | None:
     else:
         # Marks at the very end are half of a closing pair, or open something yet to come.
         kept = paragraph.rstrip("*~")
-        if not closing(marks) and (kept == paragraph or not kept[-1:].isspace()):
+        if not closing(marks) and (kept == paragraph or kept[-1:].strip()):
             return None
     text = text.removesuffix(paragraph[len(kept) :]).rstrip()
     return text + closing(open_marks(kept))

@@ -8,6 +8,7 @@ from itertools import groupby
 from gateway.chat.markdown.model import Prose, Span, text_of
 
 _MARKS = {"bold": "**", "italic": "*", "strikethrough": "~~"}
+_ENDS_STYLE = re.compile(r"[*~\[\]]")  # even from within code, where styles are read first
 _STARTS_BLOCK = re.compile(r"^ *(?:\d+(?=[.)](?: |$))|(?=[-+#=]))", re.MULTILINE)
 
 
@@ -60,6 +61,7 @@ class Dialect:
         return written
 
     def _text(self, span: Span) -> str:
-        if span.code and not self.unsafe_code.search(span.text):
+        ends_style = span.styles and _ENDS_STYLE.search(span.text)
+        if span.code and not (ends_style or self.unsafe_code.search(span.text)):
             return f"`{span.text}`"
         return self.escape(span.text)
