@@ -54,7 +54,8 @@ class Catalogue:
                 model = await settled(self._gateway(model_id).resolve(model_id))
             key = (model_id, id(model))
             if key not in self._models:
-                self._models[key] = await asyncio.to_thread(_streaming, model_id, model)
+                made = await asyncio.to_thread(_streaming, model_id, model)
+                self._models.setdefault(key, made)
                 if len(self._models) > _MOST_MODELS:
                     del self._models[next(iter(self._models))]
         except ModelError:

@@ -1,7 +1,7 @@
 """A transcript as pydantic-ai messages that one model accepts."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ _STEP_BYTES = 2_000  # the objects of a converted step, apart from its text
 class Omit:
     """What to leave out because the model refused it."""
 
-    file: Callable[[File], bool]
+    files: Set[int]  # by the hash of their data
     reasoning: bool = False
 
 
@@ -132,7 +132,11 @@ class History:
         for file in attached:
             kind = files.media_type(file)
             ability = "supports_document_input" if kind == files.PDF else "supports_image_input"
-            if kind and self._model.profile.get(ability, True) and not omit.file(file):
+            if (
+                kind
+                and self._model.profile.get(ability, True)
+                and hash(file.data) not in omit.files
+            ):
                 texts.append(f"[File {file.name!r} is attached.]")
                 media.append(BinaryContent(file.data, media_type=kind))
             else:

@@ -26,7 +26,7 @@ from gateway.models.text import VisibleText, storable
 STALL_SECONDS = 300.0  # a reasoning model, or a local one reading a long prompt, is silent for long
 _DEFAULT_CONTEXT_TOKENS = 128_000
 _MOST_VERDICTS = 4096
-_FINISHES: dict[str | None, Literal["length", "filtered"]] = {
+_FINISHES: dict[str | None, Literal["stop", "length", "filtered"]] = {
     "length": "length",
     "content_filter": "filtered",
 }
@@ -67,7 +67,7 @@ class StreamingModel:
         except Exception as error:  # SDKs and custom models raise anything
             raise failures.explain(self.id, error) from error
         finish = _FINISHES.get(response.finish_reason, "stop")
-        if finish == "stop" and (response.state != "complete" or response.finish_reason == "error"):
+        if finish == "stop" and _broke_off(response):
             raise failures.broken(self.id)
         return Reply(
             answer.finish(),
@@ -88,7 +88,7 @@ class StreamingModel:
         refused = {key for key in media if self._takes.get(key) is False}
         without_reasoning = False
         while True:
-            omit = Omit(lambda file: hash(file.data) in refused, without_reasoning)
+            omit = Omit(refused, without_reasoning)
             try:
                 response = await self._ask(
                     self._history.convert(messages, omit), parameters, answer
@@ -159,6 +159,12 @@ class _Answer:
     def finish(self) -> str:
         self.add("", last=True)
         return "".join(self._pieces)
+
+
+def _broke_off(response: ModelResponse) -> bool:
+    if response.finish_reason is None and response.provider_name == "openai":
+        return True  # the only sign that a Responses stream ended early; test models give no reason
+    return response.state != "complete" or response.finish_reason == "error"
 
 
 def _definition(tool: ToolSpec) -> ToolDefinition:

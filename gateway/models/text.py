@@ -44,7 +44,8 @@ class VisibleText:
         text = self._held + piece
         end = len(text) if last else _settled_length(text)
         text, self._held = storable(text[:end]), text[end:]
-        shown, position = [], 0
+        shown: list[str] = []
+        position = 0
         for mark in _MARK.finditer(text):
             shown += self._words(text[position : mark.start()]), self._mark(mark[0])
             position = mark.end()

@@ -66,8 +66,10 @@ def _model(target: Endpoint, client: AsyncOpenAI) -> Model[Any]:
         # OpenAI's newer models take tools and reason at once only over Responses.
         return OpenAIResponsesModel(target.name, provider=provider, settings={"cache": True})
     # Behind a proxy the name may mean anything, so the server decides what it takes.
+    # Schemas go as they are: rewriting them serves strict mode, and is a quarter of a call's CPU.
     profile = OpenAIModelProfile(
         openai_chat_streaming_requires_finish_reason=True,
         openai_chat_function_tools_require_reasoning_off=False,
+        json_schema_transformer=None,
     )
     return OpenAIChatModel(target.name, provider=provider, profile=profile)
