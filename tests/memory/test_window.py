@@ -25,7 +25,8 @@ def test_a_thread_that_fits_is_left_alone():
 
 
 def test_last_messages_keeps_whole_turns_and_all_of_the_current_one():
-    assert [m.id for m in fit(chat(5), most_tokens=999, last_messages=5)] == "u3 a3 u4 a4".split()
+    kept = fit(chat(5), most_tokens=999, last_messages=5)
+    assert [m.id for m in kept] == ["u3", "a3", "u4", "a4"]
     working = turn("now", steps=[9, 9])
     assert fit(chat(2) + working, most_tokens=999, last_messages=1) == working
 
