@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cache
 from html import escape
@@ -17,6 +18,7 @@ from channels.web.inbound import conversation
 from channels.web.store import Row
 
 _OWN = conversation("").key
+_ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,;:!?)])""")
 
 
 def thread(row: Row, now: float) -> dict[str, Any]:
@@ -61,8 +63,22 @@ class _Parser(MarkdownIt):
 
 
 class _Renderer(RendererHTML):
-    def link_open(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
-        return _link(tokens[index].attrs["href"])
+    def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        env["in_link"] = True
+        return _link(tokens[idx].attrs["href"])
+
+    def link_close(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        env["in_link"] = False
+        return "</a>"
+
+    def text(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        """A bare address is a link too, as it is in any chat."""
+        text = tokens[idx].content
+        pieces = [text] if env.get("in_link") else _ADDRESS.split(text)
+        return "".join(
+            f"{_link(piece)}{escape(piece)}</a>" if number % 2 else escape(piece)
+            for number, piece in enumerate(pieces)
+        )
 
     def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         """A link: loading a picture would tell its server whatever the address holds."""
@@ -75,10 +91,10 @@ class _Renderer(RendererHTML):
     def table_close(self, *_: Any) -> str:
         return "</table></div>"
 
-    def td_open(self, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    def td_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
         """The page's policy forbids the inline style that would align the cell."""
-        side = str(tokens[index].attrs.get("style", "left")).removeprefix("text-align:")
-        return f'<{tokens[index].tag} class="{side}">'
+        side = str(tokens[idx].attrs.get("style", "left")).removeprefix("text-align:")
+        return f'<{tokens[idx].tag} class="{side}">'
 
     th_open = td_open
 

@@ -11,6 +11,8 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from gateway.chat.markdown import code_block
+
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
     from pydantic_ai.models import Model
@@ -118,12 +120,12 @@ def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
     if last.tool == "submit_plan" and last.text.startswith("Approved"):
         return _write("Approved, so this thread is now in **build mode**.", revisions)
     if last.failed or last.tool == "submit_plan":
-        return _Step(f"That did not work:\n\n{_fenced(last.text)}\n\n{_CONNECT}")
+        return _Step(f"That did not work:\n\n{code_block(last.text.strip())}\n\n{_CONNECT}")
     if last.tool == "write_file":
         text = "The file is written. A command asks first, and its card shows what will run."
         return _Step(text, "execute_command", {"command": _COMMAND})
     return _Step(
-        f"The command ran:\n\n{_fenced(last.text)}\n\n"
+        f"The command ran:\n\n{code_block(last.text.strip())}\n\n"
         f"That is the whole loop: ask, plan, approve, work.\n\n{_CONNECT}"
     )
 
@@ -141,8 +143,3 @@ def _write(text: str, revisions: int) -> _Step:
     content = "Hello from threadgate!\n" + (f"Revision {revisions}\n" if revisions else "")
     text += " Files are written without asking."
     return _Step(text, "write_file", {"path": _FILE, "content": content})
-
-
-def _fenced(text: str) -> str:
-    fence = "```" + max(re.findall("`+", text), key=len, default="")
-    return f"{fence}\n{text.strip()}\n{fence}"

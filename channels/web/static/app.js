@@ -28,7 +28,7 @@ function route() {
   current = view.has("waiting") ? null : view.get("thread") || newId();
   isNew = current !== null && !view.get("thread");
 
-  $("waiting").hidden = current !== null;
+  $("cards").hidden = current !== null;
   $("composer").hidden = $("log").hidden = current === null;
   log.clear();
   for (const message of outbox.list()) if (message.thread === current) log.showUnsent(current, message);
@@ -93,7 +93,7 @@ function draw() {
     node.firstChild.ariaCurrent = id === current ? "page" : null;
   }
   arrange($("threads"), [...threads.values()].sort((a, b) => b.active_at - a.active_at).map(({ node }) => node));
-  $("new").ariaCurrent = isNew ? "page" : null;
+  $("to-new").ariaCurrent = isNew ? "page" : null;
   $("to-waiting").ariaCurrent = current === null ? "page" : null;
 
   const title = current === null ? "Waiting" : (threads.get(current)?.title ?? "New thread");
@@ -115,7 +115,7 @@ function setMenu(open) {
   $("menu").ariaExpanded = String(open);
   $("app").classList.toggle("menu-open", open);
   $("main").inert = open;
-  $(open ? "new" : "menu").focus();
+  $(open ? "to-new" : "menu").focus();
 }
 
 outbox.addEventListener("added", ({ detail }) => {
@@ -144,8 +144,8 @@ $("stop").onclick = () => outbox.add(current, "/stop");
 $("skip").onclick = () => $(current ? "text" : "title").focus();
 $("menu").onclick = () => setMenu(true);
 $("shade").onclick = () => setMenu(false);
-$("side").onclick = (event) => event.target.closest("a")?.hash === location.hash && setMenu(false);
-$("side").onkeydown = (event) => event.key === "Escape" && setMenu(false);
+$("side").addEventListener("click", (event) => event.target.closest("a")?.hash === location.hash && setMenu(false));
+$("side").addEventListener("keydown", (event) => event.key === "Escape" && setMenu(false));
 matchMedia("(max-width: 760px)").onchange = () => $("main").inert && setMenu(false);
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", follow);

@@ -7,17 +7,17 @@ let drawn = "";
 export function draw(cards) {
   $("count").hidden = !cards.length;
   $("count").textContent = cards.length;
-  if ($("waiting").hidden) return;
+  if ($("cards").hidden) return;
   const state = JSON.stringify([cards, cards.map(({ since }) => ago(since))]);
   if (state === drawn) return;
   drawn = state;
   if (cards.length) {
     const list = el("ul");
     for (const card of cards.toSorted((a, b) => a.since - b.since)) list.append(row(card));
-    $("waiting").replaceChildren(el("p", {}, "Oldest first. A card is decided in the chat where it was asked for."), list);
+    $("cards").replaceChildren(el("p", {}, "Oldest first. A card is decided in the chat where it was asked for."), list);
   } else {
     const hint = el("p", {}, "Plans, commands and questions from every platform show up here.");
-    $("waiting").replaceChildren(el("div", { className: "notice" }, el("h2", {}, "Nothing is waiting"), hint));
+    $("cards").replaceChildren(el("div", { className: "notice" }, el("h2", {}, "Nothing is waiting"), hint));
   }
 }
 

@@ -1,0 +1,104 @@
+"""The page in a real browser, against the port."""
+
+import base64
+
+import pytest
+
+from gateway.chat.port import Button, Form, Post, Upload, Whisper
+
+expect = pytest.importorskip("playwright.async_api").expect
+
+PIXEL = base64.b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
+
+
+async def say(page, text):
+    await page.get_by_role("textbox", name="Message").fill(text)
+    await page.keyboard.press("Enter")
+
+
+async def test_a_whole_exchange_works_by_keyboard(chat, page):
+    await page.goto(chat.link)
+    await expect(page.get_by_role("textbox", name="Message")).to_be_focused()
+    assert chat.client.secret not in page.url
+    await page.keyboard.type("/mo")
+    await expect(page.get_by_role("option")).to_have_count(2)
+    for key in ("ArrowDown", "Enter", "x", "Enter"):
+        await page.keyboard.press(key)
+    message = await chat.host.next()
+    assert message.text == "/model x"
+
+    card = Post("**Plan**", (Button("Request changes", "c1:change"),))
+    id = await chat.channel.send(message.conversation, card, "k1")
+    form = Form("Request changes", "What should change?", "c1:form", "")
+    chat.host.respond = lambda click: form if click.text is None else Whisper("<b>Noted</b>")
+    await expect(page.locator("#spoken")).to_contain_text("Plan")
+    await page.keyboard.press("Shift+Tab")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_label("What should change?")).to_be_focused()
+    await page.keyboard.type("Add tests")
+    await page.keyboard.press("Control+Enter")
+    await expect(page.locator("#toasts")).to_have_text("<b>Noted</b>")
+    assert (chat.host.received[-1].data, chat.host.received[-1].text) == ("c1:form", "Add tests")
+
+    await chat.channel.edit(message.conversation, id, Post("Changes requested"))
+    await expect(page.locator(".card")).to_contain_text("Changes requested")
+    await expect(page.get_by_role("textbox", name="Message")).to_be_focused()
+
+    await page.get_by_role("link", name="New thread").press("Enter")
+    await expect(page.locator(".card")).to_have_count(0)
+    await page.get_by_role("link", name="Waiting").press("Tab")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".card")).to_have_count(1)
+
+
+async def test_what_is_typed_while_the_gateway_is_down_arrives_once_and_in_order(start, page):
+    async with start() as chat:
+        await page.goto(chat.link)
+        await expect(page.locator("#connection")).to_have_text("Connected")
+    await expect(page.locator("#offline")).to_be_visible()
+    await say(page, "first")
+    await say(page, "second")
+    await page.keyboard.type("a draft")
+    await expect(page.locator(".sending")).to_have_count(2)
+
+    async with start() as chat:
+        await page.reload()
+        await expect(page.locator(".typed .text")).to_have_text(["first", "second"])
+        await expect(page.locator(".sending")).to_have_count(0)
+        await expect(page.get_by_role("textbox", name="Message")).to_have_value("a draft")
+        assert list({m.id: m.text for m in chat.host.received}.values()) == ["first", "second"]
+
+
+async def test_files_go_in_and_come_out(chat, page):
+    await page.goto(chat.link)
+    file = {"name": "<i>notes.txt", "mimeType": "text/plain", "buffer": b"hello"}
+    await page.locator("#picker").set_input_files(file)
+    await page.get_by_role("button", name="Send").click()
+    message = await chat.host.next()
+    assert await chat.channel.download(message.attachments[0], 5) == b"hello"
+    await expect(page.locator("#title")).to_have_text("<i>notes.txt")
+
+    svg = Upload("x.svg", b"<svg onload='alert(1)'/>", "image/svg+xml")
+    await chat.channel.upload(message.conversation, svg, "k1")
+    await chat.channel.upload(message.conversation, Upload("dot.gif", PIXEL, "image/gif"), "k2")
+    await expect(page.locator("#log img")).to_have_attribute("alt", "dot.gif")
+    async with page.expect_download() as started:
+        await page.get_by_role("button", name="x.svg").click()
+    assert (await (await started.value).path()).read_bytes() == svg.data
+
+
+async def test_a_wrong_link_shows_nothing_and_the_right_one_shows_what_waits(chat, page):
+    card = {"code": "a1", "kind": "plan", "summary": "<u>Ship</u>", "asked_by": "Ana", "since": 1}
+    chat.cards += [card | {"conversation": key} for key in ("slack:C1:1.2", "web:operator:t1")]
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(chat.link + "x")
+    await expect(page.get_by_role("heading", name="This chat needs its link")).to_be_visible()
+
+    await page.goto(chat.link)
+    await page.get_by_role("button", name="Threads").click()
+    await page.get_by_role("link", name="Waiting").click()
+
+    await expect(page.locator(".summary")).to_have_text(["<u>Ship</u>"] * 2)
+    await expect(page.get_by_role("link", name="Open thread")).to_have_count(1)
+    await expect(page.get_by_text("Decide in Slack")).to_be_visible()
+    assert await page.evaluate("() => document.documentElement.scrollWidth") == 360
