@@ -84,6 +84,40 @@ def run() -> None:
 
 
 @app.command()
+def init(
+    model: Annotated[str | None, typer.Option(help="The model, as provider/model.")] = None,
+    allow: Annotated[str | None, typer.Option(help="Who may talk: telegram:7,slack:U1.")] = None,
+    variables: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME[=VALUE]",
+            help="A token, key or other setting. NAME alone takes it from the environment.",
+        ),
+    ] = None,
+    check: Annotated[bool, typer.Option(help="Try the model and the tokens first.")] = True,
+) -> None:
+    """Connect a model and a platform, and write .env. With no flags it asks."""
+    from gateway.app.init import by_flags, by_questions
+
+    given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": allow}
+    changes = {name: value for name, value in given.items() if value}
+    if not (changes or variables):
+        by_questions()
+    elif not by_flags(changes, variables or (), check=check):
+        raise typer.Exit(1)
+
+
+@app.command()
+def doctor() -> None:
+    """Check the settings, storage, sandbox, model and platforms."""
+    from gateway.app.doctor import doctor
+
+    if not _complete(doctor()):
+        raise typer.Exit(1)
+
+
+@app.command()
 def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegram.")]) -> None:
     """Print a platform's app definition."""
     from gateway.app.plugins import plugins

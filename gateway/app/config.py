@@ -72,8 +72,23 @@ class Config(Table):
         for written, table in places.items():
             if (place := room(written)) in found:
                 raise ValueError(f"{place} has two tables; join them")
+            if re.search(r"\d:[\d.]+$", place):
+                raise ValueError(f"{written!r} must be a whole channel or group, not one thread")
             found[place] = table
         return found
+
+    @property
+    def models(self) -> dict[str, str]:
+        """Every model that the file names, by its key."""
+        named = {
+            "fallback_model": self.fallback_model,
+            "memory.observer_model": self.memory.observer_model,
+            "memory.reflector_model": self.memory.reflector_model,
+        }
+        for kind in ("modes", "subagents", "places"):
+            for name, table in getattr(self, kind).items():
+                named[_dotted([kind, name, "model"])] = table.model
+        return {key: model for key, model in named.items() if model}
 
     @property
     def folder(self) -> Path:
@@ -89,6 +104,11 @@ class Config(Table):
         table = self.places.get(place)
         repository = self.repository.overridden_by(table.repository if table else None)
         return repository if repository.url else None
+
+    @property
+    def repositories(self) -> list[Repository]:
+        """The general one and each place's."""
+        return list(filter(None, map(self.repository_for, ["", *self.places])))
 
     def load_tools(self) -> list[Callable[..., Any]]:
         """Import `tools`, from what is installed or else from the file's folder."""
@@ -123,6 +143,8 @@ def load_config(settings: Settings) -> Config:
         raise SettingsError(mask(f"{path.name}: {_explain(invalid)}")) from None
     config._folder = path.parent
     _check_modes(config, settings)
+    if config.repository.model_fields_set and not config.repositories:
+        raise SettingsError(f"{path.name}: repository: needs a url, here or in a place")
     _keep_secrets(config, settings)
     return config
 
@@ -140,8 +162,7 @@ def _check_modes(config: Config, settings: Settings) -> None:
 
 
 def _keep_secrets(config: Config, settings: Settings) -> None:
-    repositories = [config.repository, *filter(None, map(config.repository_for, config.places))]
-    remotes: list[Repository | tables.McpTable] = [*repositories, *config.mcp.values()]
+    remotes: list[Repository | tables.McpTable] = [*config.repositories, *config.mcp.values()]
     for remote in remotes:
         keep_password(remote.url or "")
         keep_unless_ordinary(settings.env.get(remote.token_env or "", ""))

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -29,6 +30,39 @@ def load_environment() -> dict[str, str]:
     saved = {line.key.upper(): line.value or "" for line in _lines() if line.key}
     merged = saved | dict(os.environ)
     return {name: value.strip() for name, value in merged.items() if value.strip()}
+
+
+def save_environment(changes: Environment) -> None:
+    """Set these in `.env` and keep its other lines. Only its owner can read the result."""
+    lines = list(_lines())
+    text = ""
+    for line in lines:
+        written, name = line.original.string, (line.key or "").upper()
+        if name in changes:
+            blank_lines = written[: -len(written.lstrip())]
+            written = blank_lines + _assignment(name, changes[name])
+        text += written
+    if text and not text.endswith("\n"):
+        text += "\n"
+    present = {line.key.upper() for line in lines if line.key}
+    text += "".join(_assignment(*change) for change in changes.items() if change[0] not in present)
+    path = ENV_FILE.resolve()
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".env.")  # with mode 600
+        try:
+            with open(descriptor, "w", encoding="utf-8") as file:
+                file.write(text)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise SettingsError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def _assignment(name: str, value: str) -> str:
+    if not re.fullmatch(r"[\w.,:/@+=*-]+", value):
+        value = "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    return f"{name}={value}\n"
 
 
 def _lines() -> Iterator[Binding]:

@@ -22,8 +22,9 @@ def _split(entry: str) -> tuple[str, str, Plugin | None]:
     if channel not in known and channel not in broken_plugins():
         raise ValueError(f"{entry!r} names no installed channel; {suggestion(channel, known)}")
     plugin = known.get(channel)
-    if plugin and not re.fullmatch(plugin.person_id, plugin.example_id.lower()):
-        name = name.upper()  # the platform's ids have no lower case
+    capitals = plugin and not re.fullmatch(plugin.person_id, plugin.example_id.lower())
+    if capitals and re.search(r"\d", name):  # with no digit it is likelier to be a name
+        name = name.upper()
     return channel, name, plugin
 
 
@@ -40,8 +41,8 @@ def person(entry: str) -> str:
 
 def room(entry: str) -> str:
     channel, name, plugin = _split(entry)
-    numbered = plugin and re.search(r"\d", plugin.example_id)
-    if numbered and not re.fullmatch(r"-?\w*\d[\w.:]*", name):
+    numbered = plugin and re.fullmatch(r"[A-Z]*\d[A-Z\d]*", plugin.example_id)
+    if numbered and not re.fullmatch(r"(-?\w*\d\w*|[A-Z]+)(:[\d.]+)?", name):
         raise ValueError(f"{entry!r} must hold the id of a channel or group, not its name")
     return f"{channel}:{name}"
 

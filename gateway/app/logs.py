@@ -25,7 +25,9 @@ def configure_logs(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.log_format == "json" else _Plain())
     level = logging.getLevelNamesMapping()[settings.log_level]
-    # The level applies to our own loggers. A library's detail is where the payloads are.
+    # The level applies to our own loggers. A library's detail is where the payloads are, and
+    # some libraries lower their own level.
+    handler.addFilter(lambda it: it.levelno >= logging.WARNING or it.name.startswith(_OURS))
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
     for name in _OURS:
         logging.getLogger(name).setLevel(level)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -83,18 +84,23 @@ class Settings(BaseModel):
     def warnings(self) -> dict[str, str]:
         """What looks wrong but need not stop the start, by the setting that it is about."""
         secrets = [secret.name for plugin in plugins().values() for secret in plugin.secrets]
+        unset = [name for name in secrets if name not in self.env]
         found = {name: f"this channel is off: {why}" for name, why in broken_plugins().items()}
         for name, value in self.env.items():
             if name.startswith(_PREFIX) and name not in (*VARIABLES, *secrets):
-                hint = suggestion(name.removeprefix(_PREFIX), _NAMES)
-                found[name] = f"is not a setting; {hint.replace('mean ', f'mean {_PREFIX}')}"
+                found[name] = f"is not a setting; {suggestion(name, VARIABLES)}"
+            elif name not in secrets and (meant := get_close_matches(name, unset, 1, 0.85)):
+                found[name] = f"is not a setting; did you mean {meant[0]}?"
             elif re.match(r"\$\{\w+\}", value):
                 found[name] = "holds ${...}, which is not expanded; write the value itself"
         return found
 
 
-_NAMES = [name.upper() for name in Settings.model_fields if name not in ("env", "env_file")]
-VARIABLES = {_PREFIX + name: name.lower() for name in _NAMES}  # the field of each variable
+VARIABLES = {
+    _PREFIX + field.upper(): field
+    for field in Settings.model_fields
+    if field not in ("env", "env_file")
+}
 
 
 def load_settings(env: Environment) -> Settings:

@@ -1,0 +1,144 @@
+"""`gateway doctor`: says what would go wrong. It may run beside a running gateway."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from gateway.app.checks import attempt, check_channel, check_model, show
+from gateway.app.config import Config, load_config
+from gateway.app.logs import configure_logs
+from gateway.app.plugins import enabled_plugins
+from gateway.app.settings import Settings, SettingsError, load_environment, load_settings
+from gateway.chat.plugin import Finding
+from gateway.models.cost import has_price
+from gateway.models.errors import ModelError
+from gateway.models.gateways import default_model, endpoint
+from gateway.storage import Storage, StorageError
+from gateway.tools.sandbox import Sandbox
+
+
+async def doctor() -> bool:
+    """Print every finding, and tell whether none is a failure."""
+    try:
+        settings = load_settings(load_environment())
+    except SettingsError as error:
+        return show([Finding("failure", "settings", str(error))])
+    configure_logs(settings)
+    config, file = _config(settings)
+    passed = show([*_settings(settings), file, *_needs(settings, config)])
+    checks = [
+        attempt("storage", _storage(settings)),
+        attempt("sandbox.mode", _sandbox(config)),
+        attempt("GATEWAY_MODEL", _models(settings, config)),
+        *(check_channel(settings.env, plugin) for plugin in enabled_plugins(settings.env)),
+    ]
+    for task in [asyncio.create_task(check) for check in checks]:
+        passed &= show(await task)
+    return passed
+
+
+def _settings(settings: Settings) -> Iterator[Finding]:
+    yield Finding("ok", "settings", "every value has the right form")
+    for setting, text in settings.warnings.items():
+        yield Finding("warning", setting, text)
+    file = settings.env_file
+    if file.is_file() and file.stat().st_mode & 0o007:
+        yield Finding("warning", file.name, f"every user can read it; run chmod 600 {file}")
+    allowed, approvers = settings.allowed_users, settings.approvers
+    if not enabled_plugins(settings.env):
+        text = "no platform's token is set; gateway init connects one"
+        yield Finding("failure" if settings.web is False else "warning", "channels", text)
+    elif not allowed:
+        text = "is empty, so only people let in by gateway pair or a [places] table may talk"
+        yield Finding("warning", "GATEWAY_ALLOWED_USERS", text)
+    elif approvers == () or (not approvers and all(it.endswith(":*") for it in allowed)):
+        text = "names nobody, and * does not make approvers; list who may decide cards"
+        yield Finding("warning", "GATEWAY_APPROVERS", text)
+
+
+def _config(settings: Settings) -> tuple[Config, Finding]:
+    """The defaults stand in for a wrong file, so that the other checks can still run."""
+    name = settings.config.name
+    try:
+        config = load_config(settings)
+        config.load_tools()
+    except SettingsError as error:
+        return Config(), Finding("failure", name, str(error))
+    text = "is valid" if settings.config.exists() else "there is none, so the defaults apply"
+    return config, Finding("ok", name, text)
+
+
+def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
+    """The extras, programs, variables and folders that the settings count on."""
+    extras = [
+        ("mcp", config.mcp, "mcp", "mcp"),
+        ("browser.enabled", config.browser.enabled, "playwright", "browser"),
+        ("GATEWAY_DATABASE_URL", settings.database_url, "procrastinate", "postgres"),
+    ]
+    for setting, used, module, extra in extras:
+        if used and not find_spec(module):
+            yield Finding("failure", setting, f"needs the {extra} extra; install .[{extra}]")
+    programs = {f"mcp.{name}.command": server.command for name, server in config.mcp.items()}
+    programs["browser.executable"] = config.browser.executable if config.browser.enabled else None
+    if config.repositories:
+        programs["repository.url"] = "git"
+    for setting, program in programs.items():
+        if program and not shutil.which(program):
+            yield Finding("failure", setting, f"needs {program}, which is not found; install it")
+    for name, server in config.mcp.items():
+        if server.token_env and server.token_env not in settings.env:
+            yield Finding("failure", f"mcp.{name}.token_env", f"set {server.token_env}")
+    folders = {"GATEWAY_DATA_DIR": settings.data_dir, "GATEWAY_WORKSPACE": settings.workspace}
+    for setting, folder in folders.items():
+        nearest = next(filter(os.path.exists, [folder, *folder.parents])) if folder else None
+        if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            yield Finding("failure", setting, f"cannot write in {nearest}; name another folder")
+
+
+async def _storage(settings: Settings) -> list[Finding]:
+    setting = "GATEWAY_DATABASE_URL" if settings.database_url else "GATEWAY_DATA_DIR"
+    try:
+        storage = await Storage(settings.database).open(exclusive=False)
+    except StorageError as error:
+        return [Finding("failure", setting, str(error))]
+    await storage.aclose()
+    where = "PostgreSQL" if settings.database_url else settings.database
+    return [Finding("ok", setting, f"{where} opens")]
+
+
+async def _sandbox(config: Config) -> list[Finding]:
+    mode = config.sandbox.mode
+    if mode == "off":
+        return [
+            Finding("warning", "sandbox.mode", 'is "off": commands run with this user\'s rights')
+        ]
+    if not (obstacle := await Sandbox.probe()):
+        return [Finding("ok", "sandbox.mode", "commands run in bubblewrap")]
+    effect = "no command can run" if mode == "required" else "commands run with no sandbox"
+    text = f"{obstacle}, so {effect}; install bubblewrap and allow user namespaces"
+    return [Finding("failure" if mode == "required" else "warning", "sandbox.mode", text)]
+
+
+async def _models(settings: Settings, config: Config) -> list[Finding]:
+    """Only the main model is asked. Of the others it is checked that their key is set."""
+    main = settings.model or default_model(settings.env)
+    if main is None and enabled_plugins(settings.env):
+        return [Finding("failure", "GATEWAY_MODEL", "is not set; gateway init asks for a model")]
+    if main is None:
+        text = "is not set, so the web chat gives a scripted tour; gateway init asks for a model"
+        return [Finding("warning", "GATEWAY_MODEL", text)]
+    findings = await check_model(settings.env, main)
+    others = config.models
+    if settings.transcription_model:
+        others["GATEWAY_TRANSCRIPTION_MODEL"] = settings.transcription_model
+    for setting, model in others.items():
+        try:
+            endpoint(settings.env, model)
+        except ModelError as error:
+            findings.append(Finding("failure", setting, str(error)))
+    if config.budget.usd_per_day and not has_price(main):
+        text = f"{main} has no known price; use tokens_per_day"
+        findings.append(Finding("failure", "budget.usd_per_day", text))
+    return findings

@@ -1,0 +1,67 @@
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+MANIFESTS = Path(__file__).parents[2] / "manifests"
+
+
+def python(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    return done.stdout
+
+
+async def test_the_version_is_the_packages(gateway):
+    assert await gateway("--version") == (0, f"threadgate {version('threadgate')}\n")
+
+
+@pytest.mark.parametrize("name", ["Slack", "discord", "telegram"])
+async def test_a_manifest_is_the_one_in_the_repository(gateway, name):
+    status, said = await gateway("manifest", name)
+
+    assert status == 0
+    assert json.loads(said) == json.loads((MANIFESTS / f"{name.lower()}.json").read_text())
+
+
+async def test_an_unknown_manifest_names_the_nearest(gateway):
+    status, said = await gateway("manifest", "slak")
+
+    assert status == 2 and said.endswith("did you mean slack?\n")
+
+
+async def test_a_wrong_setting_stops_the_start_with_one_line(gateway, home):
+    (home / ".env").write_text("GATEWAY_ALLOWED_USERS=telegram:@ana")
+
+    status, said = await gateway("run")
+
+    assert status == 2
+    assert said.startswith("gateway: GATEWAY_ALLOWED_USERS: ") and said.count("\n") == 1
+
+
+def test_reading_the_settings_loads_no_sdk(home):
+    loaded = python("""
+import sys
+from gateway.app import cli, config, logs, settings
+config.load_config(settings.load_settings({}))
+print(*sys.modules)""")
+
+    heavy = {"rich", "slack_sdk", "discord", "telegram", "openai", "pydantic_ai", "mcp"}
+    assert not heavy & set(loaded.split())
+
+
+def test_a_broken_plugin_stops_neither_the_others_nor_the_start(home):
+    package = home / "acme-1.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: acme\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[threadgate.channels]\nacme = acme:plugin\n")
+    (home / "acme.py").write_text("raise RuntimeError('no licence')")
+
+    said = python("""
+from gateway.app.plugins import plugins
+from gateway.app.settings import load_settings
+print(*plugins(), load_settings({"GATEWAY_ALLOWED_USERS": "acme:1"}).warnings["acme"])""")
+
+    assert said.startswith("discord slack telegram ") and "no licence" in said

@@ -1,0 +1,138 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gateway.storage import Storage
+from gateway.tools.sandbox import Sandbox
+from rig import Discord, Slack, Telegram
+from rig.server import free_port
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # as outside pytest
+
+
+@pytest.fixture
+def doctor(gateway, home, model):
+    """Gives the exit status, and the lines of each level."""
+
+    async def run(env=None, toml=None):
+        env = model.env() | (env or {})
+        (home / ".env").write_text("".join(f"{name}={value}\n" for name, value in env.items()))
+        (home / ".env").chmod(0o600)
+        if toml:
+            (home / "gateway.toml").write_text(toml)
+        status, said = await gateway("doctor")
+        secrets = [value for name, value in env.items() if name.endswith(("TOKEN", "KEY"))]
+        assert not any(secret in said for secret in secrets if secret)
+        assert "Traceback" not in said
+        found = {"ok": "", "warning": "", "failure": ""}
+        for level, text in (line.split(maxsplit=1) for line in said.splitlines()):
+            found[level] += f"{text}\n"
+        assert status == bool(found["failure"])
+        return found
+
+    return run
+
+
+async def test_a_sound_set_up_passes_beside_a_running_gateway(doctor, home, model):
+    running = Storage(home / "data" / "gateway.db")
+    async with Telegram() as telegram, Slack() as slack, Discord() as discord, running:
+        found = await doctor(telegram.env() | slack.env() | discord.env())
+
+    assert found["failure"] == ""
+    for setting in ("DATA_DIR", "MODEL", "TELEGRAM_BOT_TOKEN", "APP_TOKEN", "DISCORD_BOT_TOKEN"):
+        assert f"{setting}: " in found["ok"]
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("platform", "setting"),
+    [
+        (Telegram, "TELEGRAM_BOT_TOKEN"),
+        (Slack, "SLACK_BOT_TOKEN"),
+        (Slack, "SLACK_APP_TOKEN"),
+        (Discord, "DISCORD_BOT_TOKEN"),
+    ],
+)
+async def test_a_refused_token_names_its_setting(doctor, platform, setting):
+    async with platform() as chat:
+        found = await doctor(chat.env() | {setting: chat.env()[setting] + "x"})
+
+    assert found["failure"].startswith(f"{setting}: ")
+
+
+async def test_a_platform_that_is_down_names_its_address(doctor):
+    async with Telegram() as telegram:
+        env = telegram.env()
+
+    assert (await doctor(env))["failure"].startswith("TELEGRAM_API_URL: ")
+
+
+async def test_a_missing_intent_names_the_switch(doctor):
+    async with Discord(message_content=False) as discord:
+        assert "Message Content" in (await doctor(discord.env()))["failure"]
+
+
+async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
+    async with Telegram(privacy=True) as telegram:
+        telegram.updates.set_webhook({"url": f"{telegram.url}/elsewhere"})
+        found = await doctor(telegram.env())
+
+    assert "/setprivacy" in found["warning"]
+    assert "webhook" in found["warning"] + found["failure"]
+
+
+@pytest.mark.parametrize(
+    ("env", "toml", "said"),
+    [
+        ({"GATEWAY_PORT": "x"}, "", "GATEWAY_PORT: must be"),
+        ({"OPENAI_API_KEY": "sk-wrong-1"}, "", "Check OPENAI_API_KEY"),
+        ({"GATEWAY_MODEL": "acme/one"}, "", "the provider is one of"),
+        ({"OPENAI_BASE_URL": f"http://127.0.0.1:{free_port()}/v1"}, "", "and OPENAI_BASE_URL"),
+        ({"GATEWAY_WEB": "false"}, "", "no platform's token is set"),
+        ({"GATEWAY_WORKSPACE": ".env/inside"}, "", "GATEWAY_WORKSPACE: cannot write"),
+        ({}, "[sandbx]", "did you mean sandbox?"),
+        ({}, "modes.plan.model = 'anthropic/x'", "modes.plan.model: anthropic/x needs a key"),
+        ({}, "budget.usd_per_day = 5", "openai/rig has no known price"),
+        ({}, "mcp.docs.command = 'no-such-server'", "mcp.docs.command: needs no-such-server"),
+        ({}, "mcp.docs = {url = 'http://127.0.0.1', token_env = 'DOCS'}", "token_env: set DOCS"),
+    ],
+)
+async def test_each_mistake_is_one_failure_with_its_remedy(doctor, env, toml, said):
+    [failure] = (await doctor(env, toml))["failure"].splitlines()
+
+    assert said in failure
+
+
+async def test_no_model_is_a_failure_only_in_a_real_chat(doctor):
+    nothing = {"GATEWAY_MODEL": "", "OPENAI_API_KEY": ""}
+    found = await doctor(nothing)
+    assert "tour" in found["warning"] and not found["failure"]
+
+    async with Telegram() as telegram:
+        assert (await doctor(nothing | telegram.env()))["failure"].startswith("GATEWAY_MODEL: ")
+
+
+async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor):
+    async with Telegram() as telegram:
+        found = await doctor(telegram.env() | {"GATEWAY_ALLOWED_USERS": "telegram:*"})
+
+    assert "GATEWAY_APPROVERS: " in found["warning"]
+
+
+async def test_a_database_of_a_newer_release_is_a_failure(doctor, home):
+    await doctor()
+    with closing(sqlite3.connect(home / "data" / "gateway.db")) as database, database:
+        database.execute("UPDATE meta SET value = '999' WHERE key = 'schema'")
+
+    assert "GATEWAY_DATA_DIR: the database has schema 999" in (await doctor())["failure"]
+
+
+@pytest.mark.parametrize(("mode", "level"), [("auto", "warning"), ("required", "failure")])
+async def test_a_missing_sandbox_fails_only_if_required(doctor, monkeypatch, mode, level):
+    async def probe():
+        return "bubblewrap is not installed"
+
+    monkeypatch.setattr(Sandbox, "probe", probe)
+
+    assert "sandbox.mode: bubblewrap" in (await doctor(toml=f"sandbox.mode = '{mode}'"))[level]
