@@ -1,19 +1,16 @@
 """The port's posts as Bot API parameters. No I/O."""
 
-import re
 from typing import Any
 
 from channels.telegram import markdown
+from gateway.chat.markdown import utf16
 from gateway.chat.port import Button, Click, Conversation, Form, Person, Post, Response
 
 Json = dict[str, Any]
 
-_TEXT_UNITS = 4096
-_NAME_UNITS = min(64, _TEXT_UNITS - markdown.LIMIT - 1)
-_MOST_ENTITIES = 100  # Telegram ignores the rest
+_NAME_UNITS = 4096 - markdown.LIMIT - 1  # what a full post leaves for a mention
 _ROW_WIDTH = 36  # about what a phone shows before it cuts labels short
 _ROW_BUTTONS = 3
-_USERNAME = re.compile(r"(?<![A-Za-z0-9_])@\w+")
 
 
 def address(to: Conversation) -> Json:
@@ -22,7 +19,10 @@ def address(to: Conversation) -> Json:
 
 def content(post: Post) -> Json:
     """For a send or an edit. An edit without `reply_markup` takes the buttons away."""
-    text, entities = _verbatim(post.text) if post.plain else markdown.entities(post.text)
+    entities: list[Json]
+    text, entities = (
+        (markdown.plain_text(post.text), []) if post.plain else markdown.entities(post.text)
+    )
     if post.notify and post.notify.id:
         text, entities = _mentioning(post.notify, text, entities)
     return {
@@ -43,30 +43,15 @@ def answer(click: Click, response: Response) -> Json:
     return params
 
 
-def _units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
-
-
 def _clip(text: str, units: int) -> str:
     return text.encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore")
-
-
-def _verbatim(text: str) -> tuple[str, list[Json]]:
-    """Telegram finds `@name` in any text and notifies its owner, unless it is marked as code."""
-    names = list(_USERNAME.finditer(text))
-    if len(names) >= _MOST_ENTITIES:
-        return text, [{"type": "pre", "offset": 0, "length": _units(text)}]
-    return text, [
-        {"type": "code", "offset": _units(text[: name.start()]), "length": _units(name[0])}
-        for name in names
-    ]
 
 
 def _mentioning(person: Person, text: str, entities: list[Json]) -> tuple[str, list[Json]]:
     """By id, which also reaches a person who has no username."""
     name = _clip(person.name.replace("@", "").strip() or "you", _NAME_UNITS)
     user = {"id": int(person.id), "is_bot": False, "first_name": name}
-    length = _units(name)
+    length = utf16(name)
     mention = {"type": "text_mention", "offset": 0, "length": length, "user": user}
     moved = [entity | {"offset": entity["offset"] + length + 1} for entity in entities]
     return f"{name}\n{text}", [mention, *moved]
