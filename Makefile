@@ -42,7 +42,7 @@ $(BIN)/uv: | $(BIN)/pip
 	@$(INSTALL) uv
 
 .venv/.run: requirements/run.txt pyproject.toml | $(BIN)/pip
-	@echo "Installing into .venv (only this once)..."
+	@echo "Installing into .venv. The first time, this takes about a minute."
 	@$(INSTALL) --require-hashes -r requirements/run.txt
 	@$(INSTALL) --editable .
 	@touch $@

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -135,10 +136,7 @@ def load_config(settings: Settings) -> Config:
     if "config" in settings.model_fields_set and not path.exists():
         raise SettingsError(f"GATEWAY_CONFIG: there is no file {path}")
     try:
-        written = tomllib.loads(read_text(path)) if path.exists() else {}
-        config = Config.model_validate(written, context=path.parent)
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path.name} is not valid TOML: {error}") from None
+        config = Config.model_validate(_parse(path) if path.exists() else {}, context=path.parent)
     except ValidationError as invalid:
         raise SettingsError(mask(f"{path.name}: {_explain(invalid)}")) from None
     config._folder = path.parent
@@ -147,6 +145,20 @@ def load_config(settings: Settings) -> Config:
         raise SettingsError(f"{path.name}: repository: needs a url, here or in a place")
     _keep_secrets(config, settings)
     return config
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        why = str(error)
+        if at := re.search(r"line (\d+), column (\d+)", why):
+            # What a word processor or a web page leaves behind looks right on the screen.
+            found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+            if not found.isascii():
+                why += f"; replace the {unicodedata.name(found, 'character').lower()} there"
+        raise SettingsError(f"{path.name} is not valid TOML: {why}") from None
 
 
 def _check_modes(config: Config, settings: Settings) -> None:

@@ -92,7 +92,7 @@ class McpTable(Table):
     url: str | None = Field(default=None, repr=False)
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     token_env: str | None = None
-    timeout: Duration = timedelta(seconds=60)
+    timeout: Duration = timedelta(minutes=2)
     plan_tools: Names = ()
 
     @model_validator(mode="after")

@@ -71,6 +71,8 @@ def test_a_file_as_people_save_it_gives_the_same_config(config_from, text):
         ('[places."slack:C1".approvals]\nquorom = 2', "quorom is unknown; did you mean quorum?"),
         ("[memory]\nfallback_model = 'a/b'", "above the first [table]"),
         ("[sandbox\n", "line 1"),
+        ("[sandbox]\nmode =\u00a0'off'", "line 2, column 7); replace the no-break space"),
+        ("instructions = \u201cHi\u201d", "replace the left double quotation mark"),
         ("[sandbox]\nmode = 'on'", "sandbox.mode: must be 'auto', 'required' or 'off'"),
         ("[sandbox]\npass_env = 'HOME'", "sandbox.pass_env: must be a list"),
         ("[permissions.tools]\ngrep = 'yes'", "permissions.tools.grep: must be 'allow'"),
