@@ -65,7 +65,7 @@ def _options(
 
 @app.command()
 def run() -> None:
-    """Start the gateway, with the settings in the environment, .env and gateway.toml."""
+    """Start the gateway. It reads .env and gateway.toml from the working folder."""
     import logging
 
     from gateway.app.config import load_config
