@@ -1,5 +1,6 @@
 """The port's posts as Bot API parameters. No I/O."""
 
+import re
 from typing import Any
 
 from channels.telegram import markdown
@@ -11,6 +12,8 @@ Json = dict[str, Any]
 _NAME_UNITS = 4096 - markdown.LIMIT - 1  # what a full post leaves for a mention
 _ROW_WIDTH = 36  # about what a phone shows before it cuts labels short
 _ROW_BUTTONS = 3
+_MOST_ENTITIES = 100  # Telegram ignores the rest
+_USERNAME = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]+")
 
 
 def address(to: Conversation) -> Json:
@@ -19,10 +22,7 @@ def address(to: Conversation) -> Json:
 
 def content(post: Post) -> Json:
     """For a send or an edit. An edit without `reply_markup` takes the buttons away."""
-    entities: list[Json]
-    text, entities = (
-        (markdown.plain_text(post.text), []) if post.plain else markdown.entities(post.text)
-    )
+    text, entities = _verbatim(post.text) if post.plain else markdown.entities(post.text)
     if post.notify and post.notify.id:
         text, entities = _mentioning(post.notify, text, entities)
     return {
@@ -45,6 +45,17 @@ def answer(click: Click, response: Response) -> Json:
 
 def _clip(text: str, units: int) -> str:
     return text.encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore")
+
+
+def _verbatim(text: str) -> tuple[str, list[Json]]:
+    """Telegram finds `@name` in any text and notifies its owner, unless it is marked as code."""
+    names = list(_USERNAME.finditer(text))
+    if len(names) >= _MOST_ENTITIES:
+        return text, [{"type": "pre", "offset": 0, "length": utf16(text)}]
+    return text, [
+        {"type": "code", "offset": utf16(text[: name.start()]), "length": len(name[0])}
+        for name in names
+    ]
 
 
 def _mentioning(person: Person, text: str, entities: list[Json]) -> tuple[str, list[Json]]:

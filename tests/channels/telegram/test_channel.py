@@ -7,7 +7,6 @@ from aiohttp import web
 from channels.telegram import TelegramChannel
 from fakes.telegram import FakeTelegram
 from gateway.chat import port
-from gateway.chat.markdown import INVISIBLE_BREAK
 from gateway.chat.port import Attachment, Button, Conversation, Person, Post, Upload
 from rig.server import free_port
 
@@ -121,9 +120,10 @@ async def test_a_mention_goes_by_id_and_leaves_the_formatting_in_place(chat, cha
 async def test_a_plain_post_is_letter_for_letter_and_notifies_nobody(chat, channel):
     text = "🚀 **ask** @ben_b or a@b.c"
     await channel.send(ANA, Post(text, plain=True), "k")
-    [sent] = chat.called("sendMessage")
-    assert "@ben_b" not in sent["text"] and "entities" not in sent
-    assert sent["text"].replace(INVISIBLE_BREAK, "") == text
+    await channel.send(ANA, Post("@ben_b " * 150, plain=True), "k")
+    few, many = chat.called("sendMessage")
+    assert (few["text"], marked(few)) == (text, [("code", "@ben_b")])
+    assert marked(many) == [("pre", many["text"])]
 
 
 @pytest.mark.parametrize(
