@@ -8,8 +8,6 @@ const shown = new Map(); // by id: { message, node, timer }
 let following = true; // the reader is at the end, and stays there as text arrives
 let lastTop = 0;
 
-export const isEmpty = () => shown.size === 0;
-
 export function clear() {
   for (const { timer } of shown.values()) clearTimeout(timer);
   shown.clear();
@@ -79,6 +77,6 @@ scroller.onscroll = () => {
   lastTop = scroller.scrollTop;
 };
 const resized = new ResizeObserver(() => {
-  if (following && !isEmpty()) scroller.scrollTop = scroller.scrollHeight;
+  if (following && shown.size) scroller.scrollTop = scroller.scrollHeight;
 });
 for (const id of ["log", "typing", "scroll"]) resized.observe($(id));

@@ -71,11 +71,12 @@ async def test_what_is_typed_while_the_gateway_is_down_arrives_once_and_in_order
 
 async def test_files_go_in_and_come_out(chat, page):
     await page.goto(chat.link)
-    file = {"name": "<i>notes.txt", "mimeType": "text/plain", "buffer": b"hello"}
+    data = b"more than the server's own limit on a body" * 2**15
+    file = {"name": "<i>notes.txt", "mimeType": "text/plain", "buffer": data}
     await page.locator("#picker").set_input_files(file)
     await page.get_by_role("button", name="Send").click()
     message = await chat.host.next()
-    assert await chat.channel.download(message.attachments[0], 5) == b"hello"
+    assert await chat.channel.download(message.attachments[0], len(data)) == data
     await expect(page.locator("#title")).to_have_text("<i>notes.txt")
 
     svg = Upload("x.svg", b"<svg onload='alert(1)'/>", "image/svg+xml")
