@@ -24,5 +24,6 @@ async def settled(value: T | Awaitable[T]) -> T:
     return cast(T, await value if inspect.isawaitable(value) else value)
 
 
-async def resolve(value: "Dynamic[T]", context: Context) -> T:
-    return cast(T, await settled(value(context)) if callable(value) else value)
+async def resolve(value: object, context: Context) -> Any:
+    """What a `Dynamic` setting is in this context."""
+    return await settled(value(context)) if callable(value) else value

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 class Cluster(Protocol):
     """A job only says "look at this": what there is to do is in the database, so it may repeat."""
 
+    is_shared: bool  # other processes may be writing too
+
     async def work(self, kind: str, handler: Handler) -> None:
         """Take jobs of this kind. One that raises, or whose process dies, is run again."""
 
@@ -27,7 +29,7 @@ class Cluster(Protocol):
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:
         """Tell the other processes, if `tx` commits, that `subject` has changed."""
 
-    def on_signal(self, topic: str, listener: Callable[[str | None], None]) -> None:
+    def on_signal(self, topic: str, listener: Callable[[str | None], object]) -> None:
         """The listener gets each subject, or None when signals may have been missed."""
 
     async def sole(
@@ -43,6 +45,8 @@ class Cluster(Protocol):
 
 class Alone:
     """One process: a job is a task. Jobs die with it, so their owners defer them again at start."""
+
+    is_shared = False
 
     def __init__(self) -> None:
         self._handlers: dict[str, Handler] = {}
@@ -66,7 +70,7 @@ class Alone:
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:
         """There is nobody to tell."""
 
-    def on_signal(self, topic: str, listener: Callable[[str | None], None]) -> None:
+    def on_signal(self, topic: str, listener: Callable[[str | None], object]) -> None:
         """There is nobody to hear from."""
 
     async def sole(

@@ -1,7 +1,9 @@
 """`Storage`: an address, and once it is open the database and cluster behind it."""
 
+import asyncio
 import os
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +22,7 @@ class Storage:
     def __init__(self, url_or_path: str | os.PathLike[str] | None = None) -> None:
         self._address = os.fspath(url_or_path or ":memory:")
         self._opened: AsyncExitStack | None = None
+        self._users, self._lent, self._counting = 0, False, asyncio.Lock()
 
     @property
     def is_open(self) -> bool:
@@ -51,6 +54,21 @@ class Storage:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    @asynccontextmanager
+    async def _shared(self) -> AsyncIterator[None]:
+        """Open for as long as any controller uses it, or for longer if its owner opened it."""
+        async with self._counting:
+            if not self._users:
+                self._lent = self.is_open
+                await self.open()
+            self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not (self._users or self._lent):
+                await self.aclose()
 
     async def _open_postgres(self, stack: AsyncExitStack) -> None:
         raise StorageError("PostgreSQL is not supported yet")

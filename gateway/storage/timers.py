@@ -30,8 +30,7 @@ class Timer:
 
 
 class Timers:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self) -> None:
         self._handlers: dict[str, Callable[[Timer], Awaitable[None]]] = {}
         self._firing: dict[Timer, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
@@ -53,8 +52,9 @@ class Timers:
     def cancel(self, tx: Transaction, kind: str, key: str) -> None:
         tx.execute("DELETE FROM timers WHERE kind = ? AND key = ?", kind, key)
 
-    async def run(self) -> None:
+    async def run(self, database: Database) -> None:
         """Fire timers until cancelled."""
+        self._database = database
         try:
             while True:
                 self._changed.clear()

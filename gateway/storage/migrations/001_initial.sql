@@ -69,10 +69,11 @@ CREATE TABLE conversations (
     scope TEXT,
     thread_id TEXT,
     last_message TEXT,  -- catching up starts after it
-    title TEXT,  -- set until the platform's thread has been started
+    unread INTEGER NOT NULL,  -- what was said there before the bot was called has yet to be quoted
     active_at {real} NOT NULL
 );
 CREATE INDEX conversations_active ON conversations (channel, active_at);
+CREATE INDEX conversations_of_room ON conversations (channel, room);
 
 -- Words that start no turn, kept as background for the next one.
 CREATE TABLE asides (
@@ -107,7 +108,8 @@ CREATE TABLE cards (
     id TEXT PRIMARY KEY,
     call_id TEXT NOT NULL,
     conversation TEXT NOT NULL,
-    copy TEXT,
+    copy TEXT,  -- the conversation that shows a copy
+    copy_place TEXT,
     resource_id TEXT NOT NULL,
     scope TEXT,
     thread_id TEXT NOT NULL,
@@ -117,7 +119,7 @@ CREATE TABLE cards (
     since {real} NOT NULL
 );
 CREATE INDEX cards_of_conversation ON cards (conversation);
-CREATE INDEX cards_of_copy ON cards (copy) WHERE copy IS NOT NULL;
+CREATE INDEX cards_of_copy ON cards (copy_place) WHERE copy_place IS NOT NULL;
 
 -- People let in by `gateway pair`, and the codes that strangers were given.
 CREATE TABLE members (

@@ -1,0 +1,71 @@
+"""What `from gateway import ...` gives. Everything here keeps working in later releases."""
+
+from gateway.chat.config import ChannelsConfig, ChatThread
+from gateway.chat.policy import Approvals, ChatLimits, Place
+from gateway.context import Context
+from gateway.controller.controller import AgentController
+from gateway.controller.display import DisplayState, OpenCall, QueuedMessage, RunResult
+from gateway.controller.events import Event
+from gateway.controller.intervals import IntervalHandler
+from gateway.controller.modes import Agent, Mode, Subagent
+from gateway.controller.records import Task
+from gateway.controller.runtime import PubSub, Runtime, ThreadLock
+from gateway.controller.session import Session
+from gateway.controller.threads import Thread, ThreadNotFound
+from gateway.memory.observations import OMRecord
+from gateway.memory.settings import Memory, OMConfig
+from gateway.models.catalogue import AvailableModel
+from gateway.models.gateways import AuthStatus, ModelGateway
+from gateway.models.messages import File, Message, Usage
+from gateway.storage import Storage, StorageError
+from gateway.tools.browser import Browser
+from gateway.tools.mcp import McpServer
+from gateway.tools.playwright import PlaywrightBrowser
+from gateway.tools.sandbox import Sandbox
+from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.workspace import Workspace
+
+__all__ = [
+    "Agent",
+    "AgentController",
+    "Approvals",
+    "AuthStatus",
+    "AvailableModel",
+    "Browser",
+    "ChannelsConfig",
+    "ChatLimits",
+    "ChatThread",
+    "Context",
+    "DisplayState",
+    "Event",
+    "File",
+    "IntervalHandler",
+    "McpServer",
+    "Memory",
+    "Message",
+    "Mode",
+    "ModelGateway",
+    "OMConfig",
+    "OMRecord",
+    "OpenCall",
+    "Place",
+    "PlaywrightBrowser",
+    "PubSub",
+    "QueuedMessage",
+    "RunResult",
+    "Runtime",
+    "Sandbox",
+    "Session",
+    "Storage",
+    "StorageError",
+    "Subagent",
+    "Task",
+    "Thread",
+    "ThreadLock",
+    "ThreadNotFound",
+    "ToolContext",
+    "ToolError",
+    "Usage",
+    "Workspace",
+    "as_tool",
+]

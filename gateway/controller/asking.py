@@ -1,0 +1,115 @@
+"""Asking the model: streaming, retries, a shorter history when it is too long, and the fallback."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from gateway.controller.briefing import Briefing
+from gateway.controller.change import Change
+from gateway.controller.events import MessageStart, MessageUpdate
+from gateway.controller.extension import Halt
+from gateway.controller.runtime import span
+from gateway.controller.turn import Draft, Turn
+from gateway.memory import window
+from gateway.models.errors import ContextTooLong, ModelError
+from gateway.models.messages import Message, ToolSpec, Usage
+
+if TYPE_CHECKING:
+    from gateway.models.completion import LanguageModel, Reply
+
+_PAUSES = (0.5, 2.0)  # before the second and the third attempt
+_LONGEST_PAUSE = 30
+_SHORTENINGS = 6
+_HISTORY_SHARE = 0.7  # of the window; the rest is for instructions, tools and the reply
+
+log = logging.getLogger(__name__)
+
+
+async def ask(
+    turn: Turn, briefing: Briefing, notes: str, history: Sequence[Message], *, shown: bool
+) -> "tuple[str, Reply]":
+    """The id of the model that answered, and its reply. If `shown`, the session streams it."""
+    instructions = "\n\n".join(filter(None, (briefing.instructions, notes)))
+    choices = [model for model in (briefing.model, briefing.fallback_model) if model is not None]
+    if not choices:
+        raise Halt("No model is set: give the agent or the mode one.")
+    while True:
+        try:
+            model = await turn.engine.catalogue.resolve(choices.pop(0))
+            return model.id, await _persist(turn, model, briefing, instructions, history, shown)
+        except ModelError as error:
+            if not choices:
+                raise
+            log.warning("thread %s falls back to another model: %s", turn.thread.id, error)
+
+
+async def complete(
+    turn: Turn,
+    model: "LanguageModel",
+    instructions: str,
+    messages: Sequence[Message],
+    tools: Sequence[ToolSpec] = (),
+    on_text: Callable[[str], None] | None = None,
+) -> "Reply":
+    """One attempt. Every model call of a run passes through here."""
+    for extension in turn.engine.extensions:
+        await extension.before_model(turn)
+    with span(turn.engine.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
+        return await model.complete(
+            instructions=instructions, messages=messages, tools=tools, on_text=on_text
+        )
+
+
+def count(change: Change, model_id: str, usage: Usage) -> None:
+    for extension in change.engine.extensions:
+        extension.on_usage(change, model_id, usage)
+
+
+async def _persist(
+    turn: Turn,
+    model: "LanguageModel",
+    briefing: Briefing,
+    instructions: str,
+    history: Sequence[Message],
+    shown: bool,
+) -> "Reply":
+    tools = [tool.spec for tool in briefing.tools.values()]
+    most = int(model.context_tokens * _HISTORY_SHARE)
+    pauses, shortenings = list(_PAUSES), _SHORTENINGS
+    while True:
+        messages = window.fit(
+            history, most_tokens=most, last_messages=briefing.memory.last_messages
+        )
+        try:
+            on_text = _streamer(turn) if shown else None
+            return await complete(turn, model, instructions, messages, tools, on_text)
+        except ContextTooLong:
+            if not (shortenings := shortenings - 1):
+                raise
+            most = window.tokens(messages) // 2
+        except ModelError as error:
+            if not (error.retryable and pauses):
+                raise
+            log.warning("thread %s asks %s again: %s", turn.thread.id, model.id, error)
+            await asyncio.sleep(min(max(pauses.pop(0), error.retry_after or 0), _LONGEST_PAUSE))
+
+
+def _streamer(turn: Turn) -> Callable[[str], None]:
+    """For one attempt. Its first words take the place of those of an attempt that broke off."""
+    live, thread_id = turn.live, turn.thread.id
+    draft = Draft(turn.run.track.message_id)
+
+    def on_text(delta: str) -> None:
+        if not turn.holds(turn.view.record):
+            return
+        if not (turn.draft and turn.draft.id == draft.id):
+            live.publish(MessageStart(thread_id, Message(draft.id, "assistant")))
+        turn.draft = draft
+        draft.text += delta
+        if live.feed or live.engine.feed:
+            live.publish(
+                MessageUpdate(thread_id, Message(draft.id, "assistant", draft.text), delta)
+            )
+
+    return on_text

@@ -1,0 +1,135 @@
+"""The controller's own tools. They only edit records, so each is one change and cannot half run."""
+
+from collections.abc import Collection, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gateway.controller import results, suspensions, transcript
+from gateway.controller.change import Change
+from gateway.controller.events import SubagentStart, TaskUpdated
+from gateway.controller.modes import Subagent
+from gateway.controller.records import Call, Task, TaskStatus, ThreadRecord, Track
+from gateway.models.messages import Message
+from gateway.tools.tool import Output, Tool, ToolError, as_tool
+
+NAMES = (
+    *("ask_user", "submit_plan"),
+    *("task_write", "task_update", "task_complete", "task_check"),
+    "subagent",
+)
+MOST_OPTIONS = 20
+
+
+@dataclass
+class NewTask:
+    content: str
+    status: TaskStatus = "pending"
+    id: str | None = None
+
+
+class Builtins:
+    """Each public method is a tool; its docstring is what the model reads."""
+
+    def __init__(self, change: Change, call: Call) -> None:
+        self._change, self._call = change, call
+
+    def ask_user(self, question: str, options: list[str] | None = None) -> None:
+        """Ask the user one question and wait for the answer. Options become buttons."""
+        if not question.strip() or len(options or ()) > MOST_OPTIONS:
+            raise ToolError(f"Give a question, with at most {MOST_OPTIONS} options.")
+        suspensions.suspend(self._change, self._call, "question")
+
+    def submit_plan(self, title: str, plan: str, commands: list[str] | None = None) -> None:
+        """Submit a plan for approval and wait for the decision.
+
+        Args:
+            plan: The whole plan, in Markdown.
+            commands: Exact shell commands that approving the plan also allows.
+        """
+        if not plan.strip():
+            raise ToolError("The plan is empty. Pass its whole text as `plan`.")
+        suspensions.suspend(self._change, self._call, "plan")
+
+    def task_write(self, tasks: list[NewTask]) -> None:
+        """Replace the to-do list. At most one task is in_progress."""
+        numbered = enumerate(tasks, 1)
+        self._store([Task(task.id or str(n), task.content, task.status) for n, task in numbered])
+
+    def task_update(
+        self, id: str, content: str | None = None, status: TaskStatus | None = None
+    ) -> None:
+        """Change one task."""
+        tasks = self._change.thread.tasks
+        if all(task.id != id for task in tasks):
+            raise ToolError(f"No task has the id {id!r}.\n{self._checklist()}")
+        self._store(
+            [
+                Task(id, content or task.content, status or task.status) if task.id == id else task
+                for task in tasks
+            ]
+        )
+
+    def task_complete(self, id: str) -> None:
+        """Mark one task as done."""
+        self.task_update(id, status="completed")
+
+    def task_check(self) -> None:
+        """Show the to-do list."""
+        results.finish(self._change, self._call, Output(self._checklist()))
+
+    def subagent(
+        self, agent_type: str, task: str, model_id: str | None = None, forked: bool | None = None
+    ) -> None:
+        """Hand a task to a subagent and get its report. Unless forked, it sees only the task."""
+        change, call, engine = self._change, self._call, self._change.engine
+        if agent_type not in engine.subagents:
+            raise ToolError(f"agent_type must be one of: {', '.join(engine.subagents)}.")
+        parent = change.thread
+        thread = ThreadRecord(
+            id=engine.new_id(), resource_id=parent.resource_id, parent_id=parent.id
+        )
+        change.put(thread)
+        call.status = "delegated"
+        call.child = Track(thread_id=thread.id, message_id=engine.new_id())
+        if engine.subagents[agent_type].forked if forked is None else forked:
+            call.child.length = transcript.copy(change.tx, parent, thread.id)
+        change.append(call.child, Message(engine.new_id(), "user", task))
+        change.emit(SubagentStart(parent.id, call.request.id, agent_type, task))
+
+    def _store(self, tasks: list[Task]) -> None:
+        if sum(task.status == "in_progress" for task in tasks) > 1:
+            raise ToolError("At most one task may be in_progress. Nothing was changed.")
+        if len({task.id for task in tasks}) < len(tasks):
+            raise ToolError("Task ids must differ. Nothing was changed.")
+        thread = self._change.thread
+        thread.tasks = tuple(tasks)
+        self._change.emit(TaskUpdated(thread.id, thread.tasks))
+        self.task_check()
+
+    def _checklist(self) -> str:
+        tasks = self._change.thread.tasks
+        done = sum(task.status == "completed" for task in tasks)
+        lines = (f"{task.id}. [{task.status}] {task.content}" for task in tasks)
+        return "\n".join([f"{done} of {len(tasks)} tasks are completed.", *lines])
+
+
+def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) -> dict[str, Tool]:
+    if unknown := set(disabled) - set(NAMES):
+        raise ValueError(f"{unknown.pop()!r} is no built-in tool; they are {', '.join(NAMES)}")
+    unbound = Builtins.__new__(Builtins)  # only the signatures are read
+    names = (name for name in NAMES if name not in disabled and (name != "subagent" or subagents))
+    tools = {name: as_tool(getattr(unbound, name)) for name in names}
+    if "subagent" in tools:
+        tool = tools["subagent"] = copy(tools["subagent"])
+        kinds = (f"- {one.id}: {one.description}" for one in subagents.values())
+        description = "\n".join([tool.spec.description, "agent_type is one of:", *kinds])
+        tool.spec = replace(tool.spec, description=description)
+    return tools
+
+
+def apply(change: Change, call: Call, arguments: dict[str, Any]) -> None:
+    try:
+        getattr(Builtins(change, call), call.request.name)(**arguments)
+    except ToolError as error:
+        results.fail(change, call, str(error))

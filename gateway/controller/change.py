@@ -1,0 +1,112 @@
+"""One step of a session: its records, edited in a transaction together with the events they cause.
+
+The database is the truth. A change reads the records anew and edits its own copy; the session
+sees that copy only after the commit. So a failed commit leaves nothing half done in memory, and
+it makes no difference whether another process wrote last.
+"""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from gateway.controller import transcript
+from gateway.controller.events import Event
+from gateway.controller.modes import Mode
+from gateway.controller.records import Record, Run, ThreadRecord, Track
+from gateway.models.messages import Message
+from gateway.storage import Row, Transaction
+
+if TYPE_CHECKING:
+    from gateway.controller.live import Live
+
+LOAD = """
+    SELECT sessions.body AS session, threads.body AS thread FROM sessions
+    LEFT JOIN threads ON threads.id = sessions.thread_id AND threads.resource_id = ?
+    WHERE sessions.key = ?"""
+_SAVE_SESSION = """
+    INSERT INTO sessions (key, thread_id, body) VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET thread_id = excluded.thread_id, body = excluded.body"""
+_SAVE_THREAD = """
+    INSERT INTO threads (id, resource_id, parent_id, busy_session, updated_at, body)
+    VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+    SET busy_session = excluded.busy_session, updated_at = excluded.updated_at, body = excluded.body
+"""
+_LOG = "INSERT INTO events (session, seq, thread_id, at, type, body) VALUES (?, ?, ?, ?, ?, ?)"
+
+
+class Change:
+    def __init__(self, live: "Live", tx: Transaction, row: Row | None) -> None:
+        self.live, self.engine, self.tx = live, live.engine, tx
+        self._stored = (row["session"], row["thread"]) if row else (None, None)
+        self.session, self.bound = live.parse(row)
+        self.first_thread_id = self.thread_id
+        self.events: list[Event] = []
+        self.woke = False
+
+    @property
+    def thread_id(self) -> str | None:
+        return self.bound.id if self.bound else None
+
+    @property
+    def thread(self) -> ThreadRecord:
+        if not self.bound:
+            raise RuntimeError("the session's thread has been deleted")
+        return self.bound
+
+    @property
+    def run(self) -> Run:
+        assert self.thread.run
+        return self.thread.run
+
+    @property
+    def mode(self) -> Mode:
+        return self.live.mode_of(self.bound)
+
+    def emit(self, event: Event) -> None:
+        self.session.last_event += 1
+        body = to_json(event, fallback=str).decode()
+        row = (self.live.key, self.session.last_event, event.thread_id, time.time(), event.type)
+        self.tx.execute(_LOG, *row, body)
+        self.events.append(event)
+        for extension in self.engine.extensions:
+            extension.on_event(self, event)
+
+    def note(self, kind: str, by: str | None, /, **facts: Any) -> None:
+        for extension in self.engine.extensions:
+            extension.on_note(self, kind, by, facts)
+
+    def announce(self, event: Event) -> None:
+        """For this process's listeners only, in order with what is emitted."""
+        self.events.append(event)
+
+    def append(self, track: Track, message: Message) -> None:
+        transcript.append(self.tx, track.thread_id, track.length, message)
+        if track.thread_id == self.thread.id:
+            thread, seq = self.thread, track.length
+            self.tx.after_commit(lambda: self.engine.transcripts.extend(thread, seq, message))
+            thread.length += 1
+        track.length += 1
+
+    def wake(self) -> None:
+        """Have the thread advanced once this commits."""
+        self.engine.cluster.defer(self.tx, self.engine.job, self.thread.id, self.live.key)
+        self.woke = True
+
+    def put(self, thread: ThreadRecord, *, busy: bool = False, body: str = "") -> None:
+        """Store a thread. The bound one is stored without asking."""
+        row = (thread.id, thread.resource_id, thread.parent_id, self.live.key if busy else None)
+        self.tx.execute(_SAVE_THREAD, *row, time.time(), body or _dump(thread))
+
+    def save(self) -> None:
+        session, thread = _dump(self.session), self.bound and _dump(self.bound)
+        if self.bound and thread and thread != self._stored[1]:
+            self.put(self.bound, busy=self.bound.has_work, body=thread)
+        if session != self._stored[0] or self.thread_id != self.first_thread_id:
+            self.tx.execute(_SAVE_SESSION, self.live.key, self.thread_id, session)
+        if (session, thread) != self._stored:
+            self.engine.cluster.signal(self.tx, self.engine.job, self.live.key)
+
+
+def _dump(record: Record) -> str:
+    return record.model_dump_json(exclude_none=True)

@@ -1,0 +1,75 @@
+"""A session as a user interface needs it: frozen pictures of its records."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.controller.events import OMStatus
+from gateway.controller.live import Live
+from gateway.controller.recall import status
+from gateway.controller.records import Call, Task, Wait
+from gateway.models.messages import File, Message, Usage
+
+
+@dataclass(frozen=True)
+class OpenCall:
+    tool_call_id: str
+    tool_name: str
+    args: Mapping[str, Any]
+    waits_for: Wait | None  # None once it runs
+
+    @classmethod
+    def of(cls, call: Call) -> "OpenCall":
+        waits_for = call.waits_for if call.status == "pending" else None
+        return cls(call.request.id, call.request.name, deepcopy(call.request.args), waits_for)
+
+
+@dataclass(frozen=True)
+class QueuedMessage:
+    content: str
+    files: tuple[File, ...]
+    author: str | None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    status: str  # `agent_end`'s reason, "queued", or "ignored" for a repeated `message_id`
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class DisplayState:
+    is_running: bool = False
+    current_message: Message | None = None
+    active_tools: tuple[OpenCall, ...] = ()
+    active_subagents: tuple[OpenCall, ...] = ()
+    pending: tuple[OpenCall, ...] = ()
+    queue_length: int = 0
+    tasks: tuple[Task, ...] = ()
+    token_usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    om_progress: OMStatus | None = None
+
+
+def display_state(live: Live) -> DisplayState:
+    if not (thread := live.thread):
+        return DisplayState()
+    run, turn = thread.run, live.view.turn
+    calls = [call for call, _ in run.calls()] if run else []
+    draft = turn.draft if turn and run and turn.draft else None
+    streaming = draft and run and draft.id == run.track.message_id
+
+    def having(wanted: str) -> tuple[OpenCall, ...]:
+        return tuple(OpenCall.of(call) for call in calls if call.status == wanted)
+
+    return DisplayState(
+        live.view.busy,
+        Message(draft.id, "assistant", draft.text) if draft and streaming else None,
+        having("running"),
+        having("delegated"),
+        having("pending"),
+        thread.queued,
+        thread.tasks,
+        thread.usage,
+        status(thread.observations, live.engine.om_config) if thread.observations else None,
+    )

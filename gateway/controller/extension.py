@@ -1,0 +1,57 @@
+"""How the layers above take part in a run without the controller knowing them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from gateway.controller.events import Event, Reason
+from gateway.controller.records import Input
+from gateway.models.messages import Usage
+from gateway.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from gateway.controller.change import Change
+    from gateway.controller.turn import Turn
+
+
+class Extension:
+    """Override what you need. The sync methods run inside a change, and commit with it.
+
+    A `Halt` from `prepare`, `begin` or `before_model` ends the run with its text as the error.
+    """
+
+    # Offered to the agent beside its own.
+    tools: Sequence[Tool] = ()
+    # Tools that get a card every time, whatever is granted.
+    always_ask: Sequence[str] = ()
+    # Tools that no model is offered: only an `Input.call` reaches them.
+    private_tools: Sequence[Tool] = ()
+
+    async def begin(self, turn: "Turn") -> None:
+        """A run starts or resumes, in this process."""
+
+    async def prepare(self, turn: "Turn", input: Input) -> Input:
+        """Complete an input before it joins the transcript. A crash may repeat this."""
+        return input
+
+    async def accompany(self, turn: "Turn") -> None:
+        """Runs beside a turn that is not over at once, and is cancelled with its end."""
+
+    async def before_model(self, turn: "Turn") -> None:
+        """Comes before every model call, a subagent's and the memory's too."""
+
+    async def finish(self, turn: "Turn") -> None:
+        """The run is about to complete. A crash may repeat this."""
+
+    def on_event(self, change: "Change", event: Event) -> None: ...
+
+    def on_usage(self, change: "Change", model_id: str, usage: Usage) -> None: ...
+
+    def on_note(self, change: "Change", kind: str, by: str | None, facts: dict[str, Any]) -> None:
+        """Somebody did something that is no event: a request, a command, a vote, a grant."""
+
+    def on_run_end(self, change: "Change", reason: Reason) -> None:
+        """The run is over for good, which `agent_end` alone does not say. It is still readable."""
+
+
+class Halt(Exception):
+    """Ends a run. Its text is shown to people: what happened, and what to do."""

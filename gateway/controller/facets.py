@@ -1,0 +1,170 @@
+"""The parts of a session that have a name of their own: `session.thread`, `session.mode`, ..."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, get_args
+
+from gateway.context import settled
+from gateway.controller import permissions, runs, state, suspensions, threads, transcript
+from gateway.controller.change import Change
+from gateway.controller.live import Live
+from gateway.controller.recall import ROLES
+from gateway.controller.records import Policy
+from gateway.controller.threads import Thread
+from gateway.models.catalogue import model_id_of
+from gateway.models.messages import Message
+from gateway.tools.tool import Category
+
+
+class Facet:
+    def __init__(self, live: Live) -> None:
+        self._live = live
+
+    @asynccontextmanager
+    async def _on_thread(self) -> AsyncIterator[Change]:
+        """A change that needs a thread, which an unbound session is first given."""
+        await threads.ensure(self._live)
+        async with self._live.change() as change:
+            yield change
+
+
+class SessionThread(Facet):
+    @property
+    def id(self) -> str | None:
+        return self._live.thread.id if self._live.thread else None
+
+    async def create(self, title: str | None = None, *, id: str | None = None) -> Thread:
+        thread_id = id or self._live.engine.new_id()
+        async with self._live.binding, threads.moving(self._live, thread_id) as change:
+            if await threads.find(change.tx, thread_id):
+                raise ValueError(f"the thread id {thread_id!r} is taken")
+            return Thread.of(threads.create(change, thread_id, title))
+
+    async def switch(self, id: str) -> Thread:
+        async with self._live.change() as change:  # before its lock is asked for
+            await threads.owned(change, id)
+        async with self._live.binding, threads.moving(self._live, id) as change:
+            threads.switch(change, await threads.owned(change, id))
+            return Thread.of(change.thread)
+
+    async def clone(self, id: str | None = None) -> Thread:
+        thread_id = self._live.engine.new_id()
+        async with self._live.binding, threads.moving(self._live, thread_id) as change:
+            return Thread.of(threads.clone(change, await threads.owned(change, id), thread_id))
+
+    async def rename(self, title: str) -> None:
+        async with self._live.change() as change:
+            (await threads.owned(change, None)).title = title
+
+    async def delete(self, id: str | None = None) -> None:
+        async with self._live.binding, threads.moving(self._live, None) as change:
+            threads.delete(change, await threads.owned(change, id))
+
+    async def messages(
+        self, id: str | None = None, *, limit: int | None = None
+    ) -> builtins.list[Message]:
+        """Oldest first; with `limit`, only the newest so many."""
+        if id is None and not self._live.thread:
+            return []
+        async with self._live.change() as change:
+            thread = await threads.owned(change, id)
+            return await transcript.newest(change.tx, thread.id, limit)
+
+    async def list(
+        self, all_resources: bool = False, *, include_forks: bool = False
+    ) -> builtins.list[Thread]:
+        resource_id = None if all_resources else self._live.resource_id
+        return await threads.listing(self._live.engine.database, resource_id, include_forks)
+
+
+class SessionMode(Facet):
+    def get(self) -> str:
+        return self._live.mode_of(self._live.thread).id
+
+    async def switch(self, mode_id: str) -> None:
+        mode = self._live.engine.modes[mode_id]
+        async with self._on_thread() as change:
+            runs.enter_mode(change, mode)
+
+
+class SessionModel(Facet):
+    def get(self) -> str | None:
+        live = self._live
+        model = live.model_of(live.thread, live.mode_of(live.thread))
+        return None if model is None else model_id_of(model)
+
+    async def switch(self, model_id: str) -> None:
+        async with self._on_thread() as change:
+            runs.choose_model(change, model_id)
+        await self._live.engine.count_model_use(model_id)
+
+
+class SessionSubagents(Facet):
+    async def set_model(self, model_id: str, *, agent_type: str | None = None) -> None:
+        if agent_type is not None:
+            one_of("agent_type", agent_type, tuple(self._live.engine.subagents))
+        async with self._on_thread() as change:
+            change.thread.subagent_models[agent_type or ""] = model_id
+
+
+class SessionMemory(Facet):
+    async def set_model(self, role: str, model_id: str) -> None:
+        one_of("role", role, ROLES)
+        async with self._on_thread() as change:
+            change.thread.memory_models[role] = model_id
+
+
+class SessionState(Facet):
+    def __init__(self, live: Live) -> None:
+        super().__init__(live)
+        self._writing = asyncio.Lock()
+
+    def get(self) -> dict[str, Any]:
+        return self._live.engine.states.load(self._live.record.state)
+
+    async def set(self, /, **updates: Any) -> None:
+        async with self._writing, self._live.change() as change:
+            state.merge(change, updates)
+
+    async def update(
+        self,
+        fn: Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]] | None],
+    ) -> None:
+        """`fn` runs outside the transaction, and again if another process wrote meanwhile."""
+        async with self._writing:
+            while True:
+                seen = self._live.record.state
+                updates = await settled(fn(self.get()))
+                async with self._live.change() as change:
+                    if change.session.state == seen:
+                        state.merge(change, updates or {})
+                        return
+
+
+class SessionPermissions(Facet):
+    async def set_for_tool(self, name: str, policy: Policy) -> None:
+        one_of("policy", policy, get_args(Policy))
+        async with self._live.change() as change:
+            change.session.rules.tools[name] = policy
+            suspensions.reconsider(change)
+
+    async def set_for_category(self, category: Category, policy: Policy) -> None:
+        one_of("category", category, get_args(Category))
+        one_of("policy", policy, get_args(Policy))
+        async with self._live.change() as change:
+            change.session.rules.categories[category] = policy
+            suspensions.reconsider(change)
+
+    def resolve(self, name: str) -> Policy:
+        live = self._live
+        category = live.engine.category_of(name)
+        policy = permissions.by_rule(live.engine, live.record.rules, name, category)
+        granted = policy == "ask" and permissions.is_granted(live.thread, name, category)
+        return "allow" if granted else policy
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,0 +1,85 @@
+"""The one input queue. A message becomes a run when the thread has none, and waits otherwise."""
+
+import time
+
+from gateway.controller.change import Change
+from gateway.controller.events import FollowUpQueued
+from gateway.controller.records import Input, Run, Track
+from gateway.masking import mask
+from gateway.storage import Transaction
+
+
+def storable(text: str) -> str:
+    """People's text without known secrets, and without what UTF-8 or a database cannot hold."""
+    return mask(text).encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+async def is_new(tx: Transaction, key: str) -> bool:
+    """True for the first transaction that commits with this key."""
+    sql = "INSERT INTO receipts (key, at) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
+    return bool(await tx.fetch(sql, key, time.time()))
+
+
+def enqueue(change: Change, input: Input) -> bool:
+    """True if its run is the next thing to happen, False if it has to wait."""
+    thread = change.thread
+    first = not (thread.run or thread.queued)
+    if first:
+        start(change, input)
+    else:
+        sql = "INSERT INTO inputs (thread_id, body) VALUES (?, ?)"
+        change.tx.execute(sql, thread.id, input.model_dump_json())
+        thread.queued += 1
+        change.emit(FollowUpQueued(thread.id, thread.queued))
+    if thread.has_work:
+        change.wake()
+    return first
+
+
+def start(change: Change, input: Input) -> None:
+    thread = change.thread
+    track = Track(thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length)
+    default = change.live.default_mode
+    # Somebody who may not approve gets nothing from what was approved for somebody else.
+    mode_id = None if input.trusted or change.mode.is_within(default) else default.id
+    thread.run = Run(input=input, track=track, mode_id=mode_id)
+
+
+async def start_next(change: Change) -> None:
+    [row] = await change.tx.fetch(
+        "DELETE FROM inputs WHERE id = (SELECT min(id) FROM inputs WHERE thread_id = ?) "
+        "RETURNING body",
+        change.thread.id,
+    )
+    change.thread.queued -= 1
+    start(change, Input.model_validate_json(row["body"]))
+
+
+async def drop_all(change: Change) -> list[Input]:
+    if not change.thread.queued:
+        return []
+    sql = "DELETE FROM inputs WHERE thread_id = ? RETURNING id, body"
+    rows = sorted(await change.tx.fetch(sql, change.thread.id), key=lambda row: row["id"])
+    change.thread.queued = 0
+    return [Input.model_validate_json(row["body"]) for row in rows]
+
+
+async def newest_unread(change: Change) -> Input | None:
+    """The last input, if no turn has taken it yet."""
+    thread = change.thread
+    if thread.queued:
+        sql = "SELECT body FROM inputs WHERE thread_id = ? ORDER BY id DESC LIMIT 1"
+        [row] = await change.tx.fetch(sql, thread.id)
+        return Input.model_validate_json(row["body"])
+    unread = thread.run and thread.run.status == "due" and not thread.run.told
+    return change.run.input if unread else None
+
+
+def replace_newest(change: Change, input: Input) -> None:
+    """Put `input` in the place of what `newest_unread` gave."""
+    if change.thread.queued:
+        newest = "SELECT max(id) FROM inputs WHERE thread_id = ?"
+        sql = f"UPDATE inputs SET body = ? WHERE id = ({newest})"
+        change.tx.execute(sql, input.model_dump_json(), change.thread.id)
+    else:
+        change.run.input = input

@@ -1,0 +1,82 @@
+"""Handlers that a controller calls over and over."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+
+from gateway.context import settled
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class IntervalHandler:
+    id: str
+    interval: timedelta | float
+    handler: Callable[[], object]
+    _: KW_ONLY
+    immediate: bool = True
+    shutdown: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        if self.seconds <= 0:
+            raise ValueError(f"the interval of {self.id!r} must be longer than zero")
+
+    @property
+    def seconds(self) -> float:
+        interval = self.interval
+        return interval.total_seconds() if isinstance(interval, timedelta) else interval
+
+
+class Intervals:
+    def __init__(self) -> None:
+        self._running: dict[str, tuple[IntervalHandler, asyncio.Task[None]]] = {}
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    def start(self, handler: IntervalHandler) -> None:
+        replaced = self._stop(handler.id)
+        self._running[handler.id] = (handler, asyncio.create_task(_tick(handler, replaced)))
+
+    async def stop(self, id: str) -> None:
+        if stopping := self._stop(id):
+            await asyncio.wait([stopping])
+
+    async def stop_all(self) -> None:
+        for id in list(self._running):
+            self._stop(id)
+        if self._stopping:
+            await asyncio.wait(self._stopping)
+
+    def _stop(self, id: str) -> asyncio.Task[None] | None:
+        if id not in self._running:
+            return None
+        handler, ticking = self._running.pop(id)
+        ticking.cancel()
+        self._stopping.add(task := asyncio.create_task(_shut_down(handler, ticking)))
+        task.add_done_callback(self._stopping.discard)
+        return task
+
+
+async def _tick(handler: IntervalHandler, replaced: asyncio.Task[None] | None) -> None:
+    if replaced:
+        await asyncio.wait([replaced])
+    if not handler.immediate:
+        await asyncio.sleep(handler.seconds)
+    while True:
+        await _call(handler.id, handler.handler)
+        await asyncio.sleep(handler.seconds)
+
+
+async def _shut_down(handler: IntervalHandler, ticking: asyncio.Task[None]) -> None:
+    await asyncio.wait([ticking])
+    if handler.shutdown:
+        await _call(handler.id, handler.shutdown)
+
+
+async def _call(id: str, callback: Callable[[], object]) -> None:
+    try:
+        await settled(callback())
+    except Exception:
+        log.exception("interval handler %s failed", id)

@@ -1,0 +1,127 @@
+"""Who does the work and with what: agents, modes and subagents, as a program describes them."""
+
+import warnings
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from gateway.context import Dynamic
+from gateway.memory.settings import Memory
+from gateway.models.messages import Message
+from gateway.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+ToolLike: TypeAlias = Tool | Callable[..., Any]
+Tools: TypeAlias = Iterable[ToolLike] | Mapping[str, ToolLike]
+
+
+@dataclass(frozen=True)
+class Agent:
+    id: str
+    _: KW_ONLY
+    name: str | None = None
+    instructions: Dynamic[str] = ""
+    model: "str | Model | None" = None
+    tools: Dynamic[Tools] = ()
+    memory: Dynamic[Memory | None] = None
+    fallback_model: "str | Model | None" = None  # tried when the thread's model keeps failing
+
+
+@dataclass(frozen=True)
+class Mode:
+    id: str
+    _: KW_ONLY
+    name: str | None = None
+    description: str | None = None
+    default_model_id: str | None = None
+    instructions: Dynamic[str] = ""
+    transitions_to: str | None = None
+    available_tools: Sequence[str] | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    tools: Dynamic[Tools] | None = None
+    additional_tools: Dynamic[Tools] | None = None
+    agent: Agent | None = None
+    default: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tools is not None and self.additional_tools is not None:
+            raise ValueError(f"mode {self.id!r} has both tools and additional_tools; give one")
+        if self.agent:
+            advice = "Mode(agent=...) is deprecated: give the controller one agent"
+            warnings.warn(advice, DeprecationWarning, stacklevel=3)
+        if self.default:
+            advice = "Mode(default=True) is deprecated: give the controller a default_mode_id"
+            warnings.warn(advice, DeprecationWarning, stacklevel=3)
+
+    def offers(self, tool_name: str) -> bool:
+        return self.available_tools is None or tool_name in self.available_tools
+
+    def is_within(self, other: "Mode") -> bool:
+        """Whether being in this mode gives no tool that `other` withholds."""
+        if self is other:
+            return True
+        if self.available_tools is not None:
+            own = self.tools or self.additional_tools or self.agent
+            return not own and all(map(other.offers, self.available_tools))
+        return other.available_tools is None and not any(
+            (self.tools, self.additional_tools, self.agent, other.tools is not None, other.agent)
+        )
+
+
+@dataclass(frozen=True)
+class Subagent:
+    id: str
+    _: KW_ONLY
+    name: str
+    description: str
+    instructions: Dynamic[str]
+    tools: Dynamic[Tools] = ()
+    allowed_controller_tools: Sequence[str] = ()
+    allowed_workspace_tools: Sequence[str] | None = None
+    default_model_id: str | None = None
+    max_steps: int | None = None
+    stop_when: Callable[[Sequence[Message]], bool | Awaitable[bool]] | None = None
+    forked: bool = False
+
+    @property
+    def step_cap(self) -> int | None:
+        return 50 if self.max_steps is None and self.stop_when is None else self.max_steps
+
+
+class Modes:
+    """A controller's modes, checked against each other."""
+
+    def __init__(self, modes: Iterable[Mode], agent: Agent | None, default_id: str | None) -> None:
+        self.all = list(modes)
+        if not self.all:
+            raise ValueError("a controller needs at least one mode")
+        refuse_repeats("mode", [mode.id for mode in self.all])
+        self._by_id = {mode.id: mode for mode in self.all}
+        self._agents: dict[str, Agent] = {}
+        for mode in self.all:
+            if not (own := mode.agent or agent):
+                raise ValueError(f"mode {mode.id!r} has no agent: give the controller one")
+            self._agents[mode.id] = own
+            if mode.transitions_to is not None and self[mode.transitions_to] is mode:
+                raise ValueError(f"mode {mode.id!r} cannot transition to itself")
+        marked = (mode for mode in self.all if mode.default or mode.metadata.get("default"))
+        self.default = next(marked, self.all[0]) if default_id is None else self[default_id]
+
+    def __getitem__(self, mode_id: str) -> Mode:
+        if mode_id not in self._by_id:
+            raise ValueError(f"unknown mode {mode_id!r}; the modes are {', '.join(self._by_id)}")
+        return self._by_id[mode_id]
+
+    def get(self, mode_id: str | None) -> Mode | None:
+        return self._by_id.get(mode_id or "")
+
+    def agent_of(self, mode: Mode) -> Agent:
+        return self._agents[mode.id]
+
+
+def refuse_repeats(kind: str, ids: Iterable[str]) -> None:
+    if repeated := [id for id, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"duplicate {kind} id {repeated[0]!r}")

@@ -1,0 +1,49 @@
+"""How a call ends, and how the results of a step join the transcript."""
+
+from gateway.controller import permissions
+from gateway.controller.change import Change
+from gateway.controller.events import SubagentEnd, ToolEnd
+from gateway.controller.records import Call, Track
+from gateway.models.messages import Message, ToolResult
+from gateway.tools.tool import Output
+
+_UNKNOWN = (
+    "Outcome unknown: the process stopped while this call was running. It may have done all, "
+    "some or none of its work. Check before you repeat it, and tell the user."
+)
+
+
+def finish(
+    change: Change, call: Call, output: Output, *, denied: bool = False, unknown: bool = False
+) -> None:
+    request, thread_id = call.request, change.thread.id
+    if call.status == "delegated":
+        who = (request.args["agent_type"], request.args["task"])
+        change.emit(SubagentEnd(thread_id, request.id, *who, output.text, output.is_error))
+    call.status = "done"
+    call.result = ToolResult(
+        request.id, request.name, output.text, output.is_error, denied, output.files
+    )
+    change.emit(ToolEnd(thread_id, request.id, output.text, output.is_error, denied, unknown))
+
+
+def fail(change: Change, call: Call, text: str) -> None:
+    finish(change, call, Output(text, is_error=True))
+
+
+def deny(change: Change, call: Call, text: str) -> None:
+    finish(change, call, Output(text, is_error=True), denied=True)
+
+
+def doubt(change: Change, call: Call) -> None:
+    """For a call that a dead process left running."""
+    change.thread.doubts.append(permissions.digest(call.request))
+    finish(change, call, Output(_UNKNOWN, is_error=True), unknown=True)
+
+
+def close_step(change: Change, track: Track) -> None:
+    """Every call has its result, so the model can be told them all."""
+    results = tuple(call.result for call in track.calls if call.result)
+    assert len(results) == len(track.calls)
+    change.append(track, Message(change.engine.new_id(), "tool", tool_results=results))
+    track.calls = []

@@ -1,0 +1,43 @@
+"""The services that several controllers can share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from gateway.models.gateways import ModelGateway
+from gateway.storage import Storage
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+
+class PubSub(Protocol):
+    """Either method may be sync or async."""
+
+    def publish(self, topic: str, event: Any, /) -> object: ...
+
+    def subscribe(self, topic: str, listener: Callable[[Any], object], /) -> object: ...
+
+
+class ThreadLock(Protocol):
+    """Either method may be sync or async. `acquire` raises to refuse."""
+
+    def acquire(self, thread_id: str, /) -> object: ...
+
+    def release(self, thread_id: str, /) -> object: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runtime:
+    storage: Storage = field(default_factory=Storage)
+    pubsub: PubSub | None = None
+    gateways: Sequence[ModelGateway] = ()
+    observability: "TracerProvider | None" = None
+
+
+def span(runtime: Runtime, name: str, attributes: dict[str, str]) -> AbstractContextManager[Any]:
+    if runtime.observability is None:
+        return nullcontext()
+    tracer = runtime.observability.get_tracer("threadgate")
+    return tracer.start_as_current_span(name, attributes=attributes)

@@ -1,0 +1,259 @@
+"""`Session`: the live object for one resource and scope."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
+
+from pydantic_core import to_jsonable_python
+
+from gateway.controller import facets, inputs, runs, suspensions
+from gateway.controller.display import (
+    DisplayState,
+    OpenCall,
+    QueuedMessage,
+    RunResult,
+    display_state,
+)
+from gateway.controller.events import AgentEnd, AgentStart, Event, MessageEnd
+from gateway.controller.feed import EventStream, Listener
+from gateway.controller.live import Live
+from gateway.controller.records import Grant, Input
+from gateway.controller.suspensions import Decision
+from gateway.models.messages import File, Usage
+from gateway.tools.browser import Browser
+from gateway.tools.tool import Category
+from gateway.tools.workspace import Workspace
+
+
+class Session(facets.Facet):
+    """Get one from `AgentController.create_session`."""
+
+    def __init__(self, live: Live) -> None:
+        super().__init__(live)
+        self.thread = facets.SessionThread(live)
+        self.mode = facets.SessionMode(live)
+        self.model = facets.SessionModel(live)
+        self.subagents = facets.SessionSubagents(live)
+        self.om = facets.SessionMemory(live)
+        self.state = facets.SessionState(live)
+        self.permissions = facets.SessionPermissions(live)
+
+    @property
+    def id(self) -> str:
+        return self._live.record.id
+
+    @property
+    def owner_id(self) -> str:
+        return self._live.record.owner_id
+
+    @property
+    def resource_id(self) -> str:
+        return self._live.resource_id
+
+    @property
+    def scope(self) -> str | None:
+        return self._live.scope
+
+    @property
+    def tags(self) -> Any:
+        return self._live.record.tags or {}
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._live.workspace
+
+    @property
+    def browser(self) -> Browser | None:
+        return self._live.browser
+
+    @property
+    def is_running(self) -> bool:
+        return self._live.view.busy
+
+    @property
+    def pending(self) -> list[OpenCall]:
+        return list(self.display_state.pending)
+
+    @property
+    def token_usage(self) -> Usage:
+        return self.display_state.token_usage
+
+    @property
+    def display_state(self) -> DisplayState:
+        return display_state(self._live)
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """A sync listener is called on the event loop, so slow work belongs in an async one."""
+        live, remove = self._live, self._live.feed.subscribe(listener)
+        live.keep_if_needed()
+
+        def unsubscribe() -> None:
+            remove()
+            live.keep_if_needed()
+
+        return unsubscribe
+
+    def events(self) -> EventStream:
+        return self._live.feed.stream(self)
+
+    async def send_message(
+        self,
+        content: str,
+        *,
+        files: Sequence[File] | None = None,
+        author: str | None = None,
+        message_id: str | None = None,
+        request_context: Mapping[str, Any] | None = None,
+    ) -> RunResult:
+        """Run it and wait for the end; or, if the thread is busy or parked, queue it."""
+        return await self._send(self._input(content, files, author, request_context), message_id)
+
+    async def follow_up(
+        self,
+        content: str,
+        *,
+        files: Sequence[File] | None = None,
+        author: str | None = None,
+        message_id: str | None = None,
+        request_context: Mapping[str, Any] | None = None,
+    ) -> RunResult:
+        input = self._input(content, files, author, request_context)
+        return await self._send(input, message_id, wait=False)
+
+    async def steer(
+        self,
+        content: str,
+        *,
+        files: Sequence[File] | None = None,
+        author: str | None = None,
+        message_id: str | None = None,
+        request_context: Mapping[str, Any] | None = None,
+    ) -> RunResult:
+        """Abort the run, and run this ahead of the queue."""
+        input = self._input(content, files, author, request_context)
+        return await self._send(input, message_id, ahead=True)
+
+    async def abort(self) -> list[QueuedMessage]:
+        """Stop the run, deny what waits, and empty the queue, which is returned."""
+        turn = self._live.view.turn
+        async with self._live.change() as change:
+            dropped = await inputs.drop_all(change) if change.bound else []
+            if change.bound and change.bound.run:
+                runs.abort(change)
+        for input in dropped:
+            self._live.contexts.pop(input.id, None)
+        if turn and turn.task and turn.task is not asyncio.current_task():
+            await asyncio.wait([turn.task], timeout=5)
+        return [QueuedMessage(input.content, input.files, input.author) for input in dropped]
+
+    async def wait_idle(self) -> None:
+        while self._live.view.busy:
+            await self._live.view.changed()
+
+    async def resume(self) -> None:
+        """Continue an interrupted run and then the queue. Returns once the session is idle."""
+        async with self._live.change() as change:
+            if change.bound and change.bound.has_work:
+                change.wake()
+        await self.wait_idle()
+
+    async def grant_tool(self, name: str) -> None:
+        async with self._on_thread() as change:
+            suspensions.grant(change, Grant("tool", name))
+
+    async def grant_category(self, category: Category) -> None:
+        facets.one_of("category", category, get_args(Category))
+        async with self._on_thread() as change:
+            suspensions.grant(change, Grant("category", category))
+
+    async def revoke_grants(self) -> None:
+        async with self._live.change() as change:
+            if change.bound:
+                suspensions.revoke(change)
+
+    async def respond_to_tool_approval(
+        self,
+        tool_call_id: str,
+        decision: Decision,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> bool:
+        """True once the answer is stored; False if no such call waits for approval."""
+        facets.one_of("decision", decision, get_args(Decision))
+        async with self._live.change() as change:
+            call = suspensions.pending(change, tool_call_id)
+            if not call or call.waits_for != "approval":
+                return False
+            suspensions.decide(change, call, decision, by, reason)
+        return True
+
+    async def respond_to_tool_suspension(
+        self, tool_call_id: str, resume_data: Any, *, by: str | None = None
+    ) -> bool:
+        """True once the answer is stored; False if no such question or plan waits."""
+        async with self._live.change() as change:
+            call = suspensions.pending(change, tool_call_id)
+            if not call or call.waits_for == "approval":
+                return False
+            suspensions.respond(change, call, resume_data, by)
+        return True
+
+    def _input(
+        self,
+        content: str,
+        files: Sequence[File] | None,
+        author: str | None,
+        request_context: Mapping[str, Any] | None,
+    ) -> Input:
+        live = self._live
+        context = {**live.request_context, **(request_context or {})}
+        input = Input(
+            id=live.engine.new_id(),
+            content=inputs.storable(content),
+            files=tuple(files or ()),
+            author=author,
+            request_context=to_jsonable_python(context, fallback=lambda _: None),
+        )
+        live.contexts[input.id] = context
+        return input
+
+    async def _send(
+        self, input: Input, message_id: str | None, *, wait: bool = True, ahead: bool = False
+    ) -> RunResult:
+        live, outcome = self._live, _Outcome(input.id)
+        unsubscribe = self.subscribe(outcome.hear)
+        try:
+            async with self._on_thread() as change:
+                if message_id and not await inputs.is_new(change.tx, f"{live.key}:{message_id}"):
+                    del live.contexts[input.id]
+                    return RunResult("ignored")
+                if ahead:
+                    if change.thread.run:
+                        runs.abort(change, "The user changed course.")
+                    inputs.start(change, input)
+                    change.wake()
+                elif not inputs.enqueue(change, input) or not wait:
+                    return RunResult("queued")
+            while not outcome.reason and live.view.busy:
+                await live.view.changed()
+        finally:
+            unsubscribe()
+        return RunResult(outcome.reason or "suspended", outcome.text)
+
+
+class _Outcome:
+    """Listens for the end of one run's first turn."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id, self._started = run_id, False
+        self.reason, self.text = "", ""
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case AgentStart(run_id=self._run_id):
+                self._started = True
+            case MessageEnd(message=message) if self._started and not self.reason:
+                self.text = message.text or self.text
+            case AgentEnd(run_id=self._run_id):
+                self.reason = self.reason or event.reason

@@ -1,0 +1,132 @@
+"""A call that waits for a person, and what each answer does. All of it commits with the answer."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from gateway.controller import permissions, results, runs
+from gateway.controller.change import Change
+from gateway.controller.events import Outcome, ToolApprovalRequired, ToolSettled, ToolSuspended
+from gateway.controller.inputs import storable
+from gateway.controller.records import Call, Grant, Wait
+from gateway.tools.tool import Output
+
+Decision = Literal["approve", "always_allow", "decline"]
+
+
+def suspend(change: Change, call: Call, waits_for: Wait) -> None:
+    call.status, call.waits_for = "pending", waits_for
+    request, kind = call.request, ToolApprovalRequired if waits_for == "approval" else ToolSuspended
+    parent_id = change.run.parent_id(call)
+    change.emit(kind(change.thread.id, request.id, request.name, request.args, parent_id))
+
+
+def pending(change: Change, call_id: str) -> Call | None:
+    call = change.bound and change.bound.run and change.bound.run.find(call_id)
+    return call if call and call.status == "pending" else None
+
+
+def decide(
+    change: Change, call: Call, decision: Decision, by: str | None, reason: str | None = None
+) -> None:
+    """Settle a call that waits for approval."""
+    reason = reason and storable(reason)
+    if decision == "decline":
+        _settled(change, call, "declined", by, reason)
+        told = f" Their reason: {reason}" if reason else " Do not try it another way."
+        results.deny(
+            change, call, f"Denied: the user declined this call, and it did not run.{told}"
+        )
+        return
+    _settled(change, call, "approved", by, reason)
+    call.status = "ready"
+    digest = permissions.digest(call.request)
+    change.thread.doubts = [doubt for doubt in change.thread.doubts if doubt != digest]
+    if decision == "always_allow" and call.grant:
+        grant(change, call.grant, by)
+
+
+def respond(change: Change, call: Call, resume_data: Any, by: str | None) -> None:
+    """Settle a question or a plan from what a program passed."""
+    if call.waits_for == "question":
+        text = ", ".join(map(str, resume_data)) if isinstance(resume_data, list) else resume_data
+        answer(change, call, str(text), by)
+        return
+    action = resume_data.get("action") if isinstance(resume_data, Mapping) else None
+    if action == "approved":
+        approve_plan(change, call, by)
+    elif action == "rejected":
+        reject_plan(change, call, by, resume_data.get("feedback"))
+    else:
+        raise ValueError('answer a plan with {"action": "approved"} or {"action": "rejected"}')
+
+
+def answer(change: Change, call: Call, text: str, by: str | None) -> None:
+    text = storable(text)
+    _settled(change, call, "answered", by, text)
+    results.finish(change, call, Output(text))
+
+
+def approve_plan(change: Change, call: Call, by: str | None) -> None:
+    _settled(change, call, "approved", by)
+    run, modes = change.run, change.engine.modes
+    planned_in = modes.get(run.track.mode_id) or change.mode
+    if planned_in.transitions_to:
+        runs.enter_mode(change, modes[planned_in.transitions_to])
+    run.commands = list(call.request.args.get("commands") or ())
+    results.finish(change, call, Output("Approved. Carry out the plan now."))
+
+
+def reject_plan(change: Change, call: Call, by: str | None, feedback: str | None = None) -> None:
+    feedback = storable(feedback or "").strip()
+    _settled(change, call, "rejected", by, feedback or None)
+    if feedback:
+        text = f"Changes requested; the plan is not approved. Revise and resubmit it:\n{feedback}"
+    else:
+        text = "Rejected. Do not carry out the plan. Wait for the next message."
+        change.run.track.last_step = True
+    results.finish(change, call, Output(text), denied=True)
+
+
+def refuse(change: Change, call: Call, why: str) -> None:
+    """Turn a call or a plan down with nobody to name."""
+    if call.waits_for == "approval":
+        decide(change, call, "decline", None, why)
+    else:
+        _settled(change, call, "declined", None, why)
+        results.deny(change, call, f"Rejected. {why} Do not carry out the plan.")
+        change.run.track.last_step = True
+
+
+def grant(change: Change, granted: Grant, by: str | None = None) -> None:
+    if granted not in change.thread.grants:
+        change.thread.grants.append(granted)
+        change.note("grant", by, kind=granted.kind, value=granted.value)
+    reconsider(change, by)
+
+
+def revoke(change: Change, by: str | None = None) -> None:
+    change.thread.grants = []
+    change.note("revoke", by)
+
+
+def reconsider(change: Change, by: str | None = None) -> None:
+    """Settle the approvals that the rules and grants, as they now are, decide."""
+    run = change.bound and change.bound.run
+    for call in run.pending if run else ():
+        if call.status == "pending" and call.waits_for == "approval":
+            match permissions.decide(change, call):
+                case "allow":
+                    decide(change, call, "approve", by, "It is always allowed now.")
+                case "deny":
+                    decide(change, call, "decline", by, "This tool is no longer allowed.")
+
+
+def _settled(
+    change: Change, call: Call, outcome: Outcome, by: str | None, reason: str | None = None
+) -> None:
+    run = change.run
+    change.emit(ToolSettled(change.thread.id, call.request.id, outcome, by, reason))
+    if run.status == "parked" and all(other is call for other in run.pending):
+        run.status = "due"
+    if run.status != "parked":
+        change.wake()

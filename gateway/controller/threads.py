@@ -1,0 +1,175 @@
+"""Making, finding, binding and deleting threads."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.context import settled
+from gateway.controller import runs, transcript
+from gateway.controller.change import Change
+from gateway.controller.events import ThreadChanged, ThreadCreated, ThreadDeleted
+from gateway.controller.live import Live, session_key
+from gateway.controller.records import ThreadRecord
+from gateway.storage import Database, Transaction
+
+
+class ThreadNotFound(LookupError):
+    """No thread has that id, or it belongs to another resource."""
+
+
+@dataclass(frozen=True)
+class Thread:
+    id: str
+    resource_id: str
+    title: str | None
+    tags: Any
+    parent_id: str | None  # set on a subagent's thread
+    created_at: datetime
+
+    @classmethod
+    def of(cls, record: ThreadRecord) -> "Thread":
+        created_at = datetime.fromtimestamp(record.created_at, UTC)
+        return cls(
+            record.id, record.resource_id, record.title, record.tags, record.parent_id, created_at
+        )
+
+
+async def find(database: Database | Transaction, thread_id: str) -> ThreadRecord | None:
+    row = await database.fetch_one("SELECT body FROM threads WHERE id = ?", thread_id)
+    return ThreadRecord.model_validate_json(row["body"]) if row else None
+
+
+async def owned(change: Change, thread_id: str | None) -> ThreadRecord:
+    """The resource's thread of that id; with no id, the bound one."""
+    if thread_id in (None, change.thread_id):
+        thread = change.bound
+    else:
+        thread = await find(change.tx, str(thread_id))
+    if not thread or thread.resource_id != change.live.resource_id:
+        raise ThreadNotFound(f"no thread {thread_id!r}" if thread_id else "no thread is bound")
+    return thread
+
+
+async def listing(database: Database, resource_id: str | None, forks: bool) -> list[Thread]:
+    if resource_id is None:
+        rows = await database.fetch("SELECT body FROM threads")
+    else:
+        rows = await database.fetch("SELECT body FROM threads WHERE resource_id = ?", resource_id)
+    records = (ThreadRecord.model_validate_json(row["body"]) for row in rows)
+    newest_first = sorted(records, key=lambda record: record.created_at, reverse=True)
+    return [Thread.of(record) for record in newest_first if forks or not record.parent_id]
+
+
+@asynccontextmanager
+async def moving(live: Live, thread_id: str | None) -> AsyncIterator[Change]:
+    """A change that may bind `thread_id`. Its lock is taken first; then the unused one is freed.
+
+    The caller holds `live.binding`.
+    """
+    lock, old = live.engine.thread_lock, live.locked_thread
+    held = {old}
+    if lock and thread_id and thread_id != old:
+        await settled(lock.acquire(thread_id))
+        held.add(thread_id)
+    try:
+        async with live.change() as change:
+            yield change
+    finally:
+        if lock:
+            bound = live.thread.id if live.thread else None
+            live.locked_thread = bound if bound in held else None
+            live.keep_if_needed()
+            for unused in held - {live.locked_thread}:
+                if unused:
+                    await settled(lock.release(unused))
+
+
+async def ensure(live: Live) -> None:
+    """Give an unbound session a new thread."""
+    if not live.thread:
+        async with live.binding:
+            if not live.thread:
+                async with moving(live, thread_id := live.engine.new_id()) as change:
+                    if not change.bound:  # another process may have been quicker
+                        create(change, thread_id)
+
+
+async def rekey(live: Live, resource_id: str) -> None:
+    """Move a session, with its state and rules, to another resource. Its threads stay behind."""
+    engine, old = live.engine, live.key
+    new = session_key(engine.id, resource_id, live.scope)
+    async with live.binding:
+        if new == old:
+            return
+        async with moving(live, None) as change:
+            sql = "SELECT 1 FROM sessions WHERE key = ?"
+            if new in engine.lives or await change.tx.fetch(sql, new):
+                raise ValueError(f"resource {resource_id!r} already has a session in this scope")
+            switch(change, None)
+        async with engine.database.transaction() as tx:
+            tx.execute("UPDATE sessions SET key = ? WHERE key = ?", new, old)
+            tx.execute("UPDATE events SET session = ? WHERE session = ?", new, old)
+        engine.lives[new] = engine.lives.pop(old)
+        live.move(resource_id, live.scope)
+
+
+def create(change: Change, thread_id: str, title: str | None = None) -> ThreadRecord:
+    resource_id, tags = change.live.resource_id, change.session.tags
+    thread = ThreadRecord(id=thread_id, resource_id=resource_id, title=title, tags=tags)
+    _leave(change)
+    change.emit(ThreadCreated(thread.id))
+    _bind(change, thread)
+    return thread
+
+
+def clone(change: Change, source: ThreadRecord, thread_id: str) -> ThreadRecord:
+    """The history, mode and models carry over. Grants, waiting calls and the queue do not."""
+    thread = create(change, thread_id, source.title)
+    thread.length = transcript.copy(change.tx, source, thread_id)
+    thread.mode_id, thread.models = source.mode_id, dict(source.models)
+    return thread
+
+
+def switch(change: Change, thread: ThreadRecord | None) -> None:
+    if thread is not change.bound:
+        _leave(change)
+        _bind(change, thread)
+
+
+def delete(change: Change, thread: ThreadRecord) -> None:
+    bound = change.bound
+    change.bound = thread
+    if thread.run:
+        runs.abort(change, "The thread was deleted.")
+    change.bound = None if bound is thread else bound
+    erase(change.tx, thread.id)
+    change.emit(ThreadDeleted(thread.id))
+    view = change.engine.view_of(thread.id)
+    change.tx.after_commit(lambda: view.show(None))
+
+
+def erase(tx: Transaction, thread_id: str) -> None:
+    """Remove a thread's rows, and those of its subagents."""
+    family = "SELECT id FROM threads WHERE parent_id = ?"
+    tx.execute(f"DELETE FROM messages WHERE thread_id IN ({family})", thread_id)
+    tx.execute("DELETE FROM threads WHERE parent_id = ?", thread_id)
+    tx.execute("DELETE FROM messages WHERE thread_id = ?", thread_id)
+    tx.execute("DELETE FROM inputs WHERE thread_id = ?", thread_id)
+    tx.execute("DELETE FROM threads WHERE id = ?", thread_id)
+
+
+def _leave(change: Change) -> None:
+    """End the run unless it is parked. A parked run and the queue stay with their thread."""
+    if thread := change.bound:
+        if thread.run and thread.run.status != "parked":
+            runs.abort(change, "The session moved to another thread.")
+        change.put(thread)
+        view = change.engine.view_of(thread.id)
+        change.tx.after_commit(lambda: view.show(thread, awake=False))
+
+
+def _bind(change: Change, thread: ThreadRecord | None) -> None:
+    previous, change.bound = change.thread_id, thread
+    change.emit(ThreadChanged(change.thread_id, previous))

@@ -1,0 +1,74 @@
+"""One process's hold on a run, from claiming it until it ends or parks."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from gateway.context import Context
+from gateway.controller.change import Change
+from gateway.controller.live import Live, ThreadView
+from gateway.controller.records import Run, ThreadRecord, Track
+
+
+class Superseded(BaseException):
+    """The run was stopped, or another process took it over. Like a cancellation, it is no error."""
+
+
+@dataclass
+class Draft:
+    """The reply that is streaming in."""
+
+    id: str
+    text: str = ""
+
+
+class Turn:
+    def __init__(self, live: Live, view: ThreadView, claim: str) -> None:
+        self.live, self.engine, self.view = live, live.engine, view
+        self.claim = claim
+        self.draft: Draft | None = None
+        self.tools_running = 0
+        self.task: asyncio.Task[None] | None = None
+        self._letting_go = False
+
+    def holds(self, thread: ThreadRecord | None) -> bool:
+        return bool(thread and thread.run and thread.run.claim == self.claim)
+
+    @property
+    def thread(self) -> ThreadRecord:
+        """As last committed; do not edit it."""
+        if not (self.view.record and self.holds(self.view.record)):
+            raise Superseded
+        return self.view.record
+
+    @property
+    def run(self) -> Run:
+        assert self.thread.run
+        return self.thread.run
+
+    def context(self) -> Context:
+        input = self.run.input
+        return self.live.context(self.live.contexts.get(input.id, input.request_context))
+
+    @asynccontextmanager
+    async def change(self) -> AsyncIterator[Change]:
+        """Refused once the claim is lost, so a process that froze and woke can commit nothing."""
+        async with self.live.change() as change:
+            if not self.holds(change.bound):
+                raise Superseded
+            yield change
+            self._letting_go = not self.holds(change.bound)
+
+    def cancel(self) -> None:
+        if self.task and not self._letting_go:
+            self.task.cancel()
+
+
+def track_of(run: Run, parent_id: str | None) -> Track:
+    """The run's own track, or that of the subagent under the call `parent_id`."""
+    if parent_id is None:
+        return run.track
+    parent = run.find(parent_id)
+    assert parent and parent.child
+    return parent.child
