@@ -170,6 +170,7 @@ class Upload:
 class Limits:
     text: int  # the most that `measure` may give for a post, leaving room for `Post.notify`
     upload: int = 0  # the largest file, in bytes
+    buttons: bool = True  # without them, a card says which command to type
 
 
 class ChannelError(Exception):

@@ -1,0 +1,86 @@
+"""The gateway's own agent: the built-in modes and subagent, with `gateway.toml` laid over them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from gateway.app import instructions
+from gateway.app.config import Config
+from gateway.app.errors import SettingsError
+from gateway.chat.places import place_of
+from gateway.context import Context
+from gateway.controller.modes import Agent, Mode, Subagent
+
+_READING = ("read_file", "list_files", "grep")
+_PLANNING = (
+    *_READING,
+    *("ask_user", "submit_plan", "subagent", "send_file", "schedule"),
+    *("browser_goto", "browser_snapshot", "browser_screenshot"),
+)
+_EXPLORER = Subagent(
+    "explorer",
+    name="Explorer",
+    description=instructions.EXPLORER_DESCRIPTION,
+    instructions=instructions.EXPLORER,
+    allowed_workspace_tools=_READING,
+)
+
+
+def agent(config: Config, model: str) -> Agent:
+    def told(context: Context) -> str:
+        place = config.places.get(place_of(context.scope))
+        own = (
+            place.instructions if place and place.instructions is not None else config.instructions
+        )
+        return f"{instructions.AGENT}\n\n{own}".strip()
+
+    return Agent("threadgate", instructions=told, model=model, fallback_model=config.fallback_model)
+
+
+def modes(config: Config, also_in_plan: Iterable[str]) -> list[Mode]:
+    found = {
+        "plan": Mode(
+            "plan",
+            name="Plan",
+            description="reads and plans; changes nothing",
+            instructions=instructions.PLAN,
+            transitions_to="build",
+            available_tools=_PLANNING,
+        ),
+        "build": Mode(
+            "build",
+            name="Build",
+            description="writes files, and asks before commands",
+            instructions=instructions.BUILD,
+        ),
+    }
+    for id, table in config.modes.items():
+        given = _renamed(table.model_dump(exclude_none=True), model="default_model_id")
+        if table.transitions_to == id:
+            raise SettingsError(f"modes.{id}.transitions_to: must be another mode")
+        found[id] = replace(found.get(id) or Mode(id), **given)
+    if (planning := found["plan"].available_tools) is not None:
+        found["plan"] = replace(found["plan"], available_tools=(*planning, *also_in_plan))
+    return list(found.values())
+
+
+def subagents(config: Config) -> list[Subagent]:
+    found = {_EXPLORER.id: _EXPLORER}
+    for id, table in config.subagents.items():
+        known = found.pop(id, None)
+        if not table.enabled:
+            continue
+        if not (known or (table.description and table.instructions)):
+            raise SettingsError(f"subagents.{id}: needs a description and instructions")
+        given = _renamed(
+            table.model_dump(exclude_none=True, exclude={"enabled"}),
+            model="default_model_id",
+            workspace_tools="allowed_workspace_tools",
+            tools="allowed_controller_tools",
+        )
+        found[id] = replace(known, **given) if known else Subagent(id, **{"name": id, **given})
+    return list(found.values())
+
+
+def _renamed(given: dict[str, Any], **names: str) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in given.items()}

@@ -1,0 +1,85 @@
+"""What the gateway's agent works with: workspaces, MCP servers, a browser, the operator's tools."""
+
+import asyncio
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from gateway.app.config import Config
+from gateway.app.errors import SettingsError
+from gateway.app.settings import Settings
+from gateway.app.tables import McpTable
+from gateway.context import Context
+from gateway.tools.mcp import McpServer
+from gateway.tools.playwright import PlaywrightBrowser
+from gateway.tools.sandbox import Sandbox
+from gateway.tools.tool import Tool, as_tool
+from gateway.tools.workspace import Workspace
+
+
+def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
+    """A conversation's own folder: readable at a glance, and never another's."""
+    name = scope or resource_id
+    digest = hashlib.sha256(f"{resource_id}\n{scope}".encode()).hexdigest()[:10]
+    return settings.data_dir / "workspaces" / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}-{digest}"
+
+
+class Equipment:
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self._settings, self._config = settings, config
+        table, browser = config.sandbox, config.browser
+        self.sandbox = Sandbox(
+            table.mode, table.network, table.pass_env, table.read_only, settings.env
+        )
+        self.workspace_options: dict[str, Any] = {
+            "sandbox": self.sandbox,
+            "protected": (settings.env_file, settings.config, settings.data_dir),
+            "command_timeout": table.timeout,
+        }
+        try:
+            self._tools = [as_tool(function) for function in config.load_tools()]
+            self._servers = [self._server(name, table) for name, table in config.mcp.items()]
+            self.browser = (
+                PlaywrightBrowser(browser.allowed_hosts, browser.executable)
+                if browser.enabled
+                else None
+            )
+        except (ImportError, TypeError, ValueError) as error:
+            raise SettingsError(f"{settings.config.name}: {error}") from None
+
+    @property
+    def plan_tools(self) -> list[str]:
+        """The MCP tools that plan mode offers too. They may be listed with or without a prefix."""
+        tables = self._config.mcp.items()
+        listed = ((server, name) for server, table in tables for name in table.plan_tools)
+        return [f"{server}_{name.removeprefix(f'{server}_')}" for server, name in listed]
+
+    def workspace(self, context: Context) -> Workspace:
+        settings = self._settings
+        root = settings.workspace or folder_of(settings, context.resource_id, context.scope)
+        return Workspace(root.name, root, **self.workspace_options)
+
+    async def tools(self, context: Context) -> list[Tool]:
+        offered = await asyncio.gather(*(server.tools() for server in self._servers))
+        return [*self._tools, *(tool for tools in offered for tool in tools)]
+
+    async def aclose(self) -> None:
+        parts = (*self._servers, *([self.browser] if self.browser else []))
+        await asyncio.gather(*(part.aclose() for part in parts))
+
+    def _server(self, name: str, table: McpTable) -> McpServer:
+        env, headers = self._settings.env, dict(table.headers)
+        if table.token_env:
+            if table.token_env not in env:
+                raise SettingsError(f"mcp.{name}.token_env: {table.token_env} is not set")
+            headers["Authorization"] = f"Bearer {env[table.token_env]}"
+        return McpServer(
+            name,
+            command=table.command,
+            args=table.args,
+            env={**{one: env[one] for one in table.pass_env if one in env}, **table.env},
+            url=table.url,
+            headers=headers,
+            timeout=table.timeout,
+        )

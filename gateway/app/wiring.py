@@ -1,0 +1,188 @@
+"""`gateway run`: puts the parts together from the settings, and runs them until told to stop."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from functools import partial
+from typing import Any
+
+from gateway.app import agent
+from gateway.app.config import Config
+from gateway.app.equipment import Equipment
+from gateway.app.errors import SettingsError
+from gateway.app.metrics import Metrics
+from gateway.app.plugins import enabled_plugins
+from gateway.app.server import serving
+from gateway.app.settings import Settings
+from gateway.chat import waiting
+from gateway.chat.config import ChannelsConfig
+from gateway.chat.hub import Hub
+from gateway.chat.port import Channel, Misconfigured
+from gateway.controller.controller import AgentController
+from gateway.memory.settings import Memory, OMConfig
+from gateway.models.errors import ModelError
+from gateway.models.gateways import ModelGateway, Providers, default_model, endpoint
+from gateway.models.transcription import transcribe
+from gateway.storage import Storage, StorageError
+from gateway.tools.sandbox import Sandbox
+
+_OPERATOR = "web:operator"
+
+log = logging.getLogger(__name__)
+
+
+async def run(settings: Settings, config: Config) -> None:
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    gateway = Gateway(settings, config)
+    await gateway.check_sandbox()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(gateway.equipment.aclose)
+        try:
+            await stack.enter_async_context(gateway.storage)
+        except StorageError as error:
+            setting = "GATEWAY_DATABASE_URL" if settings.database_url else "GATEWAY_DATA_DIR"
+            raise SettingsError(f"{setting}: {error}") from None
+        server = serving(
+            settings,
+            routes=gateway.hub.routes(),
+            problems=gateway.problems,
+            metrics=gateway.metrics.render,
+            body_limit=config.limits.webhook_bytes,
+        )
+        await stack.enter_async_context(server)
+        await stack.enter_async_context(gateway.controller)
+        gateway.announce()
+        await stopping.wait()
+        log.info("stopping")
+
+
+class Gateway:
+    """Everything but the HTTP server. Making one checks the settings and does no I/O."""
+
+    def __init__(self, settings: Settings, config: Config) -> None:
+        self._settings, self._config = settings, config
+        self.storage = Storage(settings.database)
+        self.equipment = equipment = Equipment(settings, config)
+        channels, self._broken = _platforms(settings)
+        self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
+        self._web = None
+        if settings.web or (settings.web is None and not (channels or self._broken)):
+            from channels.web.channel import WebChannel
+
+            self._web = WebChannel(folder=settings.data_dir / "web", waiting=self._waiting)
+            channels.append(self._web)
+        if not channels:
+            none = "no channel is on: set a bot token, or GATEWAY_WEB=true"
+            raise SettingsError(next(iter(self._broken.values()), none))
+        memory = config.memory
+        self.controller = AgentController(
+            "threadgate",
+            agent=agent.agent(config, self.model),
+            modes=agent.modes(config, equipment.plan_tools),
+            default_mode_id=settings.default_mode,
+            subagents=agent.subagents(config),
+            storage=self.storage,
+            gateways=gateways,
+            workspace=equipment.workspace,
+            tools=equipment.tools,
+            browser=equipment.browser,
+            memory=Memory(last_messages=memory.last_messages, observational=memory.observational),
+            om_config=OMConfig(
+                observer_model_id=memory.observer_model,
+                reflector_model_id=memory.reflector_model,
+                observation_threshold=memory.observation_threshold,
+                reflection_threshold=memory.reflection_threshold,
+            ),
+            permissions=config.permissions.model_dump(),
+            max_steps=config.limits.steps_per_run,
+            max_concurrent_runs=config.limits.concurrent_runs,
+            channels=self._chats(channels),
+        )
+        self.hub: Hub = self.controller.get_channels()
+        self.metrics = Metrics(self.hub)
+        self.hub.engine.extend(self.metrics)
+
+    async def problems(self) -> dict[str, str]:
+        if not self.hub.engine.is_open:
+            return {"gateway": "starting or stopping"}
+        return self._broken | await self.hub.problems()
+
+    async def check_sandbox(self) -> None:
+        mode = self.equipment.sandbox.mode
+        if mode != "off" and (why := await Sandbox.probe()):
+            if mode == "required":
+                raise SettingsError(f"sandbox.mode is required, but {why}")
+            log.warning("commands will run unsandboxed: %s", why)
+
+    def announce(self) -> None:
+        settings, hub = self._settings, self.hub
+        hub.spawn(self._load_model())
+        log.info("started with %s on %s", self.model, ", ".join(hub.links))
+        for name, why in self._broken.items():
+            log.error("%s is off: %s", name, why)
+        if self._web:
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            print(
+                f"Open the web chat: {self._web.link(f'http://{host}:{settings.port}')}", flush=True
+            )
+
+    async def _load_model(self) -> None:
+        """Its libraries take a second to import, which the first message need not wait for."""
+        with contextlib.suppress(ModelError):
+            await self.hub.engine.catalogue.resolve(self.model)
+
+    def _chats(self, channels: list[Channel]) -> ChannelsConfig:
+        settings, config = self._settings, self._config
+        operator = (_OPERATOR,) if self._web else ()
+        speech = settings.transcription_model
+        return ChannelsConfig(
+            channels,
+            allowed_users=(*settings.allowed_users, *operator),
+            approvers=None if settings.approvers is None else (*settings.approvers, *operator),
+            approvals=config.approvals,
+            places=config.places,
+            people=config.people,
+            limits=config.limits,
+            pairing=True,
+            transcribe=partial(transcribe, settings.env, speech) if speech else None,
+        )
+
+    async def _waiting(self) -> list[dict[str, Any]]:
+        fields = ("conversation", "code", "kind", "summary", "asked_by", "since")
+        cards = await waiting.everywhere(self.hub.database, 500)
+        return [{name: getattr(card, name) for name in fields} for card in cards]
+
+
+def _platforms(settings: Settings) -> tuple[list[Channel], dict[str, str]]:
+    """The channels that are on, and why the others that should be are not."""
+    channels, broken = [], {}
+    for plugin in enabled_plugins(settings.env):
+        try:
+            channels.append(plugin.create(settings.env))
+        except Misconfigured as error:
+            broken[plugin.name] = str(error)
+    return channels, broken
+
+
+def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, list[ModelGateway]]:
+    gateways: list[ModelGateway] = [Providers(settings.env)]
+    model = settings.model or default_model(settings.env)
+    named = config.models | ({"GATEWAY_MODEL": model} if model else {})
+    for setting, model_id in named.items():
+        try:
+            endpoint(settings.env, model_id)
+        except ModelError as error:
+            raise SettingsError(f"{setting}: {error}") from None
+    if model:
+        return model, gateways
+    if not may_tour:
+        raise SettingsError(
+            "GATEWAY_MODEL: a real chat needs a model; set it as provider/model with that "
+            "provider's key, or run `gateway init`"
+        )
+    from gateway.app.tour import TOUR_MODEL, TourGateway
+
+    return TOUR_MODEL, [*gateways, TourGateway()]

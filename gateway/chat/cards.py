@@ -1,0 +1,183 @@
+"""What a waiting call looks like in chat. No I/O."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from gateway.chat.markdown import code_block, code_span, escape, visible
+from gateway.chat.outbox import Notice
+from gateway.chat.port import Button, Conversation, Person
+from gateway.controller.events import ToolSettled
+from gateway.controller.permissions import COMMAND_TOOL
+from gateway.controller.records import Call, Grant, Record
+
+PREFIX = "card"
+CODE_LENGTH = 5
+_LONGEST_LABEL = 36  # characters, which fits a button even if each takes two UTF-16 units
+
+
+class Card(Record):
+    """Kept with its call, for as long as that is open."""
+
+    id: str
+    sections: tuple[str, ...]
+    places: list[Conversation]  # its own conversation, then the one that gets a copy
+    asker: Person | None = None
+    asker_id: str = ""
+    quorum: int = 1
+    offers_grant: bool = False
+    votes: dict[str, str] = Field(default_factory=dict)  # a name for each person who approved
+
+    @property
+    def code(self) -> str:
+        return self.id[:CODE_LENGTH]
+
+    @property
+    def key(self) -> str:
+        return f"{PREFIX}:{self.id}"
+
+    @classmethod
+    def of(cls, call: Call) -> "Card | None":
+        return cls.model_validate(call.notes["card"]) if "card" in call.notes else None
+
+    def keep(self, call: Call) -> None:
+        call.notes["card"] = self.model_dump(mode="json")
+
+
+def summary(call: Call) -> str:
+    args = call.request.args
+    text = {"plan": args.get("title"), "question": args.get("question")}.get(call.waits_for)
+    if call.request.name == COMMAND_TOOL:
+        text = args["command"]
+    return clipped(str(text or call.request.name), 100)
+
+
+def clipped(text: str, most: int) -> str:
+    line = " ".join(visible(text[: 4 * most]).split())
+    return line if len(line) <= most and len(text) <= 4 * most else f"{line[: most - 1]}…"
+
+
+def question(args: Mapping[str, Any]) -> tuple[str, ...]:
+    options = args.get("options") or ()
+    # A button may be missing or too small, and then the choices still have to be readable.
+    listed = "".join(f"\n{n}. {escape(visible(one))}" for n, one in enumerate(options, 1))
+    cut = any(len(option) > _LONGEST_LABEL for option in options)
+    return (f"❓ {visible(args['question'])}\n{listed if cut else ''}".strip(),)
+
+
+def plan(args: Mapping[str, Any], previous: str | None, *, sandboxed: bool) -> tuple[str, ...]:
+    sections = [f"📋 **Plan: {escape(clipped(args['title'], 200))}**\n\n{visible(args['plan'])}"]
+    after = []
+    if previous and (changes := _changes(previous, plan_text(args))):
+        after.append(f"**Changed since the last plan**\n{code_block(visible(changes), 'diff')}")
+    if commands := args.get("commands"):
+        after.append("**Approving also allows exactly these commands**")
+        after += [code_block(visible(command), "sh") for command in commands]
+        after += [] if sandboxed else [_UNSANDBOXED]
+    return (*sections, "\n".join(after)) if after else tuple(sections)
+
+
+def plan_text(args: Mapping[str, Any]) -> str:
+    return "\n".join([args["plan"], *(f"$ {command}" for command in args.get("commands") or ())])
+
+
+_UNSANDBOXED = "\n⚠️ No sandbox: commands run unsandboxed, with all the gateway's own access."
+
+
+def approval(
+    call: Call, *, sandboxed: bool, offers_grant: bool, in_doubt: bool, subagent: str | None
+) -> tuple[str, ...]:
+    name, args = call.request.name, call.request.args
+    if name == COMMAND_TOOL and set(args) == {"command"}:
+        lines = ["🔧 **Run this command?**", code_block(visible(args["command"]), "sh")]
+    else:
+        lines = [f"🔧 **Allow** {code_span(name)}**?**"]
+        for key, value in args.items():
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            lines += [f"\n{code_span(clipped(key, 1000))}", code_block(visible(text))]
+    if name == COMMAND_TOOL and not sandboxed:
+        lines.append(_UNSANDBOXED)
+    if subagent:
+        lines.append(f"\nThe subagent {code_span(subagent)} asks for this.")
+    if in_doubt:
+        lines.append("\n⚠️ The same call was interrupted before, and may have run already.")
+    if offers_grant and call.grant:
+        lines.append(f"\nAlways allow covers {describe(call.grant)} in this thread.")
+    return ("\n".join(lines),)
+
+
+def describe(grant: Grant, *, exact: str = "exactly this command") -> str:
+    match grant.kind:
+        case "command":
+            return exact
+        case "pattern":
+            return code_span(grant.value)
+        case "tool":
+            return f"every {code_span(grant.value)} call"
+        case "category":
+            return f"every {grant.value} tool"
+
+
+def waiting(card: Card, call: Call, to: Conversation) -> Notice:
+    notes = [f"Card {code_span(card.code)}"]
+    if to != card.places[0]:
+        asker = escape(clipped(card.asker.name or card.asker.id, 80)) if card.asker else "a program"
+        notes.append(f"asked by {asker} in {code_span(card.places[0].place)}")
+    if card.quorum > 1:
+        so_far = f": {_names(card)}" if card.votes else ""
+        notes.append(f"{len(card.votes)} of {card.quorum} approvals{so_far}")
+    footer, typed = " · ".join(notes), f"Send `/approve {card.code}` or `/deny {card.code}`."
+    if call.waits_for == "question":
+        options = call.request.args.get("options") or ()
+        choices = [
+            (clipped(one, _LONGEST_LABEL) or "…", str(n), "") for n, one in enumerate(options)
+        ]
+        footer = "*Press a button, or reply.*" if options else "*Reply to answer.*"
+        typed = f"Reply with one of: {escape(visible(', '.join(options)))}"
+    elif call.waits_for == "plan":
+        choices = [_APPROVE, ("Request changes", "changes", ""), ("Reject", "deny", "danger")]
+    else:
+        always = [("Always allow", "always", "")] if card.offers_grant else []
+        choices = [_APPROVE, *always, ("Deny", "deny", "danger")]
+    return Notice(
+        to=to,
+        sections=card.sections,
+        footer=footer,
+        buttons=tuple(Button(label, f"{card.key}:{data}", style) for label, data, style in choices),
+        without_buttons=typed,
+        notify=card.asker if to == card.places[0] and not to.direct else None,
+        final=False,
+    )
+
+
+_APPROVE = ("Approve", "approve", "primary")
+
+
+def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversation) -> Notice:
+    by = f" by {escape(clipped(decider, 80))}" if decider else ""
+    if event.outcome == "approved" and len(card.votes) > 1:
+        by = f" by {_names(card)}"
+    verdict = {
+        "approved": "✅ Approved",
+        "declined": "🚫 Denied",
+        "rejected": "✏️ Changes requested" if event.reason else "🚫 Rejected",
+        "answered": "💬 Answered",
+        "cancelled": "⏹️ Cancelled",
+    }[event.outcome]
+    reason = f": {escape(clipped(event.reason, 200))}" if event.reason else ""
+    return Notice(to=to, sections=card.sections, footer=f"**{verdict}**{by}{reason}")
+
+
+def _names(card: Card) -> str:
+    return escape(", ".join(clipped(name, 80) for name in card.votes.values()))
+
+
+def _changes(before: str, after: str) -> str:
+    old, new = before.splitlines(), after.splitlines()
+    if len(old) + len(new) > 2000:  # comparing takes quadratic time at worst
+        return "(too long to compare)"
+    lines = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:]
+    return "\n".join(line for line in lines if not line.startswith("@@"))

@@ -1,0 +1,187 @@
+"""The chat commands. Each has its effect and its answer in one change."""
+
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from gateway.chat import asides, cards, decisions, waiting
+from gateway.chat.markdown import code_span, escape
+from gateway.chat.outbox import Notice
+from gateway.chat.port import COMMANDS, Button, Click
+from gateway.chat.request import Refused, Request
+from gateway.controller import inputs, runs, suspensions, threads
+from gateway.controller.change import Change
+from gateway.controller.records import Input
+
+Handler = Callable[[Request], Awaitable[None]]
+
+FOR_APPROVERS = ("approve", "deny", "pending")  # open to approvers who may not otherwise talk
+FOR_ROOMS = ("help", "usage", *FOR_APPROVERS)  # these make sense outside any thread
+_MOST_CHOICES = 12
+_MOST_LISTED = 25
+
+
+async def run(request: Request, name: str) -> None:
+    if not (handler := request.hub.commands.get(name)):
+        reason = "is not set up here" if name in COMMANDS else "is no command"
+        raise Refused(f"/{name[:40]} {reason}. /help lists them.")
+    request.command = name
+    await handler(request)
+
+
+async def new(request: Request) -> None:
+    live, thread_id = request.live, request.hub.engine.new_id()
+    async with live.binding, request.change(threads.moving(live, thread_id), read=True) as change:
+        dropped = await _halt(request, change, "The conversation was started over.")
+        await asides.take(change.tx, request.conversation)
+        threads.create(change, thread_id)
+        request.say(change, f"Started over with an empty history.{dropped}")
+
+
+async def stop(request: Request) -> None:
+    async with request.change() as change:
+        busy = change.thread.run or change.thread.queued
+        dropped = await _halt(request, change, "The work was stopped.")
+        request.say(change, f"Stopped.{dropped}" if busy else "Nothing is running here.")
+
+
+async def status(request: Request) -> None:
+    async with request.change() as change:
+        thread, usage = change.thread, change.thread.usage
+        pending = thread.run.pending if thread.run else []
+        doing = "waiting for a card" if pending else "working" if thread.run else "idle"
+        priced = usage.cost_usd or not usage.total_tokens
+        grants = (
+            cards.describe(grant, exact=code_span(cards.clipped(grant.value, 100)))
+            for grant in thread.grants
+        )
+        lines = {
+            "Mode": f"{code_span(change.mode.id)}, {doing}",
+            "Model": code_span(request.live.session.model.get() or "none"),
+            "Tokens": f"{usage.total_tokens:,} ({usage.prompt_tokens:,} in, "
+            f"{usage.completion_tokens:,} out)",
+            "Cost": f"${usage.cost_usd:.4f}" if priced else "unknown for this model",
+            "Queue": f"{thread.queued} queued",
+            "Grants": ", ".join(grants) or "none",
+            "Waiting": ", ".join(code_span(cards.summary(call)) for call in pending) or "nothing",
+        }
+        request.say(change, "\n".join(f"- **{name}:** {text}" for name, text in lines.items()))
+
+
+async def mode(request: Request) -> None:
+    modes, live = request.hub.engine.modes, request.live
+    choices = {one.id: one.name or one.id for one in modes.all}
+    if not (typed := _chosen(request, choices)):
+        about = [f"- {code_span(one.id)}: {escape(one.description or '')}" for one in modes.all]
+        current = f"The mode is {code_span(live.session.mode.get())}."
+        await _offer(request, "\n".join([current, *about]), choices)
+        return
+    if not (chosen := next((one for one in modes.all if one.id.lower() == typed.lower()), None)):
+        raise Refused(f"There is no such mode. The modes are: {', '.join(choices)}.")
+    async with request.change() as change:
+        strict = request.hub.places.approvals(request.conversation.place).strict
+        if not chosen.is_within(change.mode):
+            if not request.speaker.may_approve:
+                raise Refused("Only an approver can switch to a mode with more tools.")
+            if strict and not chosen.is_within(live.default_mode):
+                raise Refused("Here only an approved plan leads to a mode with more tools.")
+        runs.enter_mode(change, chosen)
+        request.say(change, f"The mode is now {code_span(chosen.id)}.")
+
+
+async def model(request: Request) -> None:
+    controller, session = request.hub.controller, request.live.session
+    current = session.model.get()
+    usable = [one.id for one in await controller.list_available_models() if one.has_api_key]
+    choices = {id: id for id in (*filter(None, [current]), *usable)}
+    if not (chosen := _chosen(request, choices)):
+        text = (
+            f"The model is {code_span(current or 'none')}. For any other: `/model provider/name`."
+        )
+        await _offer(request, text, choices)
+        return
+    if not request.speaker.may_approve:
+        raise Refused("Only an approver can switch the model.")
+    auth = await request.hub.engine.catalogue.auth_status(chosen)
+    if chosen not in choices and not auth.has_auth:
+        missing = (
+            auth.api_key_env_var and f"That model needs {auth.api_key_env_var}, which is not set."
+        )
+        raise Refused(missing or "I do not know that model. Write it as provider/name.")
+    async with request.change() as change:
+        runs.choose_model(change, chosen)
+        where = f"in {code_span(change.mode.id)} mode"
+        request.say(change, f"The model {where} is now {code_span(cards.clipped(chosen, 200))}.")
+    await request.hub.engine.count_model_use(chosen)
+
+
+async def revoke(request: Request) -> None:
+    async with request.change() as change:
+        count = len(change.thread.grants)
+        suspensions.revoke(change, request.speaker.id)
+        request.say(change, f"Grants revoked: {count}. I will ask again each time.")
+
+
+async def pending(request: Request) -> None:
+    rows = await waiting.in_room(request.hub.database, request.conversation)
+    lines = [
+        f"- {code_span(row.code)} {row.kind}, for {(time.time() - row.since) / 60:.0f} min: "
+        + code_span(row.summary)
+        for row in rows[:_MOST_LISTED]
+    ]
+    more = [f"- and {len(rows) - _MOST_LISTED} more"] if len(rows) > _MOST_LISTED else []
+    async with request.change() as change:
+        request.say(change, "\n".join([*lines, *more]) or "Nothing is waiting here.")
+
+
+async def help(request: Request) -> None:
+    known = (
+        f"- `/{name}` {text}" for name, text in COMMANDS.items() if name in request.hub.commands
+    )
+    intro = "Tell me what you need. I look first, post a plan, and act once it is approved."
+    async with request.change() as change:
+        request.say(change, "\n".join([intro, *known]))
+
+
+STANDARD: Mapping[str, Handler] = {
+    **{handler.__name__: handler for handler in (new, stop, status, mode, model, revoke, pending)},
+    "approve": lambda request: decisions.command(request, "approve"),
+    "deny": lambda request: decisions.command(request, "deny"),
+    "help": help,
+    "start": help,
+}
+
+
+async def _halt(request: Request, change: Change, why: str) -> str:
+    """Stop the run and empty the queue. Returns what to say about the messages that this drops."""
+    dropped: Sequence[Input] = await inputs.drop_all(change)
+    if change.thread.run:
+        runs.abort(change, why, request.speaker.id)
+    lines = [f"- {escape(cards.clipped(input.content, 80) or '(a file)')}" for input in dropped]
+    return "\n".join(["\n\nI dropped these queued messages:", *lines]) if lines else ""
+
+
+async def _offer(request: Request, text: str, choices: Mapping[str, str]) -> None:
+    """A picker. Pressing one of its buttons gives the command again, with that choice."""
+    buttons = tuple(
+        Button(cards.clipped(label, 60), f"{request.command}:{request.reply_key}:{_short(value)}")
+        for value, label in list(choices.items())[:_MOST_CHOICES]
+    )
+    notice = Notice(to=request.conversation, sections=(text,), buttons=buttons, final=False)
+    async with request.change() as change:
+        request.hub.outbox.put(change.tx, request.reply_key, notice)
+
+
+def _chosen(request: Request, choices: Mapping[str, str]) -> str:
+    if not isinstance(request.incoming, Click):
+        return request.text.strip("`")
+    key, _, short = request.text.partition(":")
+    chosen = next((value for value in choices if _short(value) == short), None)
+    if not (chosen and key.isalnum()):
+        raise Refused("That choice is no longer on offer.")
+    request.reply_key = key  # the answer takes the picker's place
+    return chosen
+
+
+def _short(value: str) -> str:
+    return hashlib.sha256(value.encode()).hexdigest()[:12]

@@ -1,0 +1,113 @@
+"""The job "deliver this conversation": its notices in order, progress as the pace allows."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+
+from gateway.chat import pacing
+from gateway.chat.delivery import Delivery, Overtaken
+from gateway.chat.link import Link
+from gateway.chat.outbox import Notice, Outbox
+from gateway.chat.places import Places, place_of
+from gateway.chat.port import RateLimited
+from gateway.storage import Database, StorageError
+
+_DUE = """
+    SELECT posts.*, (SELECT until FROM pauses WHERE name = ?) AS held_until FROM posts
+    WHERE conversation = ? AND due = 1 ORDER BY id LIMIT 16"""
+_LONGEST_PAUSE = 30
+_HOPELESS = 20  # failures of one post, counting only those between which others got through
+
+log = logging.getLogger(__name__)
+
+
+class Courier:
+    def __init__(
+        self, database: Database, links: Mapping[str, Link], outbox: Outbox, places: Places
+    ) -> None:
+        self._database, self._links, self._outbox, self._places = database, links, outbox, places
+        self._stopping = False
+        self._writing: set[asyncio.Future[None]] = set()
+
+    async def deliver(self, key: str, _: str = "") -> None:
+        link = self._links.get(key.partition(":")[0])
+        if not (link and link.is_open):
+            return  # its conversations are woken when it opens
+        self._outbox.watched[key] = nudged = asyncio.Event()
+        try:
+            await self._rounds(link, key, nudged)
+        finally:
+            del self._outbox.watched[key]
+
+    async def finish(self) -> None:
+        """Let the calls that are under way end, since a broken one might have to be repeated."""
+        self._stopping = True
+        if self._writing:
+            await asyncio.wait(self._writing, timeout=2)
+
+    async def _rounds(self, link: Link, key: str, nudged: asyncio.Event) -> None:
+        turn_at: float | None = None  # reserved for the next progress edit
+        failures, hopeless, successes = 0, 0, link.writes
+        while True:
+            nudged.clear()
+            rows = await self._database.fetch(_DUE, place_of(key), key)
+            if not rows:
+                return
+            if (wait := (rows[0]["held_until"] or 0) - time.time()) > 0:
+                await asyncio.sleep(wait)
+                continue
+            due = [(row, Notice.model_validate_json(row["body"])) for row in rows]
+            row, notice = next((one for one in due if not one[1].progress), due[0])
+            to = self._places.current(notice.to)
+            if notice.progress and link.edits:
+                if turn_at is None:
+                    allowances = link.paced.pace(to) if link.paced else {key: 1.0}
+                    turn_at = await pacing.reserve(self._database, to.channel, allowances)
+                if (wait := turn_at - time.time()) > 0:
+                    await _rest(nudged, wait)
+                    continue
+                turn_at = None
+
+            delivery = Delivery(self._database, link, row, to, notice)
+            try:
+                done = await self._step(delivery)
+            except Overtaken:
+                continue
+            except StorageError:
+                raise
+            except RateLimited as error:
+                link.errors["rate_limited"] += 1
+                async with self._database.transaction() as tx:
+                    pacing.hold(tx, to, error.retry_after)
+            except Exception as error:  # a fault in a channel must not stop its conversation either
+                link.errors["send"] += 1
+                log.warning("a post to %s failed: %s: %s", key, type(error).__name__, error)
+                hopeless += link.writes > successes
+                failures, successes = failures + 1, link.writes
+                if hopeless >= _HOPELESS or (notice.progress and failures > 3):
+                    await delivery.give_up(error)
+                    failures = hopeless = 0
+                await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE))
+            else:
+                link.writes += 1
+                failures, hopeless, successes = 0, 0, link.writes
+                if done and len(rows) == 1:
+                    return  # whatever was put since has a job of its own
+
+    async def _step(self, delivery: Delivery) -> bool:
+        if self._stopping:
+            await asyncio.Event().wait()  # until the job is cancelled, and so left to others
+        self._writing.add(writing := asyncio.get_running_loop().create_future())
+        try:
+            return await delivery.step()
+        finally:
+            self._writing.discard(writing)
+            writing.set_result(None)
+
+
+async def _rest(nudged: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await nudged.wait()

@@ -1,0 +1,66 @@
+"""Letting people in without knowing their ids: a stranger gets a code, an operator confirms it."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from gateway.storage import Database, Row, Transaction
+
+LIFETIME_SECONDS = 3600
+MOST_OPEN = 50  # so that a crowd of strangers cannot make the bot flood the platform
+_ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # nothing that looks like something else
+
+
+@dataclass(frozen=True)
+class Member:
+    person: str
+    name: str
+    approver: bool
+    since: float
+
+    @classmethod
+    def of(cls, row: Row) -> "Member":
+        return cls(row["person"], row["name"], bool(row["approver"]), row["since"])
+
+
+async def offer(tx: Transaction, person: str, name: str) -> str | None:
+    """A new code; None if they have one already, or too many are open."""
+    tx.lock("pairings")
+    tx.execute("DELETE FROM pairings WHERE expires_at < ?", time.time())
+    waiting = [row["person"] for row in await tx.fetch("SELECT person FROM pairings")]
+    if person in waiting or len(waiting) >= MOST_OPEN:
+        return None
+    code = "".join(secrets.choice(_ALPHABET) for _ in range(8))
+    sql = "INSERT INTO pairings (person, code, name, expires_at) VALUES (?, ?, ?, ?)"
+    tx.execute(sql, person, code, name, time.time() + LIFETIME_SECONDS)
+    return code
+
+
+async def confirm(database: Database, code: str, *, approver: bool) -> Member | None:
+    """Let the code's holder in. None if the code is unknown, used or expired."""
+    code = "".join(filter(str.isalnum, code)).upper()
+    async with database.transaction() as tx:
+        sql = "DELETE FROM pairings WHERE code = ? AND expires_at > ? RETURNING person, name"
+        if not (row := await tx.fetch_one(sql, code, time.time())):
+            return None
+        added = Member(row["person"], row["name"], approver, time.time())
+        tx.execute(
+            "INSERT INTO members (person, name, approver, since) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (person) DO UPDATE SET approver = excluded.approver",
+            *(added.person, added.name, int(approver), added.since),
+        )
+    return added
+
+
+async def member(database: Database, person: str) -> Member | None:
+    row = await database.fetch_one("SELECT * FROM members WHERE person = ?", person)
+    return Member.of(row) if row else None
+
+
+async def members(database: Database) -> list[Member]:
+    return [Member.of(row) for row in await database.fetch("SELECT * FROM members ORDER BY since")]
+
+
+async def remove(database: Database, person: str) -> bool:
+    async with database.transaction() as tx:
+        return bool(await tx.fetch("DELETE FROM members WHERE person = ? RETURNING 1", person))

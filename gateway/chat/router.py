@@ -1,0 +1,140 @@
+"""Decides what an incoming message, command or click is, and who is let in."""
+
+import contextlib
+import logging
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gateway.chat import asides, commands, decisions, messages, pairing
+from gateway.chat.access import Speaker
+from gateway.chat.bindings import Binding, Declined, request_context
+from gateway.chat.link import Link
+from gateway.chat.markdown import escape
+from gateway.chat.outbox import THREAD_KEY, Notice
+from gateway.chat.port import (
+    COMMANDS,
+    ChannelError,
+    Click,
+    Command,
+    Incoming,
+    Message,
+    Response,
+    Whisper,
+)
+from gateway.chat.request import Refused, Repeated, Request, receipt
+from gateway.controller.inputs import storable
+
+if TYPE_CHECKING:
+    from gateway.chat.hub import Hub
+
+_TYPED_COMMAND = re.compile(r"\s*/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
+_NOT_ALLOWED = "You are not on this bot's list of users."
+
+log = logging.getLogger(__name__)
+
+
+async def route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool = True) -> Response:
+    if incoming.author.is_bot:
+        return None  # even a notice could feed a loop between two bots
+    incoming = _storable(incoming)
+    with contextlib.suppress(Repeated, Declined):
+        try:
+            if isinstance(incoming, Click) and decisions.is_about_a_card(incoming):
+                return await decisions.click(hub, link, incoming)
+            await _route(hub, link, incoming, in_sequence)
+        except Refused as refusal:
+            return await _refuse(hub, link, incoming, str(refusal))
+    return None
+
+
+async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) -> None:
+    where = incoming.conversation
+    binding = await hub.bindings.find(where.key)
+    followed = where.direct or bool(binding and where.thread)
+    addressed = not isinstance(incoming, Message) or _is_addressed(incoming, followed)
+    # Where the platform keeps the history, it is read if and when the bot is called in.
+    if not addressed and link.history and (not binding or binding.unread):
+        return
+    speaker = await hub.speaker(link, where.place, incoming.author)
+    name, text = _command_in(incoming)
+    if not (speaker.may_talk or (speaker.may_approve and name in commands.FOR_APPROVERS)):
+        if addressed:
+            await _turn_away(hub, incoming, speaker)
+        return
+    if isinstance(incoming, Message) and not addressed:
+        await asides.keep(hub, incoming, speaker)
+        return
+
+    binding = binding or await _new_binding(hub, incoming, name)
+    live = await hub.bindings.session(binding.thread, request_context(where, speaker))
+    request = Request(hub, link, incoming, speaker, binding, live, in_sequence, text)
+    if name:
+        await commands.run(request, name)
+    elif isinstance(incoming, Message):
+        await messages.accept(request, incoming)
+
+
+def _is_addressed(message: Message, followed: bool) -> bool:
+    return message.conversation.direct or message.to_bot or (followed and not message.to_others)
+
+
+def _command_in(incoming: Incoming) -> tuple[str, str]:
+    """Its name and the text after it; no name for an ordinary message."""
+    if isinstance(incoming, Command):
+        return incoming.name.lower(), incoming.text.strip()
+    if isinstance(incoming, Click):
+        name, _, text = incoming.data.partition(":")
+        return name, text
+    if match := _TYPED_COMMAND.fullmatch(incoming.text):
+        name, text = match[1].lower(), (match[2] or "").strip()
+        # A lone `/aprove` is a slip, and must not count as a reason to deny. `/tmp is full` is not.
+        if name in COMMANDS or name == "start" or not text:
+            return name, text
+    return "", ""
+
+
+async def _new_binding(hub: "Hub", incoming: Incoming, command: str) -> Binding:
+    where = incoming.conversation
+    if isinstance(incoming, Click):
+        raise Refused("That button no longer works.")
+    in_a_room = isinstance(incoming, Command) and not (where.direct or where.thread)
+    if in_a_room and command not in commands.FOR_ROOMS:
+        raise Refused(f"Give /{command} in the thread that it is for: mention me, then /{command}.")
+    return await hub.bindings.propose(incoming)
+
+
+async def _turn_away(hub: "Hub", incoming: Incoming, speaker: Speaker) -> None:
+    where = incoming.conversation
+    log.info("%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place)
+    if not isinstance(incoming, Message):
+        raise Refused(_NOT_ALLOWED)
+    if where.direct and hub.config.pairing and speaker.person.id:
+        async with hub.database.transaction() as tx:
+            if code := await pairing.offer(tx, speaker.id, speaker.name):
+                ask = "To let you in, the person who runs this bot can enter, within the hour:"
+                hub.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
+
+
+async def _refuse(hub: "Hub", link: Link, incoming: Incoming, text: str) -> Response:
+    """The receipt is kept all the same: a refused `/approve` must not work when redelivered."""
+    where = incoming.conversation
+    async with hub.database.transaction() as tx:
+        await receipt(tx, incoming)
+        if not isinstance(incoming, Message) or not text:
+            return Whisper(text[:200]) if text and not isinstance(incoming, Message) else None
+        if where.direct or incoming.opens_thread or not link.whispers:
+            if incoming.opens_thread and link.threads:
+                hub.outbox.put(tx, THREAD_KEY, Notice(to=where, title=text[:80]))
+            hub.outbox.say(tx, where, escape(text))
+            return None
+    with contextlib.suppress(ChannelError):
+        await link.whispers.whisper(where, incoming.author, text)
+    return None
+
+
+def _storable(incoming: Incoming) -> Incoming:
+    author = replace(incoming.author, name=storable(incoming.author.name))
+    if incoming.text is None:
+        return replace(incoming, author=author)
+    return replace(incoming, author=author, text=storable(incoming.text))

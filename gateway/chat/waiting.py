@@ -1,0 +1,139 @@
+"""The cards that wait: opened and closed with their calls, found again by id, code or place."""
+
+import secrets
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gateway.chat import cards
+from gateway.chat.cards import Card
+from gateway.chat.origin import Origin
+from gateway.chat.places import conversation_at
+from gateway.chat.port import Conversation
+from gateway.controller import permissions
+from gateway.controller.change import Change
+from gateway.controller.events import ToolSettled
+from gateway.controller.records import Call
+from gateway.masking import mask
+from gateway.storage import Database
+
+if TYPE_CHECKING:
+    from gateway.chat.hub import Hub
+
+REMIND, EXPIRE = "remind", "expire"
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A row of `cards`."""
+
+    id: str
+    call_id: str
+    conversation: str
+    copy: str | None
+    copy_place: str | None
+    resource_id: str
+    scope: str | None
+    thread_id: str
+    kind: str
+    summary: str
+    asked_by: str
+    since: float
+
+    @property
+    def code(self) -> str:
+        return self.id[: cards.CODE_LENGTH]
+
+
+async def find(database: Database, card_id: str) -> Waiting | None:
+    row = await database.fetch_one("SELECT * FROM cards WHERE id = ?", card_id)
+    return Waiting(**row) if row else None
+
+
+async def seen_from(database: Database, where: Conversation) -> list[Waiting]:
+    """A conversation's own cards, and those that are copied to its room."""
+    sql = "SELECT * FROM cards WHERE conversation = ? OR copy_place = ? ORDER BY since"
+    return [Waiting(**row) for row in await database.fetch(sql, where.key, where.place)]
+
+
+async def in_room(database: Database, where: Conversation) -> list[Waiting]:
+    sql = """
+        SELECT * FROM cards WHERE copy_place = ? OR conversation IN
+        (SELECT key FROM conversations WHERE channel = ? AND room = ?) ORDER BY since"""
+    return [Waiting(**r) for r in await database.fetch(sql, where.place, where.channel, where.room)]
+
+
+async def everywhere(database: Database, most: int = 2**31 - 1) -> list[Waiting]:
+    rows = await database.fetch("SELECT * FROM cards ORDER BY since LIMIT ?", most)
+    return [Waiting(**row) for row in rows]
+
+
+def open_card(hub: "Hub", change: Change, origin: Origin, call: Call) -> None:
+    where, now = origin.conversation, time.time()
+    approvals = hub.places.approvals(where.place)
+    is_question = call.waits_for == "question"
+    notify = approvals.notify and not is_question and conversation_at(approvals.notify)
+    copy = hub.places.current(notify) if notify and notify.key != where.key else None
+    offers_grant = bool(call.grant) and not approvals.strict
+    card = Card(
+        id=secrets.token_hex(10),
+        sections=_sections(change, call, offers_grant),
+        places=[where, copy] if copy else [where],
+        asker=origin.asker,
+        asker_id=origin.asker_id,
+        quorum=approvals.quorum,
+        offers_grant=offers_grant,
+    )
+    change.tx.execute(
+        "INSERT INTO cards (id, call_id, conversation, copy, copy_place, resource_id, scope, "
+        "thread_id, kind, summary, asked_by, since) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        *(card.id, call.request.id, where.key, copy and copy.key, copy and copy.place),
+        *(change.live.resource_id, change.live.scope, change.thread.id, call.waits_for),
+        *(mask(cards.summary(call)), origin.asker_id, now),
+    )
+    for kind, after in ((REMIND, approvals.remind_after), (EXPIRE, approvals.expire_after)):
+        if after and not is_question:
+            hub.timers.set(change.tx, kind, card.id, now + after.total_seconds())
+    show(hub, change, card, call)
+
+
+def show(hub: "Hub", change: Change, card: Card, call: Call) -> None:
+    card.keep(call)
+    card = _current(hub, card)
+    for to in card.places:
+        hub.outbox.put(change.tx, card.key, cards.waiting(card, call, to))
+
+
+def close_card(hub: "Hub", change: Change, call: Call, event: ToolSettled) -> None:
+    if not (card := Card.of(call)):
+        return
+    change.tx.execute("DELETE FROM cards WHERE id = ?", card.id)
+    for kind in (REMIND, EXPIRE):
+        hub.timers.cancel(change.tx, kind, card.id)
+    if call.waits_for == "plan":
+        revising = event.outcome == "rejected" and event.reason
+        change.thread.notes["plan"] = cards.plan_text(call.request.args) if revising else None
+    decider = change.run.notes.get("names", {}).get(event.by, event.by)
+    for to in _current(hub, card).places:
+        hub.outbox.put(change.tx, card.key, cards.settled(card, event, decider, to))
+
+
+def _current(hub: "Hub", card: Card) -> Card:
+    return card.model_copy(update={"places": [hub.places.current(to) for to in card.places]})
+
+
+def _sections(change: Change, call: Call, offers_grant: bool) -> tuple[str, ...]:
+    args, workspace = call.request.args, change.live.workspace
+    if call.waits_for == "question":
+        return cards.question(args)
+    if call.waits_for == "plan":
+        sandboxed = not args.get("commands") or workspace.is_sandboxed
+        return cards.plan(args, change.thread.notes.get("plan"), sandboxed=sandboxed)
+    parent = change.run.find(change.run.parent_id(call) or "")
+    return cards.approval(
+        call,
+        sandboxed=call.request.name != permissions.COMMAND_TOOL or workspace.is_sandboxed,
+        offers_grant=offers_grant,
+        in_doubt=permissions.is_in_doubt(change.thread, call),
+        subagent=parent.request.args["agent_type"] if parent else None,
+    )
