@@ -7,7 +7,7 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, STDOUT
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from gateway.tools.folder import Folder
 from gateway.tools.sandbox import Sandbox, probe
@@ -26,6 +26,7 @@ class _Capture(asyncio.SubprocessProtocol):
         self.size = 0
         self.exited = asyncio.Event()
         self.drained = asyncio.Event()
+        self.over = asyncio.Event()  # it exited, or nobody waits for it any more
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self.size += len(data)
@@ -38,6 +39,7 @@ class _Capture(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self.exited.set()
+        self.over.set()
 
 
 async def run_command(command: str, folder: Folder, sandbox: Sandbox, timeout: float) -> Output:
@@ -46,49 +48,60 @@ async def run_command(command: str, folder: Folder, sandbox: Sandbox, timeout: f
     obstacle = "it is off" if sandbox.mode == "off" else await probe()
     if obstacle and sandbox.mode == "required":
         raise ToolError(f"Not run: the sandbox is required, but {obstacle}.")
-    launcher = [sys.executable, "-I", "-S", str(_KEEPER)] if obstacle else sandbox.launcher(folder)
-    transport, capture = await asyncio.get_running_loop().subprocess_exec(
-        _Capture,
+    capture = _Capture()
+    work = asyncio.create_task(_supervise(command, folder, sandbox, not obstacle, timeout, capture))
+    try:
+        # Cancelled while it starts, asyncio would kill only the launcher and strand its child.
+        status = await asyncio.shield(work)
+    except asyncio.CancelledError:
+        capture.over.set()
+        await asyncio.wait([work])
+        raise
+    ending = f"timed out after {timeout:g} s" if status is None else f"exit status {status}"
+    if capture.size > MAX_OUTPUT:
+        ending += f"; printed {capture.size:,} bytes"
+    text = capture.data.decode(errors="replace").rstrip("\n")
+    return Output(f"{text}\n[{ending}]" if text else f"[{ending}]", is_error=status != 0)
+
+
+async def _supervise(
+    command: str,
+    folder: Folder,
+    sandbox: Sandbox,
+    sandboxed: bool,
+    timeout: float,
+    capture: _Capture,
+) -> int | None:
+    """The exit status, or None if the command had to be ended."""
+    launcher = sandbox.launcher(folder) if sandboxed else [sys.executable, "-I", "-S", str(_KEEPER)]
+    transport, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: capture,
         *launcher,
         shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh",
         "-c",
         command,
-        stdin=PIPE,
+        stdin=DEVNULL if sandboxed else PIPE,
         stdout=PIPE,
         stderr=STDOUT,
         cwd=folder.root,
-        env=sandbox.environment(sandboxed=not obstacle),
+        env=sandbox.environment(sandboxed=sandboxed),
         start_new_session=True,  # also takes our terminal out of the command's reach
     )
     try:
-        # Closing stdin tells the keeper to end the command; in the sandbox it is just no input.
-        stdin = transport.get_pipe_transport(0)
-        assert stdin
-        if not obstacle:
-            stdin.close()
-        finished = await _within(timeout, capture.exited)
+        await _within(timeout, capture.over)
+        return transport.get_returncode()
     finally:
-        if obstacle and stdin:
-            stdin.close()
-        elif not capture.exited.is_set():
+        if lifeline := transport.get_pipe_transport(0):
+            lifeline.close()  # tells the keeper to end the command
+        if sandboxed and not capture.exited.is_set():
             with suppress(ProcessLookupError):
                 os.killpg(transport.get_pid(), signal.SIGKILL)
-        try:
-            await _within(2, capture.exited)
-            await _within(1, capture.drained)
-        finally:
-            if capture.exited.is_set():  # closing would kill a keeper that is still at work
-                transport.close()
-    status = transport.get_returncode()
-    ending = f"exit status {status}" if finished else f"timed out after {timeout:g} s and was ended"
-    if capture.size > MAX_OUTPUT:
-        ending += f"; printed {capture.size:,} bytes"
-    text = capture.data.decode(errors="replace").rstrip("\n")
-    return Output(f"{text}\n[{ending}]" if text else f"[{ending}]", not finished or status != 0)
+        await _within(10, capture.exited)
+        await _within(1, capture.drained)
+        transport.close()
 
 
-async def _within(seconds: float, event: asyncio.Event) -> bool:
+async def _within(seconds: float, event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
-    return event.is_set()

@@ -107,6 +107,8 @@ class PlaywrightBrowser:
                 await stuck.close()
             raise ToolError("The page stopped responding and was closed.") from None
         except api.Error as error:
+            if "net::ERR_" in error.message:  # its error page would interrupt the next `goto`
+                await page.close()
             if "ERR_SOCKS" in error.message:
                 raise ToolError("The page is unreachable, or leads to a private address.") from None
             raise ToolError(error.message) from None

@@ -35,7 +35,6 @@ class Signature:
             fields[f"field_{name}"] = (Annotated[hint, Field(alias=name)], default)
         self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
         self.schema = self._model.model_json_schema(schema_generator=_Compact)
-        del self.schema["additionalProperties"]
 
     def validate(self, args: dict[str, Any]) -> dict[str, Any]:
         """Keyword arguments, defaults included. Raises pydantic's `ValidationError`."""
@@ -46,9 +45,11 @@ class Signature:
 class _Compact(GenerateJsonSchema):
     """Leaves out what tells a model nothing: every schema is sent with every request."""
 
-    def generate_inner(self, schema: Any) -> dict[str, Any]:
-        result = super().generate_inner(schema)
-        self.resolve_ref_schema(result).pop("title", None)
+    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
+        result = super().generate(schema, mode)
+        for part in (result, *result.get("$defs", {}).values()):
+            part.pop("title", None)
+        del result["additionalProperties"]
         return result
 
     def field_title_should_be_set(self, schema: Any) -> bool:
