@@ -65,8 +65,9 @@ class Equipment:
         return [*self._tools, *(tool for tools in offered for tool in tools)]
 
     async def aclose(self) -> None:
-        parts = (*self._servers, *([self.browser] if self.browser else []))
-        await asyncio.gather(*(part.aclose() for part in parts))
+        await asyncio.gather(*(server.aclose() for server in self._servers))
+        if self.browser:
+            await self.browser.aclose()
 
     def _server(self, name: str, table: McpTable) -> McpServer:
         env, headers = self._settings.env, dict(table.headers)
