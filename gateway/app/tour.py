@@ -34,8 +34,8 @@ _WELCOME = (
 _CONNECT = """\
 ### Connect a model
 
-Run `gateway init`, or put a key such as `ANTHROPIC_API_KEY` or `OPENAI_API_KEY` in `.env`, then \
-start the gateway again. `gateway init` also takes you into Slack, Discord or Telegram.
+Put a key such as `ANTHROPIC_API_KEY` or `OPENAI_API_KEY` in `.env`, and start the gateway again. \
+Or run `gateway init` (in a clone, `make init`), which also sets up Slack, Discord or Telegram.
 
 Say **tour** to go round again."""
 
@@ -136,7 +136,7 @@ def _plan(text: str, revisions: int) -> _Step:
         steps.append(f'Add the line "Revision {revisions}".')
     steps.append(f"Run `{_COMMAND}` to check it.")
     plan = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
-    return _Step(text, "submit_plan", {"title": "Scripted tour: write a greeting", "plan": plan})
+    return _Step(text, "submit_plan", {"title": "Write a greeting (scripted tour)", "plan": plan})
 
 
 def _write(text: str, revisions: int) -> _Step:

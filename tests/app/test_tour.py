@@ -56,7 +56,7 @@ async def test_it_plans_writes_runs_and_says_how_to_connect_a_model(visitor):
     end = await visitor.result("the real ``` output")
 
     assert [plan.name, write.name, command.name] == PLAN + BUILD
-    assert plan.args["title"].startswith("Scripted tour")
+    assert "scripted tour" in plan.args["title"]
     assert write.args["path"] in plan.args["plan"] and command.args["command"] in plan.args["plan"]
     assert "````\nthe real ``` output\n````" in end.text
     assert calls(end) == [] and "gateway init" in end.text and ".env" in end.text
