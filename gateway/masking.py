@@ -3,15 +3,26 @@
 The list is process-wide on purpose: a secret is a secret wherever it turns up.
 """
 
+import re
+
 MASK = "[secret]"
 _SHORTEST = 6  # anything shorter would also match ordinary words
+# What people put where a key or password is required but not checked. Masking these would garble
+# ordinary replies, and they guard nothing.
+_PLACEHOLDERS = re.compile(
+    r"ollama|lm-?studio|llama\.?cpp|not-needed|unused|anything|placeholder|example|changeme"
+    r"|password|secret|postgres|gateway|threadgate",
+    re.IGNORECASE,
+)
 
 _secrets: list[str] = []
 
 
 def keep_secret(value: str | None) -> None:
     """From now on `mask` hides `value`."""
-    if value and len(value) >= _SHORTEST and value not in _secrets:
+    if not value or len(value) < _SHORTEST or _PLACEHOLDERS.fullmatch(value):
+        return
+    if value not in _secrets:
         # Longest first, so that a secret that contains another is hidden whole.
         _secrets[:] = sorted([*_secrets, value], key=len, reverse=True)
 

@@ -21,8 +21,6 @@ ENV_FILE = Path(".env")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 _SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PASSWORD)$")
-# Local model servers take any key. Masking the usual ones would garble ordinary replies.
-_ORDINARY = re.compile(r"[A-Za-z][a-z]{,11}|[A-Z]{,12}|lm-studio|not-needed")
 
 
 def load_environment() -> dict[str, str]:
@@ -85,7 +83,7 @@ def keep_secrets(env: Environment) -> None:
     named = {secret.name for plugin in plugins().values() for secret in plugin.secrets}
     for name, value in env.items():
         if name in named or name.endswith("DATABASE_URL") or _SECRET_NAME.search(name.upper()):
-            keep_unless_ordinary(value)
+            keep_secret(value)
         if "://" in value:
             keep_password(value)
 
@@ -94,10 +92,8 @@ def keep_password(url: str) -> None:
     with contextlib.suppress(ValueError):  # no URL after all
         parts = urlsplit(url)
         for password in (parts.password or "", *re.findall(r"password=([^&]+)", parts.query)):
-            keep_unless_ordinary(password)
-            keep_unless_ordinary(unquote(password))
+            keep_secret(password)
+            keep_secret(unquote(password))
 
 
-def keep_unless_ordinary(value: str) -> None:
-    if not _ORDINARY.fullmatch(value):
-        keep_secret(value)
+keep_unless_ordinary = keep_secret
