@@ -1,0 +1,241 @@
+"""The real gateway, run in the test's own process against simulated platforms and a scripted model.
+
+    async with running("slack", toml='[approvals]\\napprovers = ["$carol"]') as stage:
+        thread = stage.thread()
+        await thread.ask(call("write_file", path="a", content="b"), say("done"))
+        await stage.idle()
+
+In `toml` and in the values of `env`, `$alice`, `$bob`, `$carol` and `$mallory` stand for those
+people's ids. Either may also be a function of the stage, called before the start.
+"""
+
+import asyncio
+import contextlib
+import copy
+import tempfile
+import time
+from pathlib import Path
+from string import Template
+
+from rig.model import Model
+from rig.server import free_port
+from rig.stage import Stage, _simulator
+
+from gateway.app.config import load_config
+from gateway.app.server import serving
+from gateway.app.settings import load_settings
+from gateway.app.wiring import Gateway
+
+PLATFORMS = ("telegram", "slack", "discord")
+_PEOPLE = ("alice", "bob", "carol", "mallory")
+_DROPPED_SECONDS = 1.5  # an event not handed over by then is one that the adapter ignores
+_BUSY = """
+    SELECT 1 FROM threads WHERE busy_session IS NOT NULL UNION ALL
+    SELECT 1 FROM posts WHERE due = 1 UNION ALL
+    SELECT 1 FROM timers WHERE due_at <= ?"""
+
+
+@contextlib.asynccontextmanager
+async def running(platform="telegram", *, toml="", env=None, database=None, also=(), **more):
+    """`database` is an address for `Storage`. `also` names more platforms: see `stage.on`.
+
+    `prepare(gateway)` is called before each start. With `start=False` the test calls `start()`.
+    """
+    async with contextlib.AsyncExitStack() as stack:
+        home = tempfile.TemporaryDirectory(prefix="gateway-", ignore_cleanup_errors=True)
+        stage = InProcess(
+            platform, also, Path(stack.enter_context(home)), more.pop("prepare", None)
+        )
+        for server in (stage.model, *stage.chats):
+            await stack.enter_async_context(server)
+        stage.bot.configure(toml, env or {}, database)
+        stack.push_async_callback(stage.stop)
+        if more.pop("start", True):
+            await stage.start()
+        assert not more, f"unknown options: {more}"
+        yield stage
+
+
+class InProcess(Stage):
+    """Like the rig's `Stage`: alice and carol may approve, bob may talk, mallory is a stranger."""
+
+    def __init__(self, platform, also, home, prepare):
+        self.model, self.patience, self.recovery = Model(), 30, 60
+        self.bot = _Bot(self, home, prepare)
+        self._views = {}
+        for name in (platform, *also):
+            view = copy.copy(self) if self._views else self
+            view._cast(_simulator(name, self.bot.port) if isinstance(name, str) else name)
+            self._views[view.chat.name] = view
+
+    def _cast(self, chat):
+        self.chat, self._reported = chat, (0, 0)
+        self.alice, self.bob, self.carol, self.mallory = map(chat.user, _PEOPLE)
+        self._spares = [chat.user(f"member{number}") for number in range(1, 21)]
+        self.bot.watch(chat)
+
+    @property
+    def chats(self):
+        return [view.chat for view in self._views.values()]
+
+    @property
+    def gateway(self):
+        return self.bot.gateway
+
+    @property
+    def hub(self):
+        return self.gateway.hub
+
+    def on(self, platform):
+        """The same gateway, with another platform's chat and people."""
+        return self._views[platform]
+
+    def id(self, user):
+        """As the settings name a person."""
+        return f"{self.chat.name}:{user.id}"
+
+    async def rows(self, sql, *values):
+        return await self.hub.database.fetch(sql, *values)
+
+    async def start(self):
+        await self.bot.start()
+
+    async def stop(self):
+        await self.bot.stop()
+
+    async def restart(self, *, toml=None, env=None):
+        """An orderly stop, then a new gateway on the same data, perhaps with other settings."""
+        await self.stop()
+        self.bot.change(toml, env or {})
+        await self.start()
+
+    async def idle(self):
+        """Wait until all that people did has been taken in, and no run, post or timer is due."""
+        calm, deadline = 0, time.monotonic() + self.patience
+        while calm < 2:
+            if time.monotonic() > deadline:
+                raise TimeoutError("the gateway did not become idle")
+            await asyncio.sleep(0.01)
+            calm = calm + 1 if await self.bot.is_idle() else 0
+
+    async def heard(self):
+        """Wait only until all that people did has been taken in. A run may still be going."""
+        await self.until(self.bot.has_heard, "the gateway to take everything in")
+
+
+class _Bot:
+    """What the rig's `Bot` is to a process."""
+
+    def __init__(self, stage, home, prepare):
+        self.home, self.data, self.workspace = home, home / "data", home / "workspace"
+        self.data.mkdir()
+        self.workspace.mkdir()
+        self.port, self.gateway = free_port(), None
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._stage, self._prepare, self._stack = stage, prepare, contextlib.AsyncExitStack()
+        self._unheard = self._hearing = self._sent_at = 0
+
+    def configure(self, toml, env, database):
+        self.env = self._stage.model.env() | {
+            "GATEWAY_PORT": str(self.port),
+            "GATEWAY_DATA_DIR": str(self.data),
+            "GATEWAY_WORKSPACE": str(self.workspace),
+            "GATEWAY_CONFIG": str(self.home / "gateway.toml"),
+        }
+        views = self._stage._views.values()
+        for view in views:
+            self.env |= view.chat.env()
+        for name in ("GATEWAY_ALLOWED_USERS", "GATEWAY_APPROVERS"):
+            self.env[name] = ",".join(view._access()[name] for view in views)
+        if "://" in str(database):
+            self.env["GATEWAY_DATABASE_URL"] = database
+        elif database:
+            (self.data / "gateway.db").symlink_to(database)
+        self.change(toml, env)
+
+    def change(self, toml, env):
+        """Applies from the next start. An empty value unsets a variable."""
+        stage = self._stage
+        ids = {name: stage.id(getattr(stage, name)) for name in _PEOPLE}
+        if toml is not None:
+            text = Template(toml(stage) if callable(toml) else toml).safe_substitute(ids)
+            (self.home / "gateway.toml").write_text(text)
+        for name, value in (env(stage) if callable(env) else env).items():
+            self.env[name] = Template(value).safe_substitute(ids)
+
+    async def start(self):
+        settings = load_settings({name: value for name, value in self.env.items() if value})
+        config = load_config(settings)
+        self.gateway = gateway = Gateway(settings, config)
+        for link in gateway.hub.links.values():
+            self._listen_in(link.channel)
+        if self._prepare:
+            self._prepare(gateway)
+        for chat in self._stage.chats:
+            chat.connected.clear()
+        server = serving(
+            settings,
+            routes=gateway.hub.routes(),
+            problems=gateway.problems,
+            metrics=gateway.metrics.render,
+            body_limit=config.limits.webhook_bytes,
+        )
+        self._stack.push_async_callback(gateway.equipment.aclose)
+        for part in (gateway.storage, server, gateway.controller):
+            await self._stack.enter_async_context(part)
+        gateway.announce()
+        links = gateway.hub.links
+        await self._stage.until(
+            lambda: all(
+                c.connected.is_set() and not links[c.name].problem for c in self._stage.chats
+            ),
+            "the channels to listen",
+        )
+
+    async def stop(self):
+        await self._stack.aclose()
+
+    async def restart(self):
+        await self._stage.restart()
+
+    def check_alive(self):
+        """There is no process that could have died."""
+
+    def watch(self, chat):
+        emit, redeliver = chat._emit, chat.redeliver
+
+        def counted(send):
+            async def sending(event):
+                self._unheard, self._sent_at = self._unheard + 1, time.monotonic()
+                return await send(event)
+
+            return sending
+
+        chat._emit, chat.redeliver = counted(emit), counted(redeliver)
+
+    def _listen_in(self, channel):
+        listen = channel.listen
+
+        async def listening(host):
+            async def receive(incoming):
+                self._unheard, self._hearing = max(0, self._unheard - 1), self._hearing + 1
+                try:
+                    return await type(host).receive(host, incoming)
+                finally:
+                    self._hearing -= 1
+
+            host.receive = receive
+            await listen(host)
+
+        channel.listen = listening
+
+    def has_heard(self):
+        if time.monotonic() - self._sent_at > _DROPPED_SECONDS:
+            self._unheard = 0
+        return not (self._unheard or self._hearing)
+
+    async def is_idle(self):
+        hub = self.gateway.hub
+        if not self.has_heard() or hub.engine.turns or getattr(hub.engine.cluster, "_tasks", None):
+            return False
+        return not await hub.database.fetch(_BUSY, time.time())
