@@ -4,18 +4,23 @@ import asyncio
 import hashlib
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gateway.app.config import Config
 from gateway.app.errors import SettingsError
 from gateway.app.settings import Settings
 from gateway.app.tables import McpTable
+from gateway.chat.hub import Hub
+from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.tools.mcp import McpServer
 from gateway.tools.playwright import PlaywrightBrowser
 from gateway.tools.sandbox import Sandbox
 from gateway.tools.tool import Tool, as_tool
 from gateway.tools.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gateway.team.repository.branch import Home
 
 
 def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
@@ -28,6 +33,8 @@ def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
 class Equipment:
     def __init__(self, settings: Settings, config: Config) -> None:
         self._settings, self._config = settings, config
+        # The sandbox shows a checkout at its real path, and git must find its history from there.
+        self._repositories = settings.data_dir.resolve() / "repositories"
         table, browser = config.sandbox, config.browser
         self.sandbox = Sandbox(
             table.mode, table.network, table.pass_env, table.read_only, settings.env
@@ -55,19 +62,44 @@ class Equipment:
         listed = ((server, name) for server, table in tables for name in table.plan_tools)
         return [f"{server}_{name.removeprefix(f'{server}_')}" for server, name in listed]
 
+    def attach(self, hub: Hub) -> None:
+        """Add the commands and duties that come with a repository, if any place has one."""
+        if self._config.repositories:
+            from gateway.team.repository.keeper import attach
+
+            attach(hub, self._home_of)
+
     def workspace(self, context: Context) -> Workspace:
+        if home := self._home_of(context.resource_id, context.scope):
+            from gateway.team.repository.checkout import Checkout
+
+            return Checkout(home, **self.workspace_options)
         settings = self._settings
         root = settings.workspace or folder_of(settings, context.resource_id, context.scope)
         return Workspace(root.name, root, **self.workspace_options)
 
     async def tools(self, context: Context) -> list[Tool]:
         offered = await asyncio.gather(*(server.tools() for server in self._servers))
-        return [*self._tools, *(tool for tools in offered for tool in tools)]
+        found = [*self._tools, *(tool for tools in offered for tool in tools)]
+        if self._config.repository_for(place_of(context.scope)):
+            from gateway.team.repository.publishing import PUBLISH
+
+            found.append(PUBLISH)
+        return found
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.aclose() for server in self._servers))
         if self.browser:
             await self.browser.aclose()
+
+    def _home_of(self, resource_id: str, scope: str | None) -> "Home | None":
+        if not (table := self._config.repository_for(place_of(scope))):
+            return None
+        from gateway.team.repository.branch import Home
+        from gateway.team.repository.remote import Remote
+
+        remote = Remote(table, self._settings.env, self._repositories)
+        return Home(remote, folder_of(self._settings, resource_id, scope).name)
 
     def _server(self, name: str, table: McpTable) -> McpServer:
         env, headers = self._settings.env, dict(table.headers)

@@ -1,0 +1,1 @@
+"""A checkout and a branch for each conversation, with `/diff`, `/undo` and `publish`."""

@@ -1,0 +1,83 @@
+"""`/diff`. It is a timer that is due at once: no run is needed, and no platform waits for git."""
+
+import tempfile
+import time
+from pathlib import Path
+
+from gateway.chat.hub import Hub
+from gateway.chat.markdown import code_block, code_span, escape, visible
+from gateway.chat.outbox import Notice
+from gateway.chat.port import Conversation
+from gateway.chat.request import Refused, Request
+from gateway.controller.records import Record
+from gateway.masking import mask
+from gateway.storage.timers import Timer
+from gateway.team.repository.branch import Branch, Home
+from gateway.team.repository.checkout import Checkout
+from gateway.team.repository.git import GitError
+
+TIMER = "diff"
+_LARGEST_PATCH = 8 * 2**20
+_NOTHING = "Nothing has changed on this conversation's branch."
+_PLAINLY = ("-r", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
+
+
+class _Asked(Record):
+    to: Conversation
+    resource_id: str
+    scope: str | None
+
+
+async def command(request: Request) -> None:
+    require_checkout(request)
+    live = request.live
+    asked = _Asked(to=request.conversation, resource_id=live.resource_id, scope=live.scope)
+    async with request.change() as change:
+        detail = asked.model_dump_json()
+        request.hub.timers.set(change.tx, TIMER, request.reply_key, time.time(), detail)
+
+
+def require_checkout(request: Request) -> None:
+    if not isinstance(request.live.workspace, Checkout):
+        raise Refused(f"/{request.command} needs a repository, and this place has none.")
+
+
+async def post(hub: Hub, timer: Timer) -> None:
+    asked = _Asked.model_validate_json(timer.detail)
+    workspace = (await hub.session_of(asked.resource_id, asked.scope)).workspace
+    to = hub.places.current(asked.to)
+    if not (isinstance(workspace, Checkout) and (link := hub.links.get(to.channel))):
+        return
+    try:
+        text, patch = await _changes(workspace.home, link.channel.limits.upload)
+    except GitError as error:
+        text, patch = f"⚠️ {escape(f'I could not compare the files: {error}')}", b""
+    async with hub.database.transaction() as tx:
+        if await timer.claim(tx):
+            hub.outbox.say(tx, to, text)
+            if patch:
+                notice = Notice(to=to, file=("changes.patch", "text/x-diff"))
+                hub.outbox.put(tx, timer.key, notice, patch)
+
+
+async def summary(branch: Branch, before: str, after: str) -> str:
+    """Empty if they are the same."""
+    return visible(await branch.git("diff-tree", *_PLAINLY, "--stat=72,48,25", before, after))
+
+
+async def _changes(home: Home, largest_upload: int) -> tuple[str, bytes]:
+    if not home.exists:
+        return _NOTHING, b""
+    async with home.branch() as branch:
+        tree = await branch.tree()
+        if not (stat := await summary(branch, branch.base, tree)):
+            return _NOTHING, b""
+        text = f"**Changes on** {code_span(branch.name)}\n{code_block(stat)}"
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "patch")
+            options = (*_PLAINLY, "--patch", "--binary", f"--output={file}")
+            await branch.git("diff-tree", *options, branch.base, tree)
+            if (size := file.stat().st_size) > min(largest_upload, _LARGEST_PATCH):
+                return f"{text}\nThe patch is {size:,} bytes, too large to post here.", b""
+            # In latin-1 every byte maps to itself.
+            return text, mask(file.read_bytes().decode("latin-1")).encode("latin-1")

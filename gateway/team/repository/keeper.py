@@ -1,0 +1,102 @@
+"""Keeps each checkout in step with its conversation's runs."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+from gateway.chat.cards import clipped
+from gateway.chat.hub import Hub
+from gateway.chat.markdown import escape
+from gateway.chat.origin import origin_of
+from gateway.controller.change import LOAD, Change
+from gateway.controller.events import Event, Reason, ToolSettled
+from gateway.controller.extension import Extension, Halt
+from gateway.controller.turn import Turn
+from gateway.storage.timers import Timer
+from gateway.team.repository import diff, undo
+from gateway.team.repository.branch import Home
+from gateway.team.repository.checkout import Checkout
+from gateway.team.repository.credit import PLAN, Credit
+from gateway.team.repository.git import GitError
+
+IDLE = "idle checkout"
+
+log = logging.getLogger(__name__)
+
+
+def attach(hub: Hub, home_of: Callable[[str, str | None], Home | None]) -> None:
+    """`home_of` takes a session's resource id and scope."""
+    hub.engine.extend(keeper := Keeper(hub, home_of))
+    hub.engine.extend(undo.Undo(hub))
+    hub.commands |= {"diff": diff.command, "undo": undo.command}
+    hub.timers.handle(diff.TIMER, partial(diff.post, hub))
+    hub.timers.handle(IDLE, keeper.remove_if_idle)
+
+
+class Keeper(Extension):
+    always_ask = ("publish",)
+
+    def __init__(self, hub: Hub, home_of: Callable[[str, str | None], Home | None]) -> None:
+        self._hub, self._home_of = hub, home_of
+
+    async def begin(self, turn: Turn) -> None:
+        await self._before_work(turn)
+
+    async def before_model(self, turn: Turn, model_id: str = "") -> None:
+        """A card may be approved while its run is still going, and then nothing begins anew."""
+        if turn.run.notes.get("approvers"):
+            await self._before_work(turn)
+
+    async def finish(self, turn: Turn) -> None:
+        if not isinstance(workspace := turn.live.workspace, Checkout):
+            return
+        try:
+            async with workspace.home.branch() as branch:
+                await branch.finish(Credit.of(turn.thread))
+        except GitError as error:  # the answer is still worth having
+            text = escape(f"The changes are in the checkout, but not committed: {error}")
+            async with turn.change() as change:
+                if origin := origin_of(change.bound):
+                    to = self._hub.places.current(origin.conversation)
+                    self._hub.outbox.say(change.tx, to, f"⚠️ {text}")
+
+    def on_event(self, change: Change, event: Event) -> None:
+        if isinstance(event, ToolSettled) and event.outcome == "approved":
+            call = change.run.find(event.tool_call_id)
+            if call and call.waits_for == "plan":
+                title = clipped(call.request.args["title"], 100) or "Untitled"
+                change.run.notes[PLAN] = {"id": str(time.time_ns()), "title": title}
+
+    def on_run_end(self, change: Change, reason: Reason) -> None:
+        live = change.live
+        if home := self._home_of(live.resource_id, live.scope):
+            due_at = time.time() + home.remote.table.idle_after.total_seconds()
+            self._hub.timers.set(change.tx, IDLE, live.key, due_at)
+
+    async def remove_if_idle(self, timer: Timer) -> None:
+        """A checkout that stays gets its next timer when its next run ends."""
+        _, resource_id, scope = json.loads(timer.key)
+        if not ((home := self._home_of(resource_id, scope)) and home.exists):
+            return
+        try:
+            async with home.branch() as branch:
+                # Asked under the lock: a run that starts later waits for it, then checks out anew.
+                row = await self._hub.database.fetch_one(LOAD, resource_id, timer.key)
+                _, thread = self._hub.engine.live(resource_id, scope).parse(row)
+                if not (thread and (thread.run or thread.queued)):
+                    await branch.remove_files()
+        except GitError:
+            log.warning("the idle checkout %s stays: its work cannot be committed", home.name)
+
+    async def _before_work(self, turn: Turn) -> None:
+        if not isinstance(workspace := turn.live.workspace, Checkout):
+            return
+        try:
+            async with workspace.home.branch() as branch:
+                await branch.open(turn.thread.id, Credit.of(turn.thread))
+                if plan := turn.run.notes.get(PLAN):
+                    await branch.mark(plan["id"], plan["title"])
+        except GitError as error:
+            raise Halt(f"I could not check out the repository: {error}") from None
