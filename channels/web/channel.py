@@ -45,10 +45,10 @@ class WebChannel:
     def __init__(self, *, folder: Path, waiting: Waiting, hosts: Sequence[str] = ()) -> None:
         self._folder = folder
         self._store = Store(folder / "chat.db")
-        self._server = Server(self._store, waiting, hosts, lambda: self._secret)
+        self._server = Server(self._store, waiting, hosts, lambda: self.secret)
 
     @cached_property
-    def _secret(self) -> str:
+    def secret(self) -> str:
         return load_secret(self._folder)
 
     def link(self, base_url: str) -> str:
@@ -56,13 +56,13 @@ class WebChannel:
         url = URL(base_url)
         if url.host in ("0.0.0.0", "::"):
             url = url.with_host("127.0.0.1" if url.host == "0.0.0.0" else "::1")
-        return f"{url.origin()}/#key={quote(self._secret, safe='')}"
+        return f"{url.origin()}/#key={quote(self.secret, safe='')}"
 
     def routes(self) -> list[web.RouteDef]:
         return self._server.routes()
 
     async def open(self) -> None:
-        self._secret = load_secret(self._folder)
+        self.secret = load_secret(self._folder)
         await self._store.open()
 
     async def close(self) -> None:
@@ -118,3 +118,13 @@ class WebChannel:
     async def _require(self, to: Conversation, message: MessageId) -> None:
         if not await self._store.has_post(thread_of(to), message):
             raise MessageGone("the message is no longer there")
+
+
+async def forget(database: Path, where: Conversation) -> None:
+    """Take a conversation and its files off the screen and the disk."""
+    store = Store(database)
+    try:
+        await store.open()
+        await store.forget(thread_of(where))
+    finally:
+        await store.close()

@@ -24,6 +24,7 @@ _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM threads)"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
+PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS threads (
     id TEXT PRIMARY KEY,
     title TEXT NOT NULL DEFAULT '',
@@ -161,7 +162,20 @@ class Store:
         return rows[0]["data"] if rows else None
 
     async def threads(self, after: int) -> list[Row]:
-        return await self._run("SELECT * FROM threads WHERE revision > ?", after)
+        return await self._run("SELECT * FROM threads WHERE revision > ? AND id != ''", after)
+
+    async def forget(self, thread: str) -> None:
+        """Children go before their parents, so a repeat finishes what a crash left."""
+        refs = (
+            "SELECT json_extract(value, '$.ref') FROM messages, json_each(files) WHERE thread = ?"
+        )
+        await self._run(f"DELETE FROM files WHERE id IN ({refs})", thread)
+        for table in ("offers", "messages"):
+            await self._run(f"DELETE FROM {table} WHERE thread = ?", thread)
+        # The row with no id keeps the revisions rising, whichever thread had the latest.
+        await self._run(f"REPLACE INTO threads (id, active_at, revision) VALUES ('', 0, {_NEXT})")
+        await self._write("DELETE FROM threads WHERE id = ?", thread)
+        await self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def messages(self, thread: str, after: int) -> list[Row]:
         query = "SELECT * FROM messages WHERE thread = ? AND revision > ? ORDER BY position"

@@ -1,12 +1,13 @@
 """The gateway's own agent: the built-in modes and subagent, with `gateway.toml` laid over them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from gateway.app import instructions
 from gateway.app.config import Config
 from gateway.app.errors import SettingsError
+from gateway.app.tables import PlaceTable
 from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent
@@ -26,9 +27,9 @@ _EXPLORER = Subagent(
 )
 
 
-def agent(config: Config, model: str) -> Agent:
+def agent(config: Config, model: str, table_for: Callable[[str], PlaceTable | None]) -> Agent:
     def told(context: Context) -> str:
-        place = config.places.get(place_of(context.scope))
+        place = table_for(place_of(context.scope))
         own = (
             place.instructions if place and place.instructions is not None else config.instructions
         )

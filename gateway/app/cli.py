@@ -6,7 +6,8 @@ that no command pays for another's imports. A `SettingsError` from any of them e
 
 import sys
 from collections.abc import Coroutine
-from typing import Annotated, Any, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -126,3 +127,88 @@ def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegra
     if name.lower() not in offered:
         raise SettingsError(f"there is no manifest for {name!r}; {suggestion(name, offered)}")
     print(offered[name.lower()]().rstrip("\n"))
+
+
+def _administer(command: str, *options: object) -> None:
+    """Run the function of that name in `admin`."""
+    from gateway.app import admin
+    from gateway.app.settings import load_environment, load_settings
+
+    _complete(getattr(admin, command)(load_settings(load_environment()), *options))
+
+
+@app.command()
+def pair(
+    code: Annotated[str, typer.Argument(help="What the bot answered their direct message with.")],
+    approver: Annotated[bool, typer.Option("--approver", help="They may approve too.")] = False,
+) -> None:
+    """Let somebody in, with no restart."""
+    _administer("pair", code, approver)
+
+
+@app.command()
+def users(
+    remove: Annotated[str | None, typer.Option(metavar="ID", help="Undo their pairing.")] = None,
+) -> None:
+    """List who may talk and approve, or remove somebody."""
+    _administer("users", remove)
+
+
+@app.command()
+def pending(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+) -> None:
+    """List the cards that wait."""
+    _administer("pending", as_json)
+
+
+@app.command()
+def audit(
+    since: Annotated[str | None, typer.Option(help="A UTC date or time, or an age: 7d.")] = None,
+    until: Annotated[str | None, typer.Option(help="Only what came before this.")] = None,
+    person: Annotated[list[str] | None, typer.Option(help="An id, like slack:U1.")] = None,
+    place: Annotated[list[str] | None, typer.Option(help="A place or conversation.")] = None,
+    kind: Annotated[list[str] | None, typer.Option(help="request, card, vote, ...")] = None,
+    format: Annotated[Literal["jsonl", "csv"], typer.Option(case_sensitive=False)] = "jsonl",
+) -> None:
+    """Print the audit trail, oldest first."""
+    _administer("trail", since, until, person or (), place or (), kind or (), format == "csv")
+
+
+@app.command()
+def backup(target: Annotated[Path, typer.Argument(help="A new file, or a folder.")]) -> None:
+    """Copy the SQLite database, also while the gateway runs."""
+    _administer("backup", target)
+
+
+@app.command()
+def threads(
+    place: Annotated[str | None, typer.Option(help="Only this channel or group.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="Conversations to list.")] = 50,
+) -> None:
+    """List the latest conversations and their threads."""
+    _administer("listing", place, limit)
+
+
+@app.command()
+def export(thread: Annotated[str, typer.Argument(help="A thread or a conversation.")]) -> None:
+    """Print a thread's messages as JSON Lines."""
+    _administer("export", thread)
+
+
+@app.command()
+def forget(
+    conversation: Annotated[str | None, typer.Argument(help="As `threads` lists it.")] = None,
+    person: Annotated[str | None, typer.Option(help="An id, like slack:U1.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Remove a conversation, or what one person said, for good."""
+    _administer("forget", conversation, person, lambda: yes or typer.confirm("Go on?", abort=True))
+
+
+@app.command()
+def copy_database(
+    url: Annotated[str | None, typer.Argument(help="By default GATEWAY_DATABASE_URL.")] = None,
+) -> None:
+    """Copy the SQLite database into an empty PostgreSQL one."""
+    _administer("copy_database", url)

@@ -13,12 +13,12 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
 
 from gateway.app import tables
-from gateway.app.environment import keep_password, keep_secrets, keep_unless_ordinary
+from gateway.app.environment import keep_password, keep_secrets
 from gateway.app.errors import SettingsError, complaint, read_text, suggestion
 from gateway.app.ids import ModeId, ModelId, People, room
 from gateway.app.settings import Settings
 from gateway.chat.policy import Approvals, Table
-from gateway.masking import mask
+from gateway.masking import keep_secret, mask
 from gateway.team.settings import Budget, Repository
 
 _BUILT_IN_MODES = ("plan", "build")
@@ -177,12 +177,12 @@ def _keep_secrets(config: Config, settings: Settings) -> None:
     remotes: list[Repository | tables.McpTable] = [*config.repositories, *config.mcp.values()]
     for remote in remotes:
         keep_password(remote.url or "")
-        keep_unless_ordinary(settings.env.get(remote.token_env or "", ""))
+        keep_secret(settings.env.get(remote.token_env or "", ""))
     for server in config.mcp.values():
         keep_secrets(server.env)
         for header, value in server.headers.items():
             if re.search("auth|key|token|secret", header, re.IGNORECASE):
-                keep_unless_ordinary(value.rpartition(" ")[2])  # without its "Bearer"
+                keep_secret(value.rpartition(" ")[2])  # without its "Bearer"
 
 
 def _explain(invalid: ValidationError) -> str:

@@ -94,6 +94,3 @@ def keep_password(url: str) -> None:
         for password in (parts.password or "", *re.findall(r"password=([^&]+)", parts.query)):
             keep_secret(password)
             keep_secret(unquote(password))
-
-
-keep_unless_ordinary = keep_secret

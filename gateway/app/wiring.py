@@ -7,7 +7,7 @@ import signal
 from functools import partial
 from typing import Any
 
-from gateway.app import agent
+from gateway.app import admin, agent
 from gateway.app.config import Config
 from gateway.app.equipment import Equipment
 from gateway.app.errors import SettingsError
@@ -15,16 +15,25 @@ from gateway.app.metrics import Metrics
 from gateway.app.plugins import enabled_plugins
 from gateway.app.server import serving
 from gateway.app.settings import Settings
+from gateway.app.tables import PlaceTable
 from gateway.chat import waiting
 from gateway.chat.config import ChannelsConfig
 from gateway.chat.hub import Hub
 from gateway.chat.port import Channel, Misconfigured
 from gateway.controller.controller import AgentController
+from gateway.masking import keep_secret
 from gateway.memory.settings import Memory, OMConfig
+from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
 from gateway.models.gateways import ModelGateway, Providers, default_model, endpoint
 from gateway.models.transcription import transcribe
+from gateway.operations.forgetting import CONTROLLER
+from gateway.operations.upkeep import Upkeep
 from gateway.storage import Storage, StorageError
+from gateway.team.audit import Audit
+from gateway.team.budgets import Budgets
+from gateway.team.schedules import Schedules
+from gateway.team.settings import Budget
 from gateway.tools.sandbox import Sandbox
 
 _OPERATOR = "web:operator"
@@ -68,6 +77,7 @@ class Gateway:
         self.equipment = equipment = Equipment(settings, config)
         channels, self._broken = _platforms(settings)
         self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
+        _check_prices(config, self.model)
         self._web = None
         if settings.web or (settings.web is None and not (channels or self._broken)):
             from channels.web.channel import WebChannel
@@ -79,8 +89,8 @@ class Gateway:
             raise SettingsError(next(iter(self._broken.values()), none))
         memory = config.memory
         self.controller = AgentController(
-            "threadgate",
-            agent=agent.agent(config, self.model),
+            CONTROLLER,
+            agent=agent.agent(config, self.model, self._table_for),
             modes=agent.modes(config, equipment.plan_tools),
             default_mode_id=settings.default_mode,
             subagents=agent.subagents(config),
@@ -103,7 +113,12 @@ class Gateway:
         )
         self.hub: Hub = self.controller.get_channels()
         self.metrics = Metrics(self.hub)
-        self.hub.engine.extend(self.metrics)
+        budgets = Budgets(self.hub, self._budget_for)
+        for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):
+            self.hub.engine.extend(extension)
+        self.upkeep = Upkeep(
+            self.storage, admin.folders(settings), config.retention.keep_for, self._has_repository
+        )
 
     async def problems(self) -> dict[str, str]:
         if not self.hub.engine.is_open:
@@ -120,10 +135,12 @@ class Gateway:
     def announce(self) -> None:
         settings, hub = self._settings, self.hub
         hub.spawn(self._load_model())
+        hub.spawn(self.upkeep.run())
         log.info("started with %s on %s", self.model, ", ".join(hub.links))
         for name, why in self._broken.items():
             log.error("%s is off: %s", name, why)
         if self._web:
+            keep_secret(self._web.secret)
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             print(
                 f"Open the web chat: {self._web.link(f'http://{host}:{settings.port}')}", flush=True
@@ -149,6 +166,19 @@ class Gateway:
             pairing=True,
             transcribe=partial(transcribe, settings.env, speech) if speech else None,
         )
+
+    def _table_for(self, place: str) -> PlaceTable | None:
+        """The hub also knows a room by the new id that its platform has given it."""
+        table = self.hub.places[place]
+        return table if isinstance(table, PlaceTable) else None
+
+    def _budget_for(self, place: str) -> Budget:
+        table = self._table_for(place)
+        return self._config.budget.overridden_by(table and table.budget)
+
+    def _has_repository(self, place: str) -> bool:
+        table = self._table_for(place)
+        return bool(self._config.repository.overridden_by(table and table.repository).url)
 
     async def _waiting(self) -> list[dict[str, Any]]:
         fields = ("conversation", "code", "kind", "summary", "asked_by", "since")
@@ -186,3 +216,18 @@ def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, 
     from gateway.app.tour import TOUR_MODEL, TourGateway
 
     return TOUR_MODEL, [*gateways, TourGateway()]
+
+
+def _check_prices(config: Config, default: str) -> None:
+    """A cap in dollars means nothing if its place can reach a model that counts as free."""
+    shared = {key: id for key, id in config.models.items() if not key.startswith("places.")}
+    for place in ("", *config.places):
+        if config.budget_for(place).usd_per_day:
+            own = config.places[place].model if place else None
+            first = {f'places."{place}".model': own} if own else {"GATEWAY_MODEL": default}
+            for setting, model_id in (first | shared).items():
+                if not has_price(model_id):
+                    raise SettingsError(
+                        f"budget.usd_per_day: {model_id} ({setting}) has no known price; "
+                        "choose another model, or use tokens_per_day"
+                    )

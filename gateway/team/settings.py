@@ -2,11 +2,19 @@
 
 import re
 from datetime import timedelta
+from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from gateway.chat.policy import Duration, Table
+
+
+def known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name.strip()).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{name!r} is no time zone; write it like "Europe/Paris"') from None
 
 
 class Budget(Table):
@@ -14,15 +22,11 @@ class Budget(Table):
 
     tokens_per_day: int | None = Field(default=None, ge=1)
     usd_per_day: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    timezone: str = "UTC"
+    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
 
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            return ZoneInfo(name.strip()).key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f'{name!r} is no time zone; write it like "Europe/Paris"') from None
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.tokens_per_day or self.usd_per_day)
 
     def overridden_by(self, other: "Budget | None") -> "Budget":
         return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self

@@ -1,0 +1,259 @@
+"""What the commands that work on the stored data do. All can run beside a running gateway."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from gateway.app import ids
+from gateway.app.config import load_config
+from gateway.app.equipment import folder_of
+from gateway.app.errors import SettingsError, suggestion
+from gateway.app.settings import Settings
+from gateway.chat import pairing, waiting
+from gateway.chat.policy import Duration
+from gateway.controller import threads
+from gateway.operations import conversations, output
+from gateway.operations.backup import back_up
+from gateway.operations.forgetting import Folders, Forgetter
+from gateway.storage import Storage, StorageError
+from gateway.team import audit
+
+_LEFT_OUT = "Not in it: .env, gateway.toml, the workspaces and checkouts, the web chat's secret."
+
+
+def folders(settings: Settings) -> Folders:
+    web = settings.data_dir / "web" / "chat.db"
+    return Folders(partial(folder_of, settings), settings.workspace, web)
+
+
+@asynccontextmanager
+async def _opened(settings: Settings) -> AsyncIterator[Storage]:
+    storage = Storage(settings.database_url or _sqlite(settings))
+    try:
+        yield await storage.open(exclusive=False)
+    except StorageError as error:
+        raise SettingsError(str(error)) from None
+    finally:
+        await storage.aclose()
+
+
+def _sqlite(settings: Settings) -> Path:
+    if not (path := settings.data_dir / "gateway.db").is_file():
+        raise SettingsError(
+            f"there is no database at {path}; run this in the gateway's own folder, "
+            "or set GATEWAY_DATA_DIR"
+        )
+    return path
+
+
+async def pair(settings: Settings, code: str, approver: bool) -> None:
+    async with _opened(settings) as storage:
+        if not (member := await pairing.confirm(storage._database, code, approver=approver)):
+            raise SettingsError("that code is unknown, used or expired; a new message gets another")
+        may = "talk and approve" if approver else "talk"
+        async with storage._database.transaction() as tx:
+            audit.record(tx, "member", name=member.person, outcome=may)
+    print(output.line(f"{member.name} ({member.person}) may now {may}."))
+
+
+async def users(settings: Settings, remove: str | None) -> None:
+    listed = _from_settings(settings)
+    async with _opened(settings) as storage:
+        database = storage._database
+        if remove is None:
+            rows = [
+                (one.person, "talk, approve" if one.approver else "talk", "paired", one.name)
+                for one in await pairing.members(database)
+            ]
+            rows += [(*entry, "") for entry in listed]
+            print(output.table(("ID", "MAY", "FROM", "NAME"), rows) if rows else "Nobody yet.")
+            return
+        person = _checked(ids.person, remove)
+        sources = ", ".join(source for id, _, source in listed if id == person)
+        if not await pairing.remove(database, person):
+            where = f"; take them out of {sources} and restart" if sources else ""
+            raise SettingsError(f"{person} was not let in by pairing{where}")
+        async with database.transaction() as tx:
+            audit.record(tx, "member", name=person, outcome="removed")
+    print(f"{person} is removed." + (f" They are still in {sources}." if sources else ""))
+
+
+def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
+    """Each entry of each list: the id, what it may do, and the setting."""
+    found = []
+    for id in settings.allowed_users:
+        one_person = id.count(":") == 1 and not id.endswith("*")
+        approves = settings.approvers is None and one_person
+        found.append((id, "talk, approve" if approves else "talk", "GATEWAY_ALLOWED_USERS"))
+    found += [(id, "approve", "GATEWAY_APPROVERS") for id in settings.approvers or ()]
+    for name, place in load_config(settings).places.items():
+        for may, people in (("talk", place.allowed_users), ("approve", place.approvers)):
+            found += [(id, may, f'places."{name}"') for id in people or ()]
+    return found
+
+
+async def pending(settings: Settings, as_json: bool) -> None:
+    async with _opened(settings) as storage:
+        cards = await waiting.everywhere(storage._database)
+    if as_json:
+        for card in cards:
+            fields = ("conversation", "thread_id", "kind", "summary", "asked_by", "since")
+            print(
+                output.json_line({"code": card.code} | {key: asdict(card)[key] for key in fields})
+            )
+        return
+    rows = [
+        (one.code, one.kind, output.moment(one.since), one.conversation, one.asked_by, one.summary)
+        for one in cards
+    ]
+    head = ("CODE", "KIND", "SINCE", "CONVERSATION", "ASKED BY", "SUMMARY")
+    print(output.table(head, rows) if rows else "Nothing is waiting.")
+
+
+async def trail(
+    settings: Settings,
+    since: str | None,
+    until: str | None,
+    people: Sequence[str],
+    places: Sequence[str],
+    kinds: Sequence[str],
+    as_csv: bool,
+) -> None:
+    kinds = [kind.strip().lower() for given in kinds for kind in given.split(",")]
+    async with _opened(settings) as storage:
+        if unknown := [kind for kind in kinds if kind not in audit.KINDS]:
+            raise SettingsError(f"{unknown[0]!r} is no kind; {suggestion(unknown[0], audit.KINDS)}")
+        entries = audit.entries(
+            storage._database,
+            since=_moment("--since", since),
+            until=_moment("--until", until),
+            people=[_checked(ids.person, one) for one in people],
+            places=[_place(one) for one in places],
+            kinds=kinds,
+        )
+        if as_csv:
+            print(",".join(audit.FIELDS))
+        async for entry in entries:
+            print(output.csv_line(entry.values()) if as_csv else output.json_line(entry))
+
+
+async def backup(settings: Settings, target: Path) -> None:
+    if settings.database_url:
+        raise SettingsError("the database is PostgreSQL; back it up with pg_dump --format=custom")
+    source = _sqlite(settings)
+    if target.is_dir():
+        target /= f"gateway-{datetime.now(UTC):%Y%m%d-%H%M%S}.db"
+    copies = {source: target}
+    if (web := folders(settings).web).exists():
+        copies[web] = target.with_name(f"{target.name}.web")
+    if taken := next((path for path in copies.values() if path.exists()), None):
+        raise SettingsError(f"{taken} exists already; choose a new name")
+    for original, copy in copies.items():
+        try:
+            back_up(original, copy)
+        except StorageError as error:
+            raise SettingsError(str(error)) from None
+        except OSError as error:
+            raise SettingsError(f"cannot write {copy}: {error.strerror}") from None
+        print(f"Wrote {copy}.")
+    print(_LEFT_OUT)
+
+
+async def listing(settings: Settings, place: str | None, most: int) -> None:
+    async with _opened(settings) as storage:
+        database = storage._database
+        rows = [
+            (stored.where.key, thread.id, output.moment(thread.created_at), thread.length)
+            for stored in await conversations.latest(database, place and _place(place), most)
+            for thread in reversed(await stored.threads(database))
+        ]
+    head = ("CONVERSATION", "THREAD", "BEGUN", "MESSAGES")
+    print(output.table(head, rows) if rows else "There are no conversations.")
+
+
+async def export(settings: Settings, name: str) -> None:
+    async with _opened(settings) as storage:
+        database = storage._database
+        if not (thread := await threads.find(database, name.strip())):
+            stored = await conversations.find(database, _place(name))
+            thread = stored and await threads.find(database, stored.thread_id or "")
+        if not thread:
+            raise SettingsError(f"there is no thread {name!r}; `gateway threads` lists them")
+        async for message in conversations.exported(database, thread):
+            print(output.json_line(message))
+
+
+async def forget(
+    settings: Settings, name: str | None, person: str | None, confirm: Callable[[], object]
+) -> None:
+    if bool(name) == bool(person):
+        raise SettingsError("name either a conversation or --person ID")
+    async with _opened(settings) as storage:
+        forgetter = Forgetter(storage, folders(settings))
+        if person:
+            accounts = _accounts(settings, _checked(ids.person, person))
+            found = {one for id in accounts for one in await forgetter.where_they_spoke(id)}
+            print(f"This removes what {' and '.join(accounts)} said in {len(found)} conversations.")
+            confirm()
+            for account in accounts:
+                await forgetter.person(account)
+        elif stored := await conversations.find(storage._database, _place(name or "")):
+            print(output.line(f"This removes all of {stored.where.key}, and its folder."))
+            confirm()
+            await forgetter.conversation(stored)
+        else:
+            raise SettingsError(f"there is no conversation {name!r}; `gateway threads` lists them")
+        await forgetter.scrub()
+    print("Forgotten. Backups, pushed branches and the platform's own copy are untouched.")
+
+
+async def copy_database(settings: Settings, url: str | None) -> None:
+    from gateway.app.environment import keep_password
+
+    if not (url := url or settings.database_url):
+        raise SettingsError("name the PostgreSQL database, or set GATEWAY_DATABASE_URL")
+    keep_password(url)
+    if not url.lower().startswith(("postgresql://", "postgres://")):
+        raise SettingsError("the target must be like postgresql://user:password@host/name")
+    from gateway.storage import copying
+
+    try:
+        counts = await copying.copy_database(str(_sqlite(settings)), url)
+    except StorageError as error:
+        raise SettingsError(str(error)) from None
+    print(f"Copied {sum(counts.values())} rows. Start the gateway with GATEWAY_DATABASE_URL set.")
+
+
+def _accounts(settings: Settings, person: str) -> Sequence[str]:
+    joined = (both for both in load_config(settings).people.values() if person in both)
+    return next(joined, (person,))
+
+
+def _checked(check: Callable[[str], str], text: str) -> str:
+    try:
+        return check(text)
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+
+
+def _place(text: str) -> str:
+    channel, colon, rest = text.strip().partition(":")
+    return f"{channel.lower()}:{rest}" if colon else channel
+
+
+def _moment(option: str, text: str | None) -> float | None:
+    """A date or time, in UTC unless it says otherwise, or how long ago."""
+    if text is None:
+        return None
+    try:
+        if "-" not in text:
+            return (datetime.now(UTC) - TypeAdapter(Duration).validate_python(text)).timestamp()
+        moment = datetime.fromisoformat(text.strip())
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise SettingsError(f"{option}: write it like 2030-01-31, 2030-01-31T09:00 or 7d") from None

@@ -1,0 +1,153 @@
+"""The audit trail. An entry is written in the transaction of its deed, so neither exists alone."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from gateway.chat.places import place_of
+from gateway.controller import events
+from gateway.controller.change import Change
+from gateway.controller.events import Event, Reason
+from gateway.controller.extension import Extension
+from gateway.controller.inputs import storable
+from gateway.masking import mask
+from gateway.storage import Database, Transaction
+
+FIELDS = (
+    *("time", "kind", "person", "place", "conversation"),
+    *("thread", "run", "call", "name", "outcome", "details"),
+)
+KINDS = (
+    *("request", "command", "card", "vote", "decision", "grant", "revoke"),
+    *("tool_start", "tool_end", "run", "mode", "model", "schedule", "member", "forget"),
+)
+_ADD = """
+    INSERT INTO audit (at, kind, person, place, conversation, thread_id, run_id, call_id, name,
+    outcome, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_PAGE = 500
+_LONGEST_ERROR = 1000
+
+
+class Audit(Extension):
+    def on_note(self, change: Change, kind: str, by: str | None, facts: dict[str, Any]) -> None:
+        facts = dict(facts)
+        if (where := facts.pop("where", None)) and where.key != change.live.scope:
+            facts["from"] = where.key  # a card's copy, say
+        name, call_id = facts.pop("name", None), facts.pop("tool_call_id", None)
+        outcome = facts.pop("outcome", None) or facts.pop("choice", None)
+        _add(change, kind, by, facts, call_id, name, outcome)
+
+    def on_event(self, change: Change, event: Event) -> None:
+        match event:
+            case events.CallEvent(tool_call_id=call_id, parent_call_id=parent):
+                kind = "tool_start" if isinstance(event, events.ToolStart) else "card"
+                details = {"args": event.args} | ({"subagent_call": parent} if parent else {})
+                _add(change, kind, _asker(change), details, call_id, event.tool_name)
+            case events.ToolSettled(tool_call_id=call_id, reason=reason):
+                name, _ = _request(change, call_id)
+                details = {"reason": reason} if reason else {}
+                _add(change, "decision", event.by, details, call_id, name, event.outcome)
+            case events.ToolEnd():
+                _add_end(change, event)
+            case events.ModeChanged():
+                _add(change, "mode", None, {}, name=event.mode_id)
+            case events.ModelChanged():
+                _add(change, "model", None, {}, name=event.model_id)
+
+    def on_run_end(self, change: Change, reason: Reason) -> None:
+        """A run's id is its message's, so this entry also says whose that message is."""
+        _add(change, "run", _asker(change), {}, outcome=reason)
+
+
+def record(
+    tx: Transaction, kind: str, *, conversation: str | None = None, name: str, outcome: str
+) -> None:
+    """What the operator did, outside any session."""
+    place = conversation and place_of(conversation)
+    tx.execute(
+        _ADD, time.time(), kind, None, place, conversation, None, None, None, name, outcome, "{}"
+    )
+
+
+async def entries(
+    database: Database,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    people: Sequence[str] = (),
+    places: Sequence[str] = (),
+    kinds: Sequence[str] = (),
+) -> AsyncIterator[dict[str, Any]]:
+    """Oldest first, a page at a time. `details` is None where it has been forgotten."""
+    tests: list[tuple[str, Sequence[object]]] = [
+        ("at >= ?", [] if since is None else [since]),
+        ("at < ?", [] if until is None else [until]),
+        (f"person IN ({_marks(people)})", people),
+        (f"(place IN ({_marks(places)}) OR conversation IN ({_marks(places)}))", [*places] * 2),
+        (f"kind IN ({_marks(kinds)})", kinds),
+    ]
+    where = "".join(f" AND {test}" for test, given in tests if given)
+    values = [value for _, given in tests for value in given]
+    sql, last = f"SELECT * FROM audit WHERE id > ?{where} ORDER BY id LIMIT {_PAGE}", 0
+    while rows := await database.fetch(sql, last, *values):
+        for row in rows:
+            yield {
+                "time": datetime.fromtimestamp(row["at"], UTC).isoformat(timespec="milliseconds"),
+                **{key: row[key] for key in ("kind", "person", "place", "conversation")},
+                **{key: row[f"{key}_id"] for key in ("thread", "run", "call")},
+                **{key: row[key] for key in ("name", "outcome")},
+                "details": row["details"] and json.loads(row["details"]),
+            }
+        last = rows[-1]["id"]
+
+
+def _add_end(change: Change, event: events.ToolEnd) -> None:
+    name, args = _request(change, event.tool_call_id)
+    outcomes = {"unknown": event.outcome_unknown, "denied": event.denied, "error": event.is_error}
+    outcome = next((word for word, holds in outcomes.items() if holds), "ok")
+    # A call that was refused has no `tool_start` to give its arguments.
+    details = {} if outcome == "ok" else {"args": args, "error": event.result[-_LONGEST_ERROR:]}
+    _add(change, "tool_end", _asker(change), details, event.tool_call_id, name, outcome)
+
+
+def _add(
+    change: Change,
+    kind: str,
+    person: str | None,
+    details: Mapping[str, Any],
+    call_id: str | None = None,
+    name: str | None = None,
+    outcome: str | None = None,
+) -> None:
+    scope, run = change.live.scope, change.bound and change.bound.run
+    # A message that arrives during a run is not part of it.
+    run_id = run.id if run and kind not in ("request", "command") else None
+    change.tx.execute(
+        _ADD,
+        *(time.time(), kind, person, place_of(scope), scope, change.thread_id, run_id, call_id),
+        *(name and storable(name)[:200], outcome, json.dumps(_masked(details), default=str)),
+    )
+
+
+def _asker(change: Change) -> str | None:
+    return change.run.input.request_context.get("user")
+
+
+def _request(change: Change, call_id: str) -> tuple[str | None, Mapping[str, Any]]:
+    call = change.run.find(call_id)
+    return (call.request.name, call.request.args) if call else (None, {})
+
+
+def _masked(value: Any) -> Any:
+    """Before JSON's escapes can disguise a secret."""
+    if isinstance(value, Mapping):
+        return {_masked(key): _masked(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(inner) for inner in value]
+    return mask(value) if isinstance(value, str) else value
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

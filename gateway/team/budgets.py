@@ -1,0 +1,135 @@
+"""What each place spends in a day: counted with every reply, and checked before every call."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from gateway.chat.hub import Hub
+from gateway.chat.origin import origin_of
+from gateway.chat.places import conversation_at
+from gateway.chat.port import Click, Conversation
+from gateway.chat.request import Refused, Request
+from gateway.controller.change import Change
+from gateway.controller.extension import Extension, Halt
+from gateway.controller.turn import Turn
+from gateway.models.cost import has_price
+from gateway.models.messages import Usage
+from gateway.storage import StorageError
+from gateway.team.settings import Budget
+
+_WARN_AT = 0.8
+_SPEND = """
+    INSERT INTO spending (place, day, tokens, usd) VALUES (?, ?, ?, ?) ON CONFLICT (place, day)
+    DO UPDATE SET tokens = spending.tokens + excluded.tokens, usd = spending.usd + excluded.usd"""
+_UNPRICED = "This place has a budget in dollars, and {} has no known price."
+
+
+@dataclass(frozen=True)
+class Spent:
+    budget: Budget
+    now: datetime  # in the budget's time zone
+    tokens: int = 0
+    usd: float = 0
+    warned: bool = False
+
+    @property
+    def share(self) -> float:
+        """Of whichever cap is nearer."""
+        pairs = ((self.tokens, self.budget.tokens_per_day), (self.usd, self.budget.usd_per_day))
+        return max((used / cap for used, cap in pairs if cap), default=0)
+
+    @property
+    def amounts(self) -> str:
+        tokens, usd = self.budget.tokens_per_day, self.budget.usd_per_day
+        counted = f"{self.tokens:,}{f' of {tokens:,}' if tokens else ''} tokens"
+        if usd:
+            return f"{counted} and {_dollars(self.usd)} of {_dollars(usd)}"
+        return f"{counted} and {_dollars(self.usd)}" if self.usd else counted
+
+    @property
+    def renewal(self) -> str:
+        return f"00:00 on {self.now.date() + timedelta(days=1)} ({self.budget.timezone})"
+
+
+class Budgets(Extension):
+    def __init__(self, hub: Hub, budget_for: Callable[[str], Budget]) -> None:
+        self._hub, self._budget_for = hub, budget_for
+        self._switch_model = hub.commands["model"]
+        hub.commands |= {"usage": self._usage, "model": self._model}
+
+    async def begin(self, turn: Turn) -> None:
+        """Completing an input may mean transcribing it, which is a model call too."""
+        if not (turn.run.told or turn.run.input.call):
+            await self._stop_at_the_cap(self._place(turn.live.scope))
+
+    async def before_model(self, turn: Turn, model_id: str = "") -> None:
+        place = self._place(turn.live.scope)
+        if model_id and self._budget_for(place).usd_per_day and not has_price(model_id):
+            raise Halt(f"{_UNPRICED.format(model_id)} Choose another model.")
+        await self._stop_at_the_cap(place)
+
+    def on_usage(self, change: Change, model_id: str, usage: Usage) -> None:
+        place = self._place(change.live.scope)
+        budget = self._budget_for(place)
+        day = _now(budget).date().isoformat()
+        change.tx.execute(_SPEND, place, day, usage.total_tokens, float(usage.cost_usd))
+        if budget.is_capped and (origin := origin_of(change.bound)):
+            to = self._hub.places.current(origin.conversation)
+            change.tx.after_commit(lambda: self._hub.spawn(self._warn(place, to)))
+
+    async def _stop_at_the_cap(self, place: str) -> None:
+        if self._budget_for(place).is_capped and (spent := await self._spent(place)).share >= 1:
+            raise Halt(
+                f"Today's budget here is used up: {spent.amounts}. "
+                f"I cannot ask the model again until {spent.renewal}."
+            )
+
+    async def _warn(self, place: str, to: Conversation) -> None:
+        """If this is lost to a crash or a failure, the place's next reply tries again."""
+        with contextlib.suppress(StorageError):
+            spent = await self._spent(place)
+            if spent.warned or spent.share < _WARN_AT:
+                return
+            sql = "UPDATE spending SET warned = 1 WHERE place = ? AND day = ? AND warned = 0"
+            async with self._hub.database.transaction() as tx:
+                if await tx.fetch(f"{sql} RETURNING 1", place, spent.now.date().isoformat()):
+                    text = f"⚠️ Over 80% of today's budget here is used: {spent.amounts}."
+                    self._hub.outbox.say(tx, to, f"{text} It renews at {spent.renewal}.")
+
+    async def _usage(self, request: Request) -> None:
+        spent = await self._spent(self._place(request.live.scope))
+        text = f"Used here today: {spent.amounts}."
+        if spent.budget.is_capped:
+            text += f" That is {int(100 * spent.share)}% of the budget, which renews at"
+        else:
+            text += " There is no cap. The count starts again at"
+        async with request.change() as change:
+            request.say(change, f"{text} {spent.renewal}.")
+
+    async def _model(self, request: Request) -> None:
+        """Say so now, rather than at the next message."""
+        typed = "" if isinstance(request.incoming, Click) else request.text.strip("`")
+        capped = self._budget_for(self._place(request.live.scope)).usd_per_day
+        if typed and capped and not has_price(typed):
+            raise Refused(_UNPRICED.format("that model"))
+        await self._switch_model(request)
+
+    async def _spent(self, place: str) -> Spent:
+        budget = self._budget_for(place)
+        now = _now(budget)
+        sql = "SELECT tokens, usd, warned FROM spending WHERE place = ? AND day = ?"
+        row = await self._hub.database.fetch_one(sql, place, now.date().isoformat())
+        return Spent(budget, now, **(row or {}))
+
+    def _place(self, scope: str | None) -> str:
+        return self._hub.places.current(conversation_at(scope)).place if scope else ""
+
+
+def _now(budget: Budget) -> datetime:
+    return datetime.now(ZoneInfo(budget.timezone))
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"

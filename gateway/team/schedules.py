@@ -1,0 +1,242 @@
+"""Prompts that recur. Each is a row and a timer, and fires as the person who asked for it."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator
+
+from gateway.chat import cards
+from gateway.chat.access import Speaker
+from gateway.chat.hub import Hub
+from gateway.chat.markdown import code_span, escape
+from gateway.chat.origin import Origin, origin_of
+from gateway.chat.port import ChannelError, Conversation, Person
+from gateway.chat.request import Refused, Request, new_input
+from gateway.controller import inputs
+from gateway.controller.change import Change
+from gateway.controller.extension import Extension
+from gateway.controller.records import Input, Record
+from gateway.storage import Database, Transaction
+from gateway.storage.timers import Timer
+from gateway.team.settings import known_zone
+from gateway.tools.tool import ToolContext, ToolError, as_tool
+
+TIMER = "schedule"
+MOST = 20  # in one conversation
+_LONGEST_PROMPT = 4000
+_OPENING_SECONDS = 10  # at a start, a timer may be due before its channel is open
+_RETRY_SECONDS = 60
+_SAVE = """
+    INSERT INTO schedules (id, scope, person, body) VALUES (?, ?, ?, ?)
+    ON CONFLICT (id) DO UPDATE SET body = excluded.body"""
+
+
+class Schedule(Record):
+    id: str
+    cron: str
+    timezone: str
+    prompt: str
+    resource_id: str
+    scope: str
+    conversation: Conversation
+    asker: Person
+    paused: bool = False  # its asker was not allowed last time, and the chat has been told
+
+    @property
+    def owner(self) -> Speaker:
+        return Speaker(self.conversation.channel, self.asker)
+
+    def next_after(self, moment: float) -> datetime:
+        return _next(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone)))
+
+    def save(self, tx: Transaction) -> None:
+        tx.execute(_SAVE, self.id, self.scope, self.owner.id, self.model_dump_json())
+
+
+def _next(cron: str, after: datetime) -> datetime:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        # In the hour that a clock repeats, cronsim may name a time that has passed already.
+        return next(one for one in CronSim(cron, after) if one.timestamp() > after.timestamp())
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(str(error) or "it never comes") from None
+
+
+def _cron(text: str) -> str:
+    if len(fields := text.split()) != 5 or len(text) > 200:
+        raise ValueError("give five fields: minute, hour, day, month and weekday")
+    _next(text, datetime.now())
+    return " ".join(fields)
+
+
+def _prompt(text: str) -> str:
+    if not 0 < len(text.strip()) <= _LONGEST_PROMPT:
+        raise ValueError(f"give 1 to {_LONGEST_PROMPT} characters")
+    return inputs.storable(text)
+
+
+class Schedules(Extension):
+    always_ask = ("schedule",)
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.tools = [as_tool(self.schedule, category="other")]
+        hub.commands["schedules"] = self._command
+        hub.timers.handle(TIMER, self._fire)
+
+    async def schedule(
+        self,
+        cron: Annotated[str, AfterValidator(_cron)],
+        timezone: Annotated[str, AfterValidator(known_zone)],
+        prompt: Annotated[str, AfterValidator(_prompt)],
+        context: ToolContext,
+    ) -> str:
+        """Run a prompt here on a recurring schedule: 5-field cron, IANA timezone."""
+        async with context.session._live.change() as change:
+            origin, run = origin_of(change.bound), change.bound and change.bound.run
+            if not (origin and origin.asker and context.scope):
+                raise ToolError("Only a person in a chat can have a schedule.")
+            if not (run and run.find(context.tool_call_id)):
+                raise ToolError("The run was stopped.")
+            if len(await _listed(change.tx, context.scope)) >= MOST:
+                raise ToolError(f"There are {MOST} schedules here already. /schedules cancels.")
+            new = Schedule(
+                id=secrets.token_hex(6),
+                cron=cron,
+                timezone=timezone,
+                prompt=prompt,
+                resource_id=context.resource_id,
+                scope=context.scope,
+                conversation=origin.conversation,
+                asker=origin.asker,
+            )
+            new.save(change.tx)
+            first = self._set_timer(change.tx, new, time.time())
+            change.note("schedule", new.owner.id, name=new.id, outcome="created")
+        return f"Schedule {new.id} is set, first for {_when(first)}. /schedules lists and cancels."
+
+    async def _command(self, request: Request) -> None:
+        """`/schedules` and `/schedules cancel ID`."""
+        words, speaker = request.text.lower().replace("`", "").split(), request.speaker
+        if words and (words[0] != "cancel" or len(words) != 2):
+            raise Refused("Send /schedules to list them, or /schedules cancel ID.")
+        async with request.change() as change:
+            listed = await _listed(change.tx, change.live.scope)
+            if not words:
+                request.say(change, _listing(listed))
+                return
+            if not (chosen := next((one for one in listed if one.id == words[1]), None)):
+                raise Refused("No schedule here has that id. /schedules lists them.")
+            human = self._hub.access.human
+            if not speaker.may_approve and human(speaker.id) != human(chosen.owner.id):
+                raise Refused("Only an approver, or the person who asked for it, can cancel that.")
+            change.tx.execute("DELETE FROM schedules WHERE id = ?", chosen.id)
+            self._hub.timers.cancel(change.tx, TIMER, chosen.id)
+            change.note("schedule", speaker.id, name=chosen.id, outcome="cancelled")
+            request.say(change, f"Schedule {code_span(chosen.id)} is cancelled.")
+
+    async def _fire(self, timer: Timer) -> None:
+        hub = self._hub
+        row = await hub.database.fetch_one("SELECT body FROM schedules WHERE id = ?", timer.key)
+        if not row:
+            return
+        schedule = Schedule.model_validate_json(row["body"])
+        where = hub.places.current(schedule.conversation)
+        speaker = await self._standing(schedule.asker, where)
+        async with (await hub.session_of(schedule.resource_id, schedule.scope)).change() as change:
+            if not await timer.claim(change.tx):
+                return
+            if not speaker:
+                hub.timers.set(change.tx, TIMER, schedule.id, time.time() + _RETRY_SECONDS)
+                return
+            # From now, so that all the times missed in a downtime come to this one.
+            self._set_timer(change.tx, schedule, max(time.time(), timer.due_at))
+            if not speaker.may_talk:
+                self._pause(change, schedule, where)
+            elif await self._is_behind(change, schedule):
+                change.note("schedule", speaker.id, name=schedule.id, outcome="skipped")
+            else:
+                self._start(change, schedule, speaker, where)
+
+    async def _standing(self, asker: Person, where: Conversation) -> Speaker | None:
+        """As it is now. None while the platform cannot be asked."""
+        if link := self._hub.links.get(where.channel):
+            with contextlib.suppress(TimeoutError, ChannelError):
+                async with asyncio.timeout(_OPENING_SECONDS):
+                    await link.opened.wait()
+                speaker = await self._hub.speaker(link, where.place, asker)
+                if link.directory or not asker.groups:
+                    return speaker
+                # Roles that only come with a message may be gone by now, so they approve nothing.
+                plain = await self._hub.speaker(link, where.place, replace(asker, groups=()))
+                return replace(speaker, may_approve=plain.may_approve)
+        return None
+
+    async def _is_behind(self, change: Change, schedule: Schedule) -> bool:
+        """Whether its last firing is still under way or queued, or the queue is full."""
+        thread = change.thread
+        rows = await change.tx.fetch("SELECT body FROM inputs WHERE thread_id = ?", thread.id)
+        waiting = [Input.model_validate_json(row["body"]) for row in rows]
+        waiting += [thread.run.input] if thread.run else []
+        return thread.queued >= self._hub.config.limits.queue_length or any(
+            input.request_context.get("schedule") == schedule.id for input in waiting
+        )
+
+    def _start(
+        self, change: Change, schedule: Schedule, speaker: Speaker, where: Conversation
+    ) -> None:
+        if schedule.paused:
+            schedule.model_copy(update={"paused": False}).save(change.tx)
+        now = _when(datetime.now(ZoneInfo(schedule.timezone)))
+        content = f"[It is {now}, and their schedule fires. Do this once, now.]\n{schedule.prompt}"
+        input = new_input(
+            self._hub, speaker, Origin(conversation=where, asker=speaker.person), content
+        )
+        input.request_context["schedule"] = schedule.id
+        change.note("request", speaker.id, name=schedule.id, text=schedule.prompt)
+        text = (
+            f"⏰ Schedule {code_span(schedule.id)}: {escape(cards.clipped(schedule.prompt, 100))}"
+        )
+        self._hub.outbox.say(change.tx, where, text)
+        inputs.enqueue(change, input)
+
+    def _pause(self, change: Change, schedule: Schedule, where: Conversation) -> None:
+        if not schedule.paused:
+            schedule.model_copy(update={"paused": True}).save(change.tx)
+            change.note("schedule", schedule.owner.id, name=schedule.id, outcome="paused")
+            who = escape(schedule.owner.name)
+            text = f"⏸️ Schedule {code_span(schedule.id)} is paused while {who} is not allowed here."
+            self._hub.outbox.say(change.tx, where, text)
+
+    def _set_timer(self, tx: Transaction, schedule: Schedule, after: float) -> datetime:
+        due = schedule.next_after(after)
+        self._hub.timers.set(tx, TIMER, schedule.id, due.timestamp())
+        return due
+
+
+async def _listed(database: Database | Transaction, scope: str | None) -> list[Schedule]:
+    rows = await database.fetch("SELECT body FROM schedules WHERE scope = ? ORDER BY id", scope)
+    return [Schedule.model_validate_json(row["body"]) for row in rows]
+
+
+def _listing(schedules: list[Schedule]) -> str:
+    lines = [
+        f"- {code_span(one.id)} {code_span(one.cron)} for {escape(one.owner.name)}, "
+        f"{'paused' if one.paused else f'next {escape(_when(one.next_after(time.time())))}'}: "
+        + escape(cards.clipped(one.prompt, 200))
+        for one in schedules
+    ]
+    if not lines:
+        return "There are no schedules in this conversation."
+    return "\n".join([*lines, "\nTo cancel one: `/schedules cancel ID`"])
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M} ({moment.tzinfo})"

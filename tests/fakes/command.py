@@ -1,0 +1,37 @@
+"""The `gateway` command, run beside an in-process gateway and on the same data."""
+
+import asyncio
+import json
+import os
+from unittest import mock
+
+from typer.testing import CliRunner
+
+from gateway.app.cli import app
+
+
+async def command(stage, *words, typed=None):
+    """What it printed. It raises `SettingsError` where the real one exits with that text."""
+
+    def call():
+        env = {name: value for name, value in stage.bot.env.items() if value}
+        with mock.patch("gateway.app.settings.load_environment", return_value=env):
+            return CliRunner().invoke(app, list(map(str, words)), typed, catch_exceptions=False)
+
+    return (await asyncio.to_thread(call)).output
+
+
+async def json_lines(stage, *words):
+    return [json.loads(line) for line in (await command(stage, *words)).splitlines()]
+
+
+async def conversation_of(stage, word):
+    """The key of the conversation in which `word` was said."""
+    requests = await json_lines(stage, "audit", "--kind", "request")
+    return next(one["conversation"] for one in requests if word in str(one["details"]))
+
+
+def files_holding(stage, text):
+    """Read by another process: closing a file would drop this one's SQLite locks on it."""
+    with os.popen(f"grep -RlaF {text} {stage.bot.data} {stage.bot.workspace}") as found:
+        return found.read().split()
