@@ -32,7 +32,6 @@ def database(request, tmp_path):
     """The address of a new, empty database of each kind."""
     if request.param == "sqlite":
         return str(tmp_path / "gateway.db")
-    pytest.importorskip("gateway.storage.postgres")
     return request.getfixturevalue("postgres_url")
 
 

@@ -20,11 +20,26 @@ class Cluster(Protocol):
     async def work(self, kind: str, handler: Handler) -> None:
         """Take jobs of this kind. One that raises, or whose process dies, is run again."""
 
+    def wind_down(self, kind: str) -> None:
+        """Leave new ones to other processes. One that returns from now on counts as not done."""
+
     async def rest(self, kind: str) -> None:
         """Take no more of them, and cancel the running ones, leaving them to other processes."""
 
-    def defer(self, tx: Transaction, kind: str, key: str, detail: str = "") -> None:
-        """Have the handler run after `tx` commits. Jobs of one kind and key never overlap."""
+    async def confirm(self) -> None:
+        """For a job to await just before it does what cannot be undone.
+
+        It returns at once, unless this process has been frozen or cut off. Then it waits to learn
+        whether the job is still its own, and if not, the job is cancelled.
+        """
+
+    def defer(
+        self, tx: Transaction, kind: str, key: str, detail: str = "", *, here: bool = False
+    ) -> None:
+        """Have the handler run after `tx` commits. Jobs of one kind and key never overlap.
+
+        `here` keeps the job for this process, for as long as it lives and takes such jobs.
+        """
 
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:
         """Tell the other processes, if `tx` commits, that `subject` has changed."""
@@ -64,7 +79,15 @@ class Alone:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def defer(self, tx: Transaction, kind: str, key: str, detail: str = "") -> None:
+    def wind_down(self, kind: str) -> None:
+        """There is nobody to leave them to."""
+
+    async def confirm(self) -> None:
+        """There is nobody to take a job over."""
+
+    def defer(
+        self, tx: Transaction, kind: str, key: str, detail: str = "", *, here: bool = False
+    ) -> None:
         tx.after_commit(lambda: self._start(kind, key, detail))
 
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:

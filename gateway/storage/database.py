@@ -6,10 +6,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 Row = Any  # indexed by column name
 Statement = tuple[str, Sequence[Any]]
+_T = TypeVar("_T")
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +24,17 @@ class Transaction(ABC):
 
     def __init__(self) -> None:
         self._unsent: list[Statement] = []
+        self._once: set[Statement] = set()
         self._callbacks: list[Callable[[], object]] = []
 
     def execute(self, sql: str, *values: Any) -> None:
         self._unsent.append((sql, values))
+
+    def execute_once(self, sql: str, *values: Any) -> None:
+        """For a statement that a second copy adds nothing to."""
+        if (sql, values) not in self._once:
+            self._once.add((sql, values))
+            self.execute(sql, *values)
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
         self.execute(sql, *values)
@@ -72,7 +80,7 @@ class Database(ABC):
     types: dict[str, str]  # this dialect's words for `{serial}`, `{real}` and `{blob}` in a schema
 
     def __init__(self) -> None:
-        self._endings: set[asyncio.Task[None]] = set()
+        self._endings: set[asyncio.Task[Any]] = set()
         self._failure = ("", 0.0)
 
     @asynccontextmanager
@@ -117,7 +125,7 @@ class Database(ABC):
         await asyncio.gather(*self._endings, return_exceptions=True)
         await self._close()
 
-    def _shielded(self, ending: Coroutine[None, None, None]) -> asyncio.Future[None]:
+    def _shielded(self, ending: Coroutine[None, None, _T]) -> asyncio.Future[_T]:
         """A cancelled task must not leave a transaction open, or a commit unannounced."""
         task = asyncio.create_task(ending)
         self._endings.add(task)

@@ -8,7 +8,7 @@ from gateway.storage.database import Database, StorageError
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 
 
-async def migrate(database: Database) -> None:
+async def migrate(database: Database, create: bool) -> None:
     """In one transaction, so that a crash or a second starting process finds all or nothing."""
     async with database.transaction() as tx:
         tx.lock("schema")
@@ -16,6 +16,8 @@ async def migrate(database: Database) -> None:
         if await database.has_table(tx, "meta"):
             [row] = await tx.fetch("SELECT value FROM meta WHERE key = 'schema'")
             version = int(row["value"])
+        elif not create:
+            raise StorageError("the database is empty; `gateway run` sets it up")
         if version > len(MIGRATIONS):
             raise StorageError(
                 f"the database has schema {version}, but this release knows only "

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
@@ -28,18 +29,23 @@ class Storage:
     def is_open(self) -> bool:
         return self._opened is not None
 
-    async def open(self, *, exclusive: bool = True) -> Self:
+    @property
+    def _is_postgres(self) -> bool:
+        return self._address.lower().startswith(("postgresql://", "postgres://"))
+
+    async def open(self, *, exclusive: bool = True, create: bool = True) -> Self:
         """Connect and migrate. Only what runs no agent may pass `exclusive=False`.
 
         Raises:
-            StorageError: it is out of reach, newer than this release, or in use.
+            StorageError: it is out of reach, newer than this release, or in use; or it
+                does not exist, and `create` is false.
         """
         if not self._opened:
             async with AsyncExitStack() as stack:
-                if self._address.lower().startswith(("postgresql://", "postgres://")):
-                    await self._open_postgres(stack)
+                if self._is_postgres:
+                    await self._open_postgres(stack, create)
                 else:
-                    await self._open_sqlite(stack, exclusive)
+                    await self._open_sqlite(stack, exclusive, create)
                 stack.push_async_callback(self._cluster.aclose)
                 self._opened = stack.pop_all()
         return self
@@ -70,16 +76,33 @@ class Storage:
             if not (self._users or self._lent):
                 await self.aclose()
 
-    async def _open_postgres(self, stack: AsyncExitStack) -> None:
-        raise StorageError("PostgreSQL is not supported yet")
+    async def _open_postgres(self, stack: AsyncExitStack, create: bool) -> None:
+        if not (find_spec("psycopg") and find_spec("procrastinate")):
+            raise StorageError("PostgreSQL needs the postgres extra; install threadgate[postgres]")
+        from gateway.storage.pg.cluster import Peers
+        from gateway.storage.pg.database import Postgres
+        from gateway.storage.pg.schema import prepare
 
-    async def _open_sqlite(self, stack: AsyncExitStack, exclusive: bool) -> None:
+        await prepare(self._address, create)
+        self._database = Postgres(self._address)
+        stack.push_async_callback(self._database.aclose)
+        self._cluster = peers = Peers(self._address)
+        await peers.open()
+
+    def _path(self) -> Path | None:
+        """The SQLite file, or None for memory."""
         name = self._address.removeprefix("sqlite:///")
         if "://" in name:
             raise StorageError("a database URL must start with postgresql:// or sqlite:///")
-        path = None if name == ":memory:" else Path(name).expanduser().resolve()
-        if path:
-            path = path / "gateway.db" if path.is_dir() else path
+        if name == ":memory:":
+            return None
+        path = Path(name).expanduser().resolve()
+        return path / "gateway.db" if path.is_dir() else path
+
+    async def _open_sqlite(self, stack: AsyncExitStack, exclusive: bool, create: bool) -> None:
+        if path := self._path():
+            if not (create or os.path.exists(path)):
+                raise StorageError(f"there is no database at {path}")
             try:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not path.exists():
@@ -92,7 +115,7 @@ class Storage:
         self._cluster = Alone()
         await database.open()
         stack.push_async_callback(database.aclose)
-        await migrate(database)
+        await migrate(database, create)
         await database.use_write_ahead_log()
 
 

@@ -1,0 +1,169 @@
+"""One connection to PostgreSQL: it takes SQL written for both databases, a batch at a time."""
+
+import asyncio
+import contextlib
+import itertools
+import re
+import select
+import socket
+from functools import lru_cache
+from typing import Any, Self
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import InsufficientPrivilege
+from psycopg.rows import dict_row
+
+from gateway.storage.database import Row, Statement, StorageError
+
+IDLE_SECONDS = 8  # for which a frozen process can keep a transaction open, and so its locks
+_STATEMENT_SECONDS = 12  # outlasts that
+_ANSWER_SECONDS = 15  # for a server that is itself frozen
+
+_DEFAULTS = {  # the URL may say otherwise
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+_SETTINGS = f"""
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s';
+    SET tcp_keepalives_idle = 30;
+    SET statement_timeout = """
+
+# The server's own timeout misses a client that froze halfway through a batch or through its answer.
+END_FROZEN = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+    AND application_name = 'threadgate' AND wait_event_type = 'Client'
+    AND xact_start IS NOT NULL AND state_change < now() - interval '{IDLE_SECONDS} s'"""
+
+
+def parameters(url: str) -> dict[str, Any]:
+    """libpq quotes the part of a URL that it cannot read, which is often the password."""
+    scheme, _, rest = url.partition("://")
+    with contextlib.suppress(psycopg.Error, UnicodeError):
+        given = conninfo_to_dict(f"{scheme.lower()}://{rest}")
+        if not any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
+            return _DEFAULTS | given
+    raise StorageError(
+        "the URL must be like postgresql://user:password@host:5432/database, "
+        "with any @, / or % in the password written as %40, %2F or %25"
+    )
+
+
+class Connection:
+    def __init__(self, raw: psycopg.AsyncConnection[Row], patient: bool) -> None:
+        self.raw, self._patient = raw, patient
+
+    @classmethod
+    async def open(cls, parameters: dict[str, Any], *, patient: bool = False) -> Self:
+        """A `patient` one is for migrating and copying, whose statements may take any time."""
+        ours = {
+            "client_encoding": "utf8",
+            "application_name": "threadgate schema" if patient else "threadgate",
+        }
+        try:
+            raw = await psycopg.AsyncConnection.connect(
+                autocommit=True,
+                prepare_threshold=2,
+                row_factory=dict_row,
+                cursor_factory=psycopg.AsyncRawCursor,
+                **parameters | ours,
+            )
+        except psycopg.Error as error:
+            raise failure(error) from None
+        raw.prepared_max = 256
+        raw.adapters.register_loader("numeric", _Number)
+        try:
+            await raw.execute(f"{_SETTINGS}'{0 if patient else _STATEMENT_SECONDS}s'")
+        except psycopg.Error as error:
+            await raw.close()
+            raise failure(error) from None
+        return cls(raw, patient)
+
+    @property
+    def is_usable(self) -> bool:
+        """All that a server says to an idle connection is goodbye."""
+        if self.raw.closed:
+            return False
+        poll = select.poll()
+        poll.register(self.raw.fileno(), select.POLLIN)
+        return not poll.poll(0)
+
+    async def batch(self, statements: list[Statement]) -> list[Row]:
+        """One round trip, and one transaction unless one is open. A failure closes it."""
+        loop = asyncio.get_running_loop()
+        watchdog = None if self._patient else loop.call_later(_ANSWER_SECONDS, self._sever)
+        try:
+            return await self._pipeline(statements)
+        except BaseException as error:
+            await self.aclose()
+            if isinstance(error, psycopg.Error) and not _is_our_fault(error):
+                raise failure(error) from None
+            raise
+        finally:
+            if watchdog:
+                watchdog.cancel()
+
+    async def aclose(self) -> None:
+        await self.raw.close()
+
+    async def _pipeline(self, statements: list[Statement]) -> list[Row]:
+        bound = [
+            (_numbered(sql) if values else sql, [_storable(value) for value in values])
+            for sql, values in statements
+        ]
+        cursor = self.raw.cursor()
+        if len(bound) == 1:
+            await cursor.execute(*bound[0])
+        else:
+            async with self.raw.pipeline():
+                for sql, values in bound:
+                    cursor = await self.raw.execute(sql, values)
+        return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+
+    def _sever(self) -> None:
+        """Cancelling would ask the silent server to stop, and then wait for it again."""
+        with (
+            contextlib.suppress(OSError, psycopg.Error),
+            socket.socket(fileno=socket.dup(self.raw.fileno())) as line,
+        ):
+            line.shutdown(socket.SHUT_RDWR)
+
+
+def failure(error: psycopg.Error) -> StorageError:
+    """The first line alone: the others may quote a row."""
+    cause = error.diag.message_primary or str(error).partition("\n")[0]
+    return StorageError(f"PostgreSQL: {cause}")
+
+
+def _is_our_fault(error: psycopg.Error) -> bool:
+    """Waiting will not mend it."""
+    faults = (psycopg.IntegrityError, psycopg.ProgrammingError, psycopg.DataError)
+    return isinstance(error, faults) and not isinstance(error, InsufficientPrivilege)
+
+
+@lru_cache(maxsize=512)
+def _numbered(sql: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub(r"'[^']*'|\?", lambda it: f"${next(numbers)}" if it[0] == "?" else it[0], sql)
+
+
+def _storable(value: Any) -> Any:
+    """Flags are INTEGER columns, and PostgreSQL's text cannot hold a NUL."""
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd")
+    return int(value) if isinstance(value, bool) else value
+
+
+class _Number(Loader):
+    """A sum is an int or a float, as in SQLite, and not a Decimal."""
+
+    def load(self, data: Buffer) -> float:
+        text = bytes(data)
+        return float(text) if b"." in text else int(text)
