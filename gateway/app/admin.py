@@ -23,12 +23,14 @@ from gateway.operations.forgetting import Folders, Forgetter
 from gateway.storage import Storage, StorageError
 from gateway.team import audit
 
-_LEFT_OUT = "Not in it: .env, gateway.toml, the workspaces and checkouts, the web chat's secret."
+_LEFT_OUT = (
+    "Left out: .env, gateway.toml, the workspaces, and the repositories with their branches."
+)
 
 
 def folders(settings: Settings) -> Folders:
-    web = settings.data_dir / "web" / "chat.db"
-    return Folders(partial(folder_of, settings), settings.workspace, web)
+    data, own = settings.data_dir, partial(folder_of, settings)
+    return Folders(own, settings.workspace, data / "repositories", data / "web" / "chat.db")
 
 
 @asynccontextmanager
@@ -203,7 +205,11 @@ async def forget(
             for account in accounts:
                 await forgetter.person(account)
         elif stored := await conversations.find(storage._database, _place(name or "")):
-            print(output.line(f"This removes all of {stored.where.key}, and its folder."))
+            print(
+                output.line(
+                    f"This removes all of {stored.where.key}, with its folder and its branch."
+                )
+            )
             confirm()
             await forgetter.conversation(stored)
         else:

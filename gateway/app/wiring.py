@@ -116,8 +116,9 @@ class Gateway:
         budgets = Budgets(self.hub, self._budget_for)
         for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):
             self.hub.engine.extend(extension)
+        equipment.attach(self.hub)
         self.upkeep = Upkeep(
-            self.storage, admin.folders(settings), config.retention.keep_for, self._has_repository
+            self.hub, self.storage, admin.folders(settings), config.retention.keep_for
         )
 
     async def problems(self) -> dict[str, str]:
@@ -175,10 +176,6 @@ class Gateway:
     def _budget_for(self, place: str) -> Budget:
         table = self._table_for(place)
         return self._config.budget.overridden_by(table and table.budget)
-
-    def _has_repository(self, place: str) -> bool:
-        table = self._table_for(place)
-        return bool(self._config.repository.overridden_by(table and table.repository).url)
 
     async def _waiting(self) -> list[dict[str, Any]]:
         fields = ("conversation", "code", "kind", "summary", "asked_by", "since")

@@ -8,6 +8,7 @@ import asyncio
 import json
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +19,11 @@ from gateway.controller.live import session_key
 from gateway.operations import conversations, turns
 from gateway.operations.conversations import Stored
 from gateway.storage import Storage, Transaction
+from gateway.storage.timers import Timers
 from gateway.team import audit, schedules
 
 CONTROLLER = "threadgate"
+WAKE = "wake"  # a timer, which reaches a gateway on SQLite where a job would not
 
 _UPLOAD = re.compile(r"\[They sent a file, saved as \.uploads/([\w.-]+)\. ")
 _IN_USE = """
@@ -33,7 +36,13 @@ _IN_USE = """
 class Folders:
     own: Callable[[str, str | None], Path]  # a conversation's, by its resource and scope
     shared: Path | None
+    repositories: Path
     web: Path  # the web chat's database
+
+    def of(self, stored: Stored) -> tuple[Path, list[Path]]:
+        """Its own folder, and its checkout of each repository that its place has had."""
+        own = self.own(stored.resource_id, stored.scope)
+        return own, list(self.repositories.glob(f"*/{own.name}"))
 
 
 class Forgetter:
@@ -41,9 +50,7 @@ class Forgetter:
         self._database, self._cluster = storage._database, storage._cluster
         self._folders = folders
 
-    async def conversation(
-        self, stored: Stored, *, idle_since: float | None = None, keep_folder: bool = False
-    ) -> bool:
+    async def conversation(self, stored: Stored, *, idle_since: float | None = None) -> bool:
         """With `idle_since`, only if it has not been used since and has nothing left to do."""
         key = stored.where.key
         async with self._database.transaction() as tx:
@@ -72,8 +79,11 @@ class Forgetter:
             why = "asked" if idle_since is None else "expired"
             audit.record(tx, "forget", conversation=stored.scope, name=key, outcome=why)
         await asyncio.to_thread(self._drop_uploads, stored, texts)
-        if not keep_folder:
-            await asyncio.to_thread(_remove, self._folders.own(stored.resource_id, stored.scope))
+        own, checkouts = self._folders.of(stored)
+        if idle_since is not None:  # the branch is the team's work, and is kept
+            checkouts = [checkout / "files" / ".uploads" for checkout in checkouts]
+        for folder in (own, *checkouts):
+            await asyncio.to_thread(_remove, folder)
         if stored.where.channel == "web" and self._folders.web.exists():
             from channels.web.channel import forget
 
@@ -128,7 +138,7 @@ class Forgetter:
                     tx.execute(sql, key, row["key"])
             session = self._changed(tx, stored)
             if removal.has_work:
-                self._cluster.defer(tx, f"advance:{CONTROLLER}", stored.thread_id or "", session)
+                Timers().set(tx, WAKE, session, time.time())
         await asyncio.to_thread(self._drop_uploads, stored, removal.texts)
 
     def _changed(self, tx: Transaction, stored: Stored) -> str:
@@ -140,7 +150,8 @@ class Forgetter:
 
     def _drop_uploads(self, stored: Stored, texts: Iterable[str]) -> None:
         names = [name for text in texts for name in _UPLOAD.findall(text)]
-        for root in (self._folders.shared, self._folders.own(stored.resource_id, stored.scope)):
+        own, checkouts = self._folders.of(stored)
+        for root in (self._folders.shared, own, *(checkout / "files" for checkout in checkouts)):
             if root and not (folder := root / ".uploads").is_symlink():  # a command may make one
                 for name in names:
                     if (folder / name).is_file():
@@ -171,7 +182,7 @@ def _drop_schedules(tx: Transaction, column: str, value: str | None) -> None:
 
 
 def _remove(folder: Path) -> None:
-    if not folder.is_dir():
+    if folder.is_symlink() or not folder.is_dir():
         return
     pending = [folder]
     while pending:  # some build tools leave read-only folders, which cannot be emptied

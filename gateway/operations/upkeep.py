@@ -1,14 +1,16 @@
 """What a running gateway removes by itself."""
 
 import asyncio
+import json
 import logging
 import time
-from collections.abc import Callable
 from datetime import timedelta
 
+from gateway.chat.hub import Hub
 from gateway.operations.conversations import Stored
-from gateway.operations.forgetting import Folders, Forgetter
+from gateway.operations.forgetting import WAKE, Folders, Forgetter
 from gateway.storage import Storage
+from gateway.storage.timers import Timer
 
 _EVENT_SECONDS = 600  # listeners in other processes read them at once, or after a reconnection
 _SWEEP_SECONDS = 300
@@ -19,14 +21,10 @@ log = logging.getLogger(__name__)
 
 class Upkeep:
     def __init__(
-        self,
-        storage: Storage,
-        folders: Folders,
-        keep_for: timedelta | None,
-        has_repository: Callable[[str], bool],
+        self, hub: Hub, storage: Storage, folders: Folders, keep_for: timedelta | None
     ) -> None:
-        self._storage, self._folders = storage, folders
-        self._keep_for, self._has_repository = keep_for, has_repository
+        self._hub, self._storage, self._folders, self._keep_for = hub, storage, folders, keep_for
+        hub.timers.handle(WAKE, self._wake)
 
     async def run(self) -> None:
         while True:
@@ -51,10 +49,15 @@ class Upkeep:
         last, count = "", 0
         while rows := await database.fetch(sql, before, last, _PAGE):
             for stored in map(Stored.of, rows):
-                # A checkout may hold unfinished work, which its own idle timer commits first.
-                keep = self._has_repository(stored.where.place)
-                count += await forgetter.conversation(stored, idle_since=before, keep_folder=keep)
+                count += await forgetter.conversation(stored, idle_since=before)
             last = rows[-1]["key"]
         if count:
             await forgetter.scrub()
             log.info("retention removed %d conversations", count)
+
+    async def _wake(self, timer: Timer) -> None:
+        """Serve whoever was queued behind a run that has been forgotten."""
+        _, resource_id, scope = json.loads(timer.key)
+        async with (await self._hub.session_of(resource_id, scope)).change() as change:
+            if change.bound and change.bound.has_work:
+                change.wake()
