@@ -1,5 +1,6 @@
 """The stored map from a conversation to its session and thread, and the hooks that bend it."""
 
+import asyncio
 import logging
 import time
 import weakref
@@ -52,7 +53,7 @@ def conversation_of(row: Row) -> Conversation:
 class Bindings:
     def __init__(self, config: ChannelsConfig, controller: AgentController) -> None:
         self._config, self._controller, self._engine = config, controller, controller._engine
-        self._started: weakref.WeakSet[Live] = weakref.WeakSet()
+        self._started = weakref.WeakKeyDictionary[Live, asyncio.Event]()
         self._warm: OrderedDict[Live, None] = OrderedDict()
 
     async def find(self, key: str) -> Binding | None:
@@ -90,16 +91,24 @@ class Bindings:
         self._warm.move_to_end(live)
         if len(self._warm) > _WARM:
             self._warm.popitem(last=False)
-        if (started := self._config.on_session_start) and live not in self._started:
-            self._started.add(live)
-            bound = ChatThread(
-                thread.conversation, live.resource_id, live.scope, live.session.thread.id
-            )
-            try:
-                await settled(started(live.session, bound))
-            except Exception:
-                log.exception("on_session_start failed for %s", thread.id)
+        await self._start(live, thread.conversation)
         return live
+
+    async def _start(self, live: Live, conversation: Conversation) -> None:
+        """Whatever else arrives for the session waits until the hook has returned."""
+        if not (hook := self._config.on_session_start):
+            return
+        if live in self._started:
+            await self._started[live].wait()
+            return
+        self._started[live] = started = asyncio.Event()
+        thread = ChatThread(conversation, live.resource_id, live.scope, live.session.thread.id)
+        try:
+            await settled(hook(live.session, thread))
+        except Exception:
+            log.exception("on_session_start failed for %s", thread.id)
+        finally:
+            started.set()
 
     def store(self, change: Change, conversation: Conversation, read: bool = False) -> None:
         """Bind the conversation to the change's session and thread."""

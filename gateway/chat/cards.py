@@ -13,10 +13,12 @@ from gateway.chat.port import Button, Conversation, Person
 from gateway.controller.events import ToolSettled
 from gateway.controller.permissions import COMMAND_TOOL
 from gateway.controller.records import Call, Grant, Record
+from gateway.masking import mask
 
 PREFIX = "card"
 CODE_LENGTH = 5
 _LONGEST_LABEL = 36  # characters, which fits a button even if each takes two UTF-16 units
+_APPROVE = ("Approve", "approve", "primary")
 
 
 class Card(Record):
@@ -24,6 +26,7 @@ class Card(Record):
 
     id: str
     sections: tuple[str, ...]
+    cautions: tuple[str, ...] = ()  # stay beside the buttons when the sections go in a file
     places: list[Conversation]  # its own conversation, then the one that gets a copy
     asker: Person | None = None
     asker_id: str = ""
@@ -51,11 +54,12 @@ def summary(call: Call) -> str:
     args = call.request.args
     text = {"plan": args.get("title"), "question": args.get("question")}.get(call.waits_for)
     if call.request.name == COMMAND_TOOL:
-        text = args["command"]
+        text = args.get("command")
     return clipped(str(text or call.request.name), 100)
 
 
 def clipped(text: str, most: int) -> str:
+    text = mask(text)  # a secret that is cut or escaped would no longer be recognised
     line = " ".join(visible(text[: 4 * most]).split())
     return line if len(line) <= most and len(text) <= 4 * most else f"{line[: most - 1]}…"
 
@@ -63,12 +67,12 @@ def clipped(text: str, most: int) -> str:
 def question(args: Mapping[str, Any]) -> tuple[str, ...]:
     options = args.get("options") or ()
     # A button may be missing or too small, and then the choices still have to be readable.
-    listed = "".join(f"\n{n}. {escape(visible(one))}" for n, one in enumerate(options, 1))
+    listed = "".join(f"\n{n}. {escape(visible(mask(one)))}" for n, one in enumerate(options, 1))
     cut = any(len(option) > _LONGEST_LABEL for option in options)
     return (f"❓ {visible(args['question'])}\n{listed if cut else ''}".strip(),)
 
 
-def plan(args: Mapping[str, Any], previous: str | None, *, sandboxed: bool) -> tuple[str, ...]:
+def plan(args: Mapping[str, Any], previous: str | None) -> tuple[str, ...]:
     sections = [f"📋 **Plan: {escape(clipped(args['title'], 200))}**\n\n{visible(args['plan'])}"]
     after = []
     if previous and (changes := _changes(previous, plan_text(args))):
@@ -76,7 +80,6 @@ def plan(args: Mapping[str, Any], previous: str | None, *, sandboxed: bool) -> t
     if commands := args.get("commands"):
         after.append("**Approving also allows exactly these commands**")
         after += [code_block(visible(command), "sh") for command in commands]
-        after += [] if sandboxed else [_UNSANDBOXED]
     return (*sections, "\n".join(after)) if after else tuple(sections)
 
 
@@ -84,12 +87,7 @@ def plan_text(args: Mapping[str, Any]) -> str:
     return "\n".join([args["plan"], *(f"$ {command}" for command in args.get("commands") or ())])
 
 
-_UNSANDBOXED = "\n⚠️ No sandbox: commands run unsandboxed, with all the gateway's own access."
-
-
-def approval(
-    call: Call, *, sandboxed: bool, offers_grant: bool, in_doubt: bool, subagent: str | None
-) -> tuple[str, ...]:
+def approval(call: Call) -> tuple[str, ...]:
     name, args = call.request.name, call.request.args
     if name == COMMAND_TOOL and set(args) == {"command"}:
         lines = ["🔧 **Run this command?**", code_block(visible(args["command"]), "sh")]
@@ -98,15 +96,19 @@ def approval(
         for key, value in args.items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             lines += [f"\n{code_span(clipped(key, 1000))}", code_block(visible(text))]
-    if name == COMMAND_TOOL and not sandboxed:
-        lines.append(_UNSANDBOXED)
-    if subagent:
-        lines.append(f"\nThe subagent {code_span(subagent)} asks for this.")
-    if in_doubt:
-        lines.append("\n⚠️ The same call was interrupted before, and may have run already.")
-    if offers_grant and call.grant:
-        lines.append(f"\nAlways allow covers {describe(call.grant)} in this thread.")
     return ("\n".join(lines),)
+
+
+def cautions(
+    *, unsandboxed: bool, subagent: str | None, in_doubt: bool, grant: Grant | None
+) -> tuple[str, ...]:
+    lines = (
+        unsandboxed and "⚠️ No sandbox: commands run unsandboxed, with all the gateway's access.",
+        subagent and f"The subagent {code_span(subagent)} asks for this.",
+        in_doubt and "⚠️ The same call was interrupted before, and may have run already.",
+        grant and f"Always allow covers {describe(grant)} in this thread.",
+    )
+    return tuple(line for line in lines if line)
 
 
 def describe(grant: Grant, *, exact: str = "exactly this command") -> str:
@@ -129,14 +131,15 @@ def waiting(card: Card, call: Call, to: Conversation) -> Notice:
     if card.quorum > 1:
         so_far = f": {_names(card)}" if card.votes else ""
         notes.append(f"{len(card.votes)} of {card.quorum} approvals{so_far}")
-    footer, typed = " · ".join(notes), f"Send `/approve {card.code}` or `/deny {card.code}`."
+    footer = "\n\n".join([*card.cautions, " · ".join(notes)])
+    typed = f"Send `/approve {card.code}` or `/deny {card.code}`."
     if call.waits_for == "question":
         options = call.request.args.get("options") or ()
         choices = [
             (clipped(one, _LONGEST_LABEL) or "…", str(n), "") for n, one in enumerate(options)
         ]
         footer = "*Press a button, or reply.*" if options else "*Reply to answer.*"
-        typed = f"Reply with one of: {escape(visible(', '.join(options)))}"
+        typed = f"Reply with one of: {escape(visible(mask(', '.join(options))))}"
     elif call.waits_for == "plan":
         choices = [_APPROVE, ("Request changes", "changes", ""), ("Reject", "deny", "danger")]
     else:
@@ -151,9 +154,6 @@ def waiting(card: Card, call: Call, to: Conversation) -> Notice:
         notify=card.asker if to == card.places[0] and not to.direct else None,
         final=False,
     )
-
-
-_APPROVE = ("Approve", "approve", "primary")
 
 
 def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversation) -> Notice:

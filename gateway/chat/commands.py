@@ -30,7 +30,7 @@ async def run(request: Request, name: str) -> None:
 
 
 async def new(request: Request) -> None:
-    live, thread_id = request.live, request.hub.engine.new_id()
+    live, thread_id = request.live, await threads.unused_id(request.live)
     async with live.binding, request.change(threads.moving(live, thread_id), read=True) as change:
         dropped = await _halt(request, change, "The conversation was started over.")
         await asides.take(change.tx, request.conversation)

@@ -1,6 +1,7 @@
 """How a card is decided: by a button, a command, typed text or the clock. One rule for them all."""
 
 import asyncio
+import re
 import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -25,7 +26,9 @@ from gateway.storage.timers import Timer
 if TYPE_CHECKING:
     from gateway.chat.hub import Hub
 
+_CODE = re.compile(f"[0-9a-f]{{{cards.CODE_LENGTH}}}")
 _OVER = "That card is no longer waiting: it was decided or cancelled."
+_FOLLOWS = "see the next message"
 _NOT_YOURS = "That did not count: only an approver can decide this card."
 
 
@@ -35,14 +38,18 @@ def is_about_a_card(click: Click) -> bool:
 
 async def click(hub: "Hub", link: Link, click: Click) -> Response:
     _, card_id, choice = [*click.data.split(":", 2), ""][:3]
-    row = await waiting.find(hub.database, card_id)
+    row = await waiting.find(hub.database, card_id) if card_id.isalnum() else None
     if not row or click.conversation.place not in (place_of(row.conversation), row.copy_place):
         raise Refused(_OVER)
     request = await _about(hub, link, click, row)
     if choice == "changes" and not (click.text or "").strip():
         if not request.speaker.may_approve:
             raise Refused(_NOT_YOURS)
-        otherwise = "Reply in the plan's own conversation with what should change."
+        if click.text is not None:
+            raise Refused("That was empty. Say what should change, or press Reject.")
+        is_here = click.conversation.key == row.conversation
+        how = "Reply to the plan" if is_here else f"Send /deny {row.code}"
+        otherwise = f"{how} with what should change."
         return Form("Request changes", "What should change?", click.data, otherwise)
     async with request.change() as change:
         _decide(request, change, row.call_id, choice, click.text)
@@ -52,24 +59,27 @@ async def click(hub: "Hub", link: Link, click: Click) -> Response:
 async def command(request: Request, choice: str) -> None:
     """`/approve [CODE]` and `/deny [CODE] [reason]`."""
     hub, where, incoming = request.hub, request.conversation, request.incoming
-    assert isinstance(incoming, Message | Command)
-    rows = [row for row in await waiting.seen_from(hub.database, where) if row.kind != "question"]
+    if isinstance(incoming, Click):
+        raise Refused(_OVER)
+    rows = [row for row in await waiting.in_room(hub.database, where) if row.kind != "question"]
     own = [row for row in rows if row.conversation == where.key]
-    code, _, reason = request.text.partition(" ")
-    if named := [row for row in rows if row.code == code.strip("`").lower()]:
+    word, reason = [*request.text.split(maxsplit=1), "", ""][:2]
+    code = word.strip("`.,:").lower()
+    if named := [row for row in rows if row.code == code]:
         row = named[0]
     elif not rows:
         raise Refused("No card is waiting for approval here.")
-    elif len(own) == 1 and (not code or (choice == "deny" and not _looks_like_a_code(code))):
+    elif len(own) == 1 and (not word or (choice == "deny" and not _CODE.fullmatch(code))):
         row, reason = own[0], request.text
     else:
-        raise Refused(f"Say which card: /{choice} {' or '.join(row.code for row in rows[:10])}")
-    shown_in = row.conversation if row in own else row.copy or ""
+        codes = " or ".join(row.code for row in (own or rows)[:10])
+        raise Refused(f"Say which card: /{choice} {codes}")
+    shown_in = row.conversation if place_of(row.conversation) == where.place else row.copy or ""
     if not await _was_shown(hub, shown_in, row.id, incoming.sent_at):
         raise Refused("That did not count: it was sent before the card was shown. Read it first.")
     about = await _about(hub, request.link, incoming, row)
     async with request.change(about.live.change()) as change:
-        _decide(about, change, row.call_id, choice, reason.strip() or None)
+        _decide(about, change, row.call_id, choice, reason or None)
 
 
 async def shown_before(request: Request, sent_at: float) -> Collection[str]:
@@ -87,18 +97,23 @@ async def shown_before(request: Request, sent_at: float) -> Collection[str]:
 
 
 def typed(request: Request, change: Change, message: Message, shown: Collection[str]) -> bool:
-    """Text answers a question, or else turns down what waits, with itself as the reason."""
+    """Text answers a question, or else turns down what waits, with itself as the reason.
+
+    True if nothing more is to be done with the message.
+    """
     text = message.text.strip()
-    if message.attachments:
-        text = f"{text}\n(Their files come with the next message.)".strip()
     calls = [call for call_id in shown if (call := suspensions.pending(change, call_id))]
     calls = [call for call in calls if _is_entitled(request.speaker, call)]
-    if not (text and calls):
-        return False
     questions = [call for call in calls if call.waits_for == "question"]
+    if not ((text and calls) or (message.attachments and questions)):
+        return False
+    is_whole = not (message.attachments or message.may_continue)
     for call in questions[:1] or calls:
-        _decide(request, change, call.request.id, "deny", text)
-    return True
+        _decide(request, change, call.request.id, "deny", text if is_whole else _FOLLOWS)
+    if not is_whole:
+        # Files and late parts reach the model only in a turn of their own, so this one makes way.
+        change.run.track.last_step = True
+    return is_whole
 
 
 async def remind(hub: "Hub", timer: Timer) -> None:
@@ -166,9 +181,11 @@ def _approve(request: Request, change: Change, call: Call, card: Card, *, always
     hub, speaker = request.hub, request.speaker
     # The rules as they are now: tightening them also covers the cards that already wait.
     approvals = hub.places.approvals(card.places[0].place)
-    human = hub.access.human(speaker.id)
-    if not approvals.self_approval and human == hub.access.human(card.asker_id):
-        raise Refused("That did not count: you asked for this, so someone else has to approve it.")
+    human, asker = hub.access.human(speaker.id), hub.access.human(card.asker_id)
+    if not approvals.self_approval:
+        if human == asker:
+            raise Refused("That did not count: you asked for this, so someone else must approve.")
+        card.votes = {id: name for id, name in card.votes.items() if hub.access.human(id) != asker}
     voters = {hub.access.human(id) for id in card.votes}
     if human in voters and len(voters) < approvals.quorum:
         raise Refused("You have approved this already. It needs someone else as well.")
@@ -205,7 +222,3 @@ async def _was_shown(hub: "Hub", conversation: str, card_id: str, sent_at: float
             break
         await asyncio.sleep(0.05)
     return False
-
-
-def _looks_like_a_code(word: str) -> bool:
-    return len(word) == cards.CODE_LENGTH and set(word.lower()) <= set("0123456789abcdef")

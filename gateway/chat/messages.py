@@ -1,15 +1,21 @@
 """What a message for the agent does: it completes the last one, answers a card, or is queued."""
 
 import time
-from collections import Counter
+from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from gateway.chat import asides, decisions
+from gateway.chat.access import Speaker
+from gateway.chat.config import ChatThread
 from gateway.chat.origin import Origin, Quote
 from gateway.chat.port import Message
 from gateway.chat.request import Refused, Request
 from gateway.controller import inputs
 from gateway.controller.change import Change
 from gateway.controller.records import Input
+
+if TYPE_CHECKING:
+    from gateway.chat.hub import Hub
 
 _PARTS_WAIT = 1.0  # seconds for the rest of an album, or of a paste that the client has split
 _LEFT_OUT = Quote(name="(left out)", text="It replies to someone who is not allowed to use you.")
@@ -20,13 +26,15 @@ class Rate:
 
     def __init__(self) -> None:
         self._minute = 0.0
-        self._counts: Counter[str] = Counter()
+        self._seen: defaultdict[str, dict[tuple[str, str], int]] = defaultdict(dict)
 
-    def count(self, person: str) -> int:
+    def count(self, person: str, message: Message) -> int:
+        """The message's number in this minute. A second delivery gets the same one."""
         if time.monotonic() - self._minute >= 60:
-            self._minute, self._counts = time.monotonic(), Counter()
-        self._counts[person] += 1
-        return self._counts[person]
+            self._minute = time.monotonic()
+            self._seen.clear()
+        seen = self._seen[person]
+        return seen.setdefault((message.conversation.room, message.id), len(seen) + 1)
 
 
 async def accept(request: Request, message: Message) -> None:
@@ -44,7 +52,7 @@ async def accept(request: Request, message: Message) -> None:
         )
         if await _joins_the_last(request, change, message):
             return
-        if decisions.typed(request, change, message, shown) and not message.attachments:
+        if decisions.typed(request, change, message, shown):
             return
         if change.thread.queued >= (most := request.hub.config.limits.queue_length):
             raise Refused(f"{most} messages are queued here already. Send that one again later.")
@@ -68,9 +76,16 @@ async def accept(request: Request, message: Message) -> None:
             request.say(change, "Queued. I will get to it once the waiting card is decided.")
 
 
+async def is_awaited(hub: "Hub", thread: ChatThread, message: Message, speaker: Speaker) -> bool:
+    """Whether it is the rest of an album or a paste, of which only the start names the bot."""
+    async with hub.engine.live(thread.resource_id, thread.scope).change() as change:
+        return bool(change.bound and await _unfinished(change, message, speaker))
+
+
 def _check_limits(request: Request, message: Message) -> None:
     limits = request.hub.config.limits
-    if (over := request.hub.rate.count(request.speaker.id) - limits.messages_per_minute) > 0:
+    over = request.hub.rate.count(request.speaker.id, message) - limits.messages_per_minute
+    if over > 0:
         said = f"That is over {limits.messages_per_minute} messages a minute. Until you slow down,"
         raise Refused(f"{said} I ignore them." if over == 1 else "")
     _check_length(request, message.text)
@@ -91,21 +106,27 @@ async def _quoted(request: Request, message: Message) -> list[Quote]:
     return [asides.quote(quoted) if author.may_talk or quoted.author.is_bot else _LEFT_OUT]
 
 
-async def _joins_the_last(request: Request, change: Change, message: Message) -> bool:
+async def _unfinished(change: Change, message: Message, speaker: Speaker) -> Input | None:
+    """The input that this message is a further part of."""
     last = await inputs.newest_unread(change)
     if not (last and last.origin and last.not_before):
-        return False
+        return None
     origin = Origin.model_validate(last.origin)
     in_time = origin.may_continue and time.time() < last.not_before
     same_album = message.album and message.album == origin.album
-    if origin.asker_id != request.speaker.id or not (same_album or in_time):
+    return last if origin.asker_id == speaker.id and (same_album or in_time) else None
+
+
+async def _joins_the_last(request: Request, change: Change, message: Message) -> bool:
+    if not (last := await _unfinished(change, message, request.speaker)):
         return False
+    origin = Origin.model_validate(last.origin)
     origin.attachments += message.attachments
     origin.may_continue = message.may_continue
     last.origin = origin.stored()
     last.incomplete |= bool(origin.attachments)
     texts = (last.content, message.text)
-    last.content = "\n".join(filter(None, texts)) if same_album else "".join(texts)
+    last.content = "\n".join(filter(None, texts)) if message.album else "".join(texts)
     _check_length(request, last.content)
     inputs.replace_newest(change, _waiting_for_more(last, message))
     return True

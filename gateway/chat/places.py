@@ -10,6 +10,10 @@ from gateway.controller.modes import Modes
 from gateway.storage import Database, Transaction
 
 _NOWHERE = Place()
+_IN_ROOM = """
+    SELECT key FROM conversations WHERE key LIKE ?
+    UNION SELECT conversation FROM posts WHERE conversation LIKE ?
+    UNION SELECT conversation FROM asides WHERE conversation LIKE ?"""
 
 
 def place_of(scope: str | None) -> str:
@@ -63,11 +67,11 @@ class Places:
         sql = "INSERT INTO meta (key, value) VALUES (?, ?) ON CONFLICT DO NOTHING"
         tx.execute(sql, f"moved:{channel}:{room}", to)
         tx.after_commit(lambda: self._remember(f"{channel}:{room}", to))
-        sql = "SELECT key, thread FROM conversations WHERE channel = ? AND room = ?"
         moved = []
-        for row in await tx.fetch(sql, channel, room):
-            moved.append(new := Conversation(channel, to, row["thread"]))
-            tx.execute("DELETE FROM conversations WHERE key = ?", new.key)
+        for row in await tx.fetch(_IN_ROOM, *[f"{channel}:{room}:%"] * 3):
+            moved.append(new := Conversation(channel, to, row["key"].rpartition(":")[2]))
+            sql = "DELETE FROM conversations WHERE key = ? AND EXISTS "
+            tx.execute(f"{sql}(SELECT 1 FROM conversations WHERE key = ?)", new.key, row["key"])
             sql = "UPDATE conversations SET key = ?, room = ?, last_message = NULL WHERE key = ?"
             tx.execute(sql, new.key, to, row["key"])
             # Message ids belong to the old room, so what is still open is posted anew.
@@ -76,6 +80,8 @@ class Places:
             for table in ("cards", "asides"):
                 sql = f"UPDATE {table} SET conversation = ? WHERE conversation = ?"
                 tx.execute(sql, new.key, row["key"])
+            sql = "UPDATE cards SET copy = ?, copy_place = ? WHERE copy = ?"
+            tx.execute(sql, new.key, new.place, row["key"])
         return moved
 
     def _remember(self, place: str, to: str) -> None:

@@ -11,7 +11,7 @@ from gateway.chat.link import Link
 from gateway.chat.origin import Origin
 from gateway.chat.outbox import THREAD_KEY, Notice, new_key
 from gateway.chat.port import Click, Command, Conversation, Message
-from gateway.controller import inputs
+from gateway.controller import inputs, threads
 from gateway.controller.change import Change
 from gateway.controller.live import Live
 from gateway.controller.records import Input
@@ -58,10 +58,12 @@ class Request:
         hub, incoming = self.hub, self.incoming
         async with using or self.live.change() as change:
             await receipt(change.tx, incoming)
+            if not change.bound:  # another process has deleted it since the session was opened
+                threads.create(change, hub.engine.new_id())
             if isinstance(incoming, Message) and incoming.opens_thread and self.link.threads:
                 title = " ".join(inputs.storable(incoming.text).split())[:80] or "New conversation"
                 hub.outbox.put(change.tx, THREAD_KEY, Notice(to=self.conversation, title=title))
-            if run := change.bound and change.bound.run:
+            if run := change.thread.run:
                 run.notes.setdefault("names", {})[self.speaker.id] = self.speaker.name
             if self.command:
                 where, name = self.conversation, self.command

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from gateway.chat import asides, commands, decisions, messages, pairing
@@ -28,7 +29,8 @@ from gateway.controller.inputs import storable
 if TYPE_CHECKING:
     from gateway.chat.hub import Hub
 
-_TYPED_COMMAND = re.compile(r"\s*/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
+_TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
+_COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
 _NOT_ALLOWED = "You are not on this bot's list of users."
 
 log = logging.getLogger(__name__)
@@ -63,10 +65,12 @@ async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) 
             await _turn_away(hub, incoming, speaker)
         return
     if isinstance(incoming, Message) and not addressed:
-        await asides.keep(hub, incoming, speaker)
-        return
+        if not (binding and await messages.is_awaited(hub, binding.thread, incoming, speaker)):
+            await asides.keep(hub, incoming, speaker)
+            return
+        name = ""
 
-    binding = binding or await _new_binding(hub, incoming, name)
+    binding = await _binding_for(hub, incoming, name, binding)
     live = await hub.bindings.session(binding.thread, request_context(where, speaker))
     request = Request(hub, link, incoming, speaker, binding, live, in_sequence, text)
     if name:
@@ -86,34 +90,38 @@ def _command_in(incoming: Incoming) -> tuple[str, str]:
     if isinstance(incoming, Click):
         name, _, text = incoming.data.partition(":")
         return name, text
-    if match := _TYPED_COMMAND.fullmatch(incoming.text):
+    if match := _TYPED_COMMAND.fullmatch(_COPIED.sub(r"\1", incoming.text.strip())):
         name, text = match[1].lower(), (match[2] or "").strip()
-        # A lone `/aprove` is a slip, and must not count as a reason to deny. `/tmp is full` is not.
-        if name in COMMANDS or name == "start" or not text:
+        # `/aprove` is a slip, and must not count as a reason to deny. `/tmp is full` is no slip.
+        if not text or get_close_matches(name[:40], [*COMMANDS, "start"], 1, 0.8):
             return name, text
     return "", ""
 
 
-async def _new_binding(hub: "Hub", incoming: Incoming, command: str) -> Binding:
+async def _binding_for(hub: "Hub", incoming: Incoming, name: str, known: Binding | None) -> Binding:
     where = incoming.conversation
     if isinstance(incoming, Click):
-        raise Refused("That button no longer works.")
-    in_a_room = isinstance(incoming, Command) and not (where.direct or where.thread)
-    if in_a_room and command not in commands.FOR_ROOMS:
-        raise Refused(f"Give /{command} in the thread that it is for: mention me, then /{command}.")
-    return await hub.bindings.propose(incoming)
+        if not (known and name in hub.commands):
+            raise Refused("That button no longer works.")
+        return known
+    # A room is a conversation only where people talk to the bot without threads.
+    in_a_room = not (where.direct or where.thread) and (not known or known.unread)
+    for_a_thread = name in hub.commands and name not in commands.FOR_ROOMS
+    if isinstance(incoming, Command) and in_a_room and for_a_thread:
+        raise Refused(f"Give /{name} in the thread that it is for: mention me, then /{name}.")
+    return known or await hub.bindings.propose(incoming)
 
 
 async def _turn_away(hub: "Hub", incoming: Incoming, speaker: Speaker) -> None:
     where = incoming.conversation
     log.info("%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place)
-    if not isinstance(incoming, Message):
-        raise Refused(_NOT_ALLOWED)
     if where.direct and hub.config.pairing and speaker.person.id:
         async with hub.database.transaction() as tx:
             if code := await pairing.offer(tx, speaker.id, speaker.name):
                 ask = "To let you in, the person who runs this bot can enter, within the hour:"
                 hub.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
+    if not isinstance(incoming, Message):
+        raise Refused(_NOT_ALLOWED)
 
 
 async def _refuse(hub: "Hub", link: Link, incoming: Incoming, text: str) -> Response:
@@ -121,15 +129,20 @@ async def _refuse(hub: "Hub", link: Link, incoming: Incoming, text: str) -> Resp
     where = incoming.conversation
     async with hub.database.transaction() as tx:
         await receipt(tx, incoming)
-        if not isinstance(incoming, Message) or not text:
-            return Whisper(text[:200]) if text and not isinstance(incoming, Message) else None
+        if not isinstance(incoming, Message):
+            return Whisper(text[:200])
+        if not text:
+            return None
         if where.direct or incoming.opens_thread or not link.whispers:
             if incoming.opens_thread and link.threads:
                 hub.outbox.put(tx, THREAD_KEY, Notice(to=where, title=text[:80]))
             hub.outbox.say(tx, where, escape(text))
             return None
-    with contextlib.suppress(ChannelError):
+    try:
         await link.whispers.whisper(where, incoming.author, text)
+    except ChannelError:  # they have to learn that it did not count, so it is said aloud
+        async with hub.database.transaction() as tx:
+            hub.outbox.say(tx, where, escape(text))
     return None
 
 

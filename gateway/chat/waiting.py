@@ -14,7 +14,6 @@ from gateway.controller import permissions
 from gateway.controller.change import Change
 from gateway.controller.events import ToolSettled
 from gateway.controller.records import Call
-from gateway.masking import mask
 from gateway.storage import Database
 
 if TYPE_CHECKING:
@@ -50,13 +49,8 @@ async def find(database: Database, card_id: str) -> Waiting | None:
     return Waiting(**row) if row else None
 
 
-async def seen_from(database: Database, where: Conversation) -> list[Waiting]:
-    """A conversation's own cards, and those that are copied to its room."""
-    sql = "SELECT * FROM cards WHERE conversation = ? OR copy_place = ? ORDER BY since"
-    return [Waiting(**row) for row in await database.fetch(sql, where.key, where.place)]
-
-
 async def in_room(database: Database, where: Conversation) -> list[Waiting]:
+    """The cards of all the room's conversations, and those that are copied to it."""
     sql = """
         SELECT * FROM cards WHERE copy_place = ? OR conversation IN
         (SELECT key FROM conversations WHERE channel = ? AND room = ?) ORDER BY since"""
@@ -72,12 +66,12 @@ def open_card(hub: "Hub", change: Change, origin: Origin, call: Call) -> None:
     where, now = origin.conversation, time.time()
     approvals = hub.places.approvals(where.place)
     is_question = call.waits_for == "question"
-    notify = approvals.notify and not is_question and conversation_at(approvals.notify)
-    copy = hub.places.current(notify) if notify and notify.key != where.key else None
+    copy = None if is_question else _copy_for(hub, where, approvals.notify)
     offers_grant = bool(call.grant) and not approvals.strict
     card = Card(
         id=secrets.token_hex(10),
-        sections=_sections(change, call, offers_grant),
+        sections=_sections(change, call),
+        cautions=_cautions(change, call, offers_grant),
         places=[where, copy] if copy else [where],
         asker=origin.asker,
         asker_id=origin.asker_id,
@@ -89,7 +83,7 @@ def open_card(hub: "Hub", change: Change, origin: Origin, call: Call) -> None:
         "thread_id, kind, summary, asked_by, since) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(card.id, call.request.id, where.key, copy and copy.key, copy and copy.place),
         *(change.live.resource_id, change.live.scope, change.thread.id, call.waits_for),
-        *(mask(cards.summary(call)), origin.asker_id, now),
+        *(cards.summary(call), origin.asker_id, now),
     )
     for kind, after in ((REMIND, approvals.remind_after), (EXPIRE, approvals.expire_after)):
         if after and not is_question:
@@ -122,18 +116,26 @@ def _current(hub: "Hub", card: Card) -> Card:
     return card.model_copy(update={"places": [hub.places.current(to) for to in card.places]})
 
 
-def _sections(change: Change, call: Call, offers_grant: bool) -> tuple[str, ...]:
-    args, workspace = call.request.args, change.live.workspace
+def _copy_for(hub: "Hub", where: Conversation, notify: str | None) -> Conversation | None:
+    to = hub.places.current(conversation_at(notify)) if notify else None
+    return to if to and to.key != where.key and to.channel in hub.links else None
+
+
+def _sections(change: Change, call: Call) -> tuple[str, ...]:
     if call.waits_for == "question":
-        return cards.question(args)
+        return cards.question(call.request.args)
     if call.waits_for == "plan":
-        sandboxed = not args.get("commands") or workspace.is_sandboxed
-        return cards.plan(args, change.thread.notes.get("plan"), sandboxed=sandboxed)
+        return cards.plan(call.request.args, change.thread.notes.get("plan"))
+    return cards.approval(call)
+
+
+def _cautions(change: Change, call: Call, offers_grant: bool) -> tuple[str, ...]:
+    planned = call.waits_for == "plan" and call.request.args.get("commands")
+    runs_commands = bool(planned) or call.request.name == permissions.COMMAND_TOOL
     parent = change.run.find(change.run.parent_id(call) or "")
-    return cards.approval(
-        call,
-        sandboxed=call.request.name != permissions.COMMAND_TOOL or workspace.is_sandboxed,
-        offers_grant=offers_grant,
-        in_doubt=permissions.is_in_doubt(change.thread, call),
+    return cards.cautions(
+        unsandboxed=runs_commands and not change.live.workspace.is_sandboxed,
         subagent=parent.request.args["agent_type"] if parent else None,
+        in_doubt=permissions.is_in_doubt(change.thread, call),
+        grant=call.grant if offers_grant and call.waits_for == "approval" else None,
     )

@@ -97,8 +97,9 @@ class InProcess(Stage):
     async def rows(self, sql, *values):
         return await self.hub.database.fetch(sql, *values)
 
-    async def start(self):
-        await self.bot.start()
+    async def start(self, *, without=()):
+        """Returns once every channel listens, but for those named in `without`."""
+        await self.bot.start(without)
 
     async def stop(self):
         await self.bot.stop()
@@ -163,7 +164,7 @@ class _Bot:
         for name, value in (env(stage) if callable(env) else env).items():
             self.env[name] = Template(value).safe_substitute(ids)
 
-    async def start(self):
+    async def start(self, without=()):
         settings = load_settings({name: value for name, value in self.env.items() if value})
         config = load_config(settings)
         self.gateway = gateway = Gateway(settings, config)
@@ -184,11 +185,9 @@ class _Bot:
         for part in (gateway.storage, server, gateway.controller):
             await self._stack.enter_async_context(part)
         gateway.announce()
-        links = gateway.hub.links
+        links, chats = gateway.hub.links, [c for c in self._stage.chats if c.name not in without]
         await self._stage.until(
-            lambda: all(
-                c.connected.is_set() and not links[c.name].problem for c in self._stage.chats
-            ),
+            lambda: all(chat.connected.is_set() and not links[chat.name].problem for chat in chats),
             "the channels to listen",
         )
 
