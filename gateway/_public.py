@@ -5,9 +5,10 @@ from gateway.chat.policy import Approvals, ChatLimits, Place
 from gateway.context import Context
 from gateway.controller.controller import AgentController
 from gateway.controller.display import DisplayState, OpenCall, QueuedMessage, RunResult
-from gateway.controller.events import Event
+from gateway.controller.events import AnyEvent as Event
 from gateway.controller.intervals import IntervalHandler
 from gateway.controller.modes import Agent, Mode, Subagent
+from gateway.controller.postgres import PostgresPubSub, PostgresThreadLock
 from gateway.controller.records import Task
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
@@ -50,6 +51,8 @@ __all__ = [
     "OpenCall",
     "Place",
     "PlaywrightBrowser",
+    "PostgresPubSub",
+    "PostgresThreadLock",
     "PubSub",
     "QueuedMessage",
     "RunResult",

@@ -54,7 +54,7 @@ async def complete(
 ) -> "Reply":
     """One attempt. Every model call of a run passes through here."""
     for extension in turn.engine.extensions:
-        await extension.before_model(turn)
+        await extension.before_model(turn, model.id)
     with span(turn.engine.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
         return await model.complete(
             instructions=instructions, messages=messages, tools=tools, on_text=on_text

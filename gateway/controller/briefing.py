@@ -39,7 +39,7 @@ async def brief(turn: Turn, mode: Mode, parent_id: str | None) -> Briefing:
         visible = subagent.allowed_workspace_tools
         tools = [
             *(t for t in live.workspace.tools() if visible is None or t.name in visible),
-            *(t for t in shared if t.name in subagent.allowed_controller_tools),
+            *(t for t in shared if t.name in (subagent.allowed_controller_tools or ())),
             *await _resolved(subagent.tools, context),
         ]
         chosen = turn.thread.subagent_models
@@ -78,8 +78,7 @@ def assignment(turn: Turn, parent_id: str | None) -> tuple[Subagent | None, bool
     args = call.request.args
     if not (subagent := turn.engine.subagents.get(args["agent_type"])):
         raise Halt(f"There is no longer a subagent called {args['agent_type']}.")
-    forked = args.get("forked")
-    return subagent, subagent.forked if forked is None else forked, args.get("model_id")
+    return subagent, bool(call.child and call.child.forked), args.get("model_id")
 
 
 def _permitted(turn: Turn, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]:
@@ -90,14 +89,17 @@ def _permitted(turn: Turn, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]
     for tool in tools:
         if tool.category:
             engine.categories[tool.name] = tool.category
-        policy = permissions.by_rule(engine, rules, tool.name, engine.category_of(tool.name))
+        policy = permissions.by_rule(engine, rules, tool.name, engine.category_of(tool.name, tool))
         if mode.offers(tool.name) and policy != "deny":
             permitted[tool.name] = tool
     return permitted
 
 
 async def _resolved(setting: Dynamic[Tools] | None, context: Context) -> list[Tool]:
-    tools = await resolve(setting, context) or ()
+    return as_tools(await resolve(setting, context) or ())
+
+
+def as_tools(tools: Tools) -> list[Tool]:
     if isinstance(tools, Mapping):
         return [as_tool(tool, name=name) for name, tool in tools.items()]
     return [as_tool(tool) for tool in tools]

@@ -87,12 +87,15 @@ class Builtins:
             raise ToolError(f"agent_type must be one of: {', '.join(engine.subagents)}.")
         parent = change.thread
         thread = ThreadRecord(
-            id=engine.new_id(), resource_id=parent.resource_id, parent_id=parent.id
+            id=f"{engine.new_id()}-{call.request.id}",  # unique, whatever the generator gives
+            resource_id=parent.resource_id,
+            parent_id=parent.id,
+            forked=engine.subagents[agent_type].forked if forked is None else forked,
         )
         change.put(thread)
         call.status = "delegated"
-        call.child = Track(thread_id=thread.id, message_id=engine.new_id())
-        if engine.subagents[agent_type].forked if forked is None else forked:
+        call.child = Track(thread_id=thread.id, message_id=engine.new_id(), forked=thread.forked)
+        if thread.forked:
             call.child.length = transcript.copy(change.tx, parent, thread.id)
         change.append(call.child, Message(engine.new_id(), "user", task))
         change.emit(SubagentStart(parent.id, call.request.id, agent_type, task))

@@ -29,7 +29,10 @@ def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: 
     """Decide each call: it is refused, waits for a person, or is ready to run."""
     root, category_of = _root(change), change.engine.category_of
     track.mode_id = briefing.mode.id
-    track.calls = [Call(request=one, category=category_of(one.name), root=root) for one in requests]
+    track.calls = [
+        Call(request=one, category=category_of(one.name, briefing.tools.get(one.name)), root=root)
+        for one in requests
+    ]
     for call in track.calls:
         if _usable(change, call, briefing) and permissions.decide(change, call) == "ask":
             call.grant = permissions.grant_for(change, call)
@@ -37,6 +40,15 @@ def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: 
 
 
 async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
+    # Counted from before it is marked running, or closing could leave it in doubt for nothing.
+    turn.tools_running += 1
+    try:
+        await _run(turn, call_id, briefing)
+    finally:
+        turn.tools_running -= 1
+
+
+async def _run(turn: Turn, call_id: str, briefing: Briefing) -> None:
     async with turn.change() as change:
         call = _open_call(change, call_id)
         if not (tool := _usable(change, call, briefing)):
@@ -58,13 +70,19 @@ async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
         session=turn.live.session,
     )
     attributes = {"gen_ai.tool.name": request.name, "gen_ai.tool.call.id": call_id}
-    turn.tools_running += 1
+    await turn.engine.cluster.confirm()
+    with span(turn.engine.runtime, f"tool {request.name}", attributes):
+        output = await _call(tool, request, context)
+    await _store(turn, call_id, output)
+
+
+async def _call(tool: Tool, request: ToolCall, context: ToolContext) -> Output:
     try:
-        with span(turn.engine.runtime, f"tool {request.name}", attributes):
-            output = await tool.run(request.args, context)
-        await _store(turn, call_id, output)
-    finally:
-        turn.tools_running -= 1
+        return await tool.run(request.args, context)
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return Output("Something that the tool waited for was cancelled.", is_error=True)
 
 
 async def _store(turn: Turn, call_id: str, output: Output) -> None:

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from gateway.controller import transcript
 from gateway.controller.events import Event
 from gateway.controller.modes import Mode
-from gateway.controller.records import Record, Run, ThreadRecord, Track
+from gateway.controller.records import Input, Record, Run, ThreadRecord, Track
 from gateway.models.messages import Message
 from gateway.storage import Row, Transaction
 
@@ -40,9 +40,10 @@ class Change:
         self.live, self.engine, self.tx = live, live.engine, tx
         self._stored = (row["session"], row["thread"]) if row else (None, None)
         self.session, self.bound = live.parse(row)
-        self.first_thread_id = self.thread_id
+        self.first_thread_id = self._stored_thread_id = self.thread_id
         self.events: list[Event] = []
         self.woke = False
+        self.bystander: Live | None = None  # another session, whose run this change ends
 
     @property
     def thread_id(self) -> str | None:
@@ -88,10 +89,16 @@ class Change:
             thread.length += 1
         track.length += 1
 
-    def wake(self) -> None:
-        """Have the thread advanced once this commits."""
-        self.engine.cluster.defer(self.tx, self.engine.job, self.thread.id, self.live.key)
+    def wake(self, session_key: str | None = None) -> None:
+        """Have the thread advanced once this commits, by this session unless another is named."""
+        key = session_key or self.live.key
+        here = self.engine.lives.get(key) in self.engine.pinned  # it has what others lack
+        self.engine.cluster.defer(self.tx, self.engine.job, self.thread.id, key, here=here)
         self.woke = True
+
+    def forget_context(self, input: Input) -> None:
+        if key := input.context_key:
+            self.tx.after_commit(lambda: self.engine.contexts.pop(key, None))
 
     def put(self, thread: ThreadRecord, *, busy: bool = False, body: str = "") -> None:
         """Store a thread. The bound one is stored without asking."""
@@ -102,10 +109,11 @@ class Change:
         session, thread = _dump(self.session), self.bound and _dump(self.bound)
         if self.bound and thread and thread != self._stored[1]:
             self.put(self.bound, busy=self.bound.has_work, body=thread)
-        if session != self._stored[0] or self.thread_id != self.first_thread_id:
+        if session != self._stored[0] or self.thread_id != self._stored_thread_id:
             self.tx.execute(_SAVE_SESSION, self.live.key, self.thread_id, session)
         if (session, thread) != self._stored:
             self.engine.cluster.signal(self.tx, self.engine.job, self.live.key)
+        self._stored, self._stored_thread_id = (session, thread), self.thread_id
 
 
 def _dump(record: Record) -> str:

@@ -1,6 +1,7 @@
 """`AgentController`: one agent, its modes and its tools, hosting many sessions."""
 
 import asyncio
+import os
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -59,7 +60,7 @@ class AgentController:
         modes: Iterable[Mode],
         agent: Agent | None = None,
         resource_id: str | None = None,
-        storage: Storage | None = None,
+        storage: Storage | str | os.PathLike[str] | None = None,
         state_schema: type[BaseModel] | None = None,
         initial_state: Mapping[str, Any] | None = None,
         memory: Dynamic[Memory | None] = None,
@@ -69,14 +70,14 @@ class AgentController:
         workspace: Dynamic[Workspace | None] = None,
         browser: Dynamic[Browser | None] = None,
         channels: IntegrationConfig | None = None,
-        interval_handlers: Iterable[IntervalHandler] = (),
+        interval_handlers: Iterable[IntervalHandler] | None = None,
         id_generator: Callable[[], str] | None = None,
         model_use_count_provider: Callable[[], UseCounts | Awaitable[UseCounts]] | None = None,
         model_use_count_tracker: Callable[[str], object] | None = None,
-        subagents: Sequence[Subagent] = (),
-        gateways: Sequence[ModelGateway] = (),
+        subagents: Sequence[Subagent] | None = None,
+        gateways: Sequence[ModelGateway] | None = None,
         om_config: OMConfig | None = None,
-        disable_builtin_tools: Collection[str] = (),
+        disable_builtin_tools: Collection[str] | None = None,
         tool_category_resolver: Callable[[str], str | None] | None = None,
         pubsub: PubSub | None = None,
         thread_lock: ThreadLock | None = None,
@@ -86,7 +87,11 @@ class AgentController:
         max_steps: int = 200,
         max_concurrent_runs: int = 64,
     ) -> None:
-        self._handlers = list(interval_handlers)
+        if min(max_steps, max_concurrent_runs) < 1:
+            raise ValueError("max_steps and max_concurrent_runs must be at least 1")
+        if isinstance(storage, str | os.PathLike):
+            storage = Storage(storage)
+        self._handlers, subagents = list(interval_handlers or ()), list(subagents or ())
         refuse_repeats("interval handler", [handler.id for handler in self._handlers])
         refuse_repeats("subagent", [subagent.id for subagent in subagents])
         by_id = {subagent.id: subagent for subagent in subagents}
@@ -98,12 +103,12 @@ class AgentController:
                 services,
                 storage=storage or services.storage,
                 pubsub=services.pubsub if pubsub is None else pubsub,
-                gateways=(*gateways, *services.gateways),
+                gateways=(*(gateways or ()), *services.gateways),
             ),
             modes=Modes(modes, agent, default_mode_id),
             states=States(state_schema, initial_state),
             rules=Rules.model_validate(permissions or {}, extra="forbid"),
-            builtins=builtin_tools(by_id, disable_builtin_tools),
+            builtins=builtin_tools(by_id, disable_builtin_tools or ()),
             subagents=by_id,
             instructions=instructions,
             tools=tools,
@@ -149,6 +154,7 @@ class AgentController:
                 for handler in self._handlers:
                     self._intervals.start(handler)
                 self._started = stack.pop_all()
+        await asyncio.sleep(0)  # the immediate handlers begin
 
     async def destroy(self) -> None:
         """Stop the intervals. Sessions live on."""
@@ -156,8 +162,8 @@ class AgentController:
 
     async def aclose(self) -> None:
         """Halt the runs so that they can be resumed, free the locks, and close what was opened."""
-        await self.destroy()
         async with self._lifecycle:
+            await self.destroy()
             started, self._started = self._started, None
             if started:
                 await started.aclose()
@@ -172,8 +178,8 @@ class AgentController:
     async def create_session(
         self,
         resource_id: str | None = None,
-        *,
         scope: str | None = None,
+        *,
         thread_id: str | None = None,
         id: str | None = None,
         owner_id: str | None = None,
@@ -182,8 +188,7 @@ class AgentController:
         browser: Dynamic[Browser | None] = None,
         request_context: Mapping[str, Any] | None = None,
     ) -> Session:
-        if not self._engine.is_open:
-            raise RuntimeError("the controller is not started: await init(), or use `async with`")
+        self._engine.check_open()
         identity = {"id": id, "owner_id": owner_id or id, "tags": tags}
         live = await self._engine.open(
             resource_id or self._resource_id,
@@ -203,9 +208,10 @@ class AgentController:
         return live.session if live and live.is_open else None
 
     async def set_resource_id(self, session: Session, resource_id: str) -> None:
-        await threads.rekey(session._live, resource_id)
+        await threads.rekey(await session._opened(), resource_id)
 
     async def get_known_resource_ids(self, session: Session | None = None) -> list[str]:
+        self._engine.check_open()
         rows = await self._engine.database.fetch("SELECT DISTINCT resource_id FROM threads")
         return sorted(row["resource_id"] for row in rows)
 

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import json
+import logging
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from gateway.context import Dynamic, resolve, settled
 from gateway.controller import threads, worker
+from gateway.controller.briefing import as_tools
 from gateway.controller.extension import Extension
 from gateway.controller.feed import Feed
 from gateway.controller.live import Live, ThreadView, session_key
@@ -26,6 +28,8 @@ from gateway.storage import StorageError
 from gateway.tools.browser import Browser, browser_tools
 from gateway.tools.tool import Tool
 from gateway.tools.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,14 @@ class Engine:
         self.catalogue = Catalogue(self.runtime.gateways)
         self.feed = Feed()  # every session's events
         ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
-        # By tool name. Other tools' categories join as the tools are offered.
-        self.categories: dict[str, str | None] = {tool.name: tool.category for tool in ours}
+        self._ours: dict[str, str | None] = {tool.name: tool.category for tool in ours}
+        self.categories = dict(self._ours)  # by name; dynamic tools join as they are offered
+        for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):
+            if agent_tools and not callable(agent_tools):
+                self.categories |= {t.name: t.category for t in as_tools(agent_tools) if t.category}
+        self.contexts: dict[str, Mapping[str, Any]] = {}  # of open inputs, where they are not JSON
+        # How a job gets its session, with nobody present.
+        self.reopen: Callable[[str, str | None], Awaitable[Live]] = self.open
         self.always_ask: set[str] = set()
         self.private_tools: dict[str, Tool] = {}
         self.lives: weakref.WeakValueDictionary[str, Live] = weakref.WeakValueDictionary()
@@ -86,31 +96,39 @@ class Engine:
         self.database, self.cluster = self.runtime.storage._database, self.runtime.storage._cluster
         self.transcripts = RecentTranscripts(self.database)
         self.cluster.on_signal(self.job, self._changed_elsewhere)
-        if pubsub := self.runtime.pubsub:
+        if (pubsub := self.runtime.pubsub) is not None:
             self.feed.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
         await self.cluster.work(self.job, self._advance)
 
     async def stop(self) -> None:
         self.is_open, self.closing = False, True
+        self.cluster.wind_down(self.job)
         await worker.halt(list(self.turns))
         await self.cluster.rest(self.job)
         await asyncio.gather(*self._refreshes)
         lives = list(self.lives.values())
-        self.lives.clear()
         self.pinned.clear()
         for live in lives:
-            live.view.awake = False
+            live.is_open = live.view.awake = False
             live.view.nudge()
-            if self.thread_lock and live.locked_thread:
-                await settled(self.thread_lock.release(live.locked_thread))
-                live.locked_thread = None
+        await asyncio.gather(*map(self._unlock, lives))
         await asyncio.gather(
             *(feed.aclose(0.5) for feed in (self.feed, *(one.feed for one in lives)))
         )
         await self.catalogue.aclose()
 
-    def category_of(self, tool_name: str) -> str | None:
-        return self.category_resolver(tool_name) or self.categories.get(tool_name)
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise RuntimeError("the controller is not started: await init(), or use `async with`")
+
+    def category_of(self, name: str, tool: Tool | None = None) -> str | None:
+        """Given the tool, its own category counts: another session's namesake may differ."""
+        own = tool.category if tool else None
+        return (
+            self.category_resolver(name)
+            or own
+            or (self._ours if tool else self.categories).get(name)
+        )
 
     async def count_model_use(self, model_id: str) -> None:
         await settled(self.track_model_use(model_id))
@@ -144,7 +162,7 @@ class Engine:
                 live.request_context = request_context
             if opening := not live.is_open:
                 await live.load()
-            if opening or workspace:
+            if workspace or (opening and not live.own_workspace):
                 live.workspace = await self._workspace_for(live, workspace or self.workspace)
                 live.own_workspace = bool(workspace)
             if browser:
@@ -152,13 +170,15 @@ class Engine:
             bound = live.thread.id if live.thread else None
             if opening:
                 await live.follow_browser()
-                wanted = thread_id or bound or self.new_id()
+                wanted = thread_id or bound or await threads.unused_id(live)
                 if wanted != bound or identity or self.thread_lock:
                     await self._bind(live, wanted, identity or {}, insist=bool(thread_id))
             elif thread_id and thread_id != bound:
                 await self._bind(live, thread_id, {}, insist=True)
             live.is_open = True
             live.keep_if_needed()
+            if opening and self.cluster.is_shared and live.view.busy:
+                await live.refresh()  # signals that came while it opened were dropped
         return live
 
     async def busy_sessions(self) -> list[tuple[str, str | None]]:
@@ -179,6 +199,14 @@ class Engine:
             else:
                 threads.create(change, thread_id)
 
+    async def _unlock(self, live: Live) -> None:
+        thread_id, live.locked_thread = live.locked_thread, None
+        try:
+            if self.thread_lock and thread_id:
+                await settled(self.thread_lock.release(thread_id))
+        except Exception:
+            log.exception("cannot release the lock of thread %s", thread_id)
+
     async def _workspace_for(self, live: Live, setting: Dynamic[Workspace | None]) -> Workspace:
         if setting is None:
             return Workspace(f"{self.id}-empty")
@@ -190,8 +218,11 @@ class Engine:
 
     async def _advance(self, thread_id: str, key: str) -> None:
         _, resource_id, scope = json.loads(key)
-        if not self.closing:
-            await worker.advance(await self.open(resource_id, scope), thread_id)
+        live = self.lives.get(key)
+        # A job may outlast its binding, and opening the session would then make a thread.
+        is_bound = (live and live.is_open) or await threads.binds(self.database, key, thread_id)
+        if is_bound and not self.closing:
+            await worker.advance(await self.reopen(resource_id, scope), thread_id)
 
     def _changed_elsewhere(self, key: str | None) -> None:
         for live in list(self.lives.values()) if key is None else [self.lives.get(key)]:

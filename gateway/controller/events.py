@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from gateway.controller.records import Task
 from gateway.models.messages import Message, Usage
@@ -19,33 +19,33 @@ class Event:
 
 @dataclass(frozen=True)
 class AgentStart(Event):
-    type = "agent_start"
+    type: ClassVar[Literal["agent_start"]] = "agent_start"
     run_id: str
 
 
 @dataclass(frozen=True)
 class AgentEnd(Event):
-    type = "agent_end"
+    type: ClassVar[Literal["agent_end"]] = "agent_end"
     run_id: str
     reason: Reason
 
 
 @dataclass(frozen=True)
 class MessageStart(Event):
-    type = "message_start"
+    type: ClassVar[Literal["message_start"]] = "message_start"
     message: Message
 
 
 @dataclass(frozen=True)
 class MessageUpdate(Event):
-    type = "message_update"
+    type: ClassVar[Literal["message_update"]] = "message_update"
     message: Message
     delta: str
 
 
 @dataclass(frozen=True)
 class MessageEnd(Event):
-    type = "message_end"
+    type: ClassVar[Literal["message_end"]] = "message_end"
     message: Message
 
 
@@ -57,21 +57,24 @@ class CallEvent(Event):
     parent_call_id: str | None = None  # the `subagent` call that it is made under
 
 
+@dataclass(frozen=True)
 class ToolStart(CallEvent):
-    type = "tool_start"
+    type: ClassVar[Literal["tool_start"]] = "tool_start"
 
 
+@dataclass(frozen=True)
 class ToolApprovalRequired(CallEvent):
-    type = "tool_approval_required"
+    type: ClassVar[Literal["tool_approval_required"]] = "tool_approval_required"
 
 
+@dataclass(frozen=True)
 class ToolSuspended(CallEvent):
-    type = "tool_suspended"
+    type: ClassVar[Literal["tool_suspended"]] = "tool_suspended"
 
 
 @dataclass(frozen=True)
 class ToolSettled(Event):
-    type = "tool_settled"
+    type: ClassVar[Literal["tool_settled"]] = "tool_settled"
     tool_call_id: str
     outcome: Outcome
     by: str | None
@@ -80,7 +83,7 @@ class ToolSettled(Event):
 
 @dataclass(frozen=True)
 class ToolEnd(Event):
-    type = "tool_end"
+    type: ClassVar[Literal["tool_end"]] = "tool_end"
     tool_call_id: str
     result: str
     is_error: bool
@@ -90,60 +93,62 @@ class ToolEnd(Event):
 
 @dataclass(frozen=True)
 class ModeChanged(Event):
-    type = "mode_changed"
+    type: ClassVar[Literal["mode_changed"]] = "mode_changed"
     mode_id: str
     previous_mode_id: str
 
 
 @dataclass(frozen=True)
 class ModelChanged(Event):
-    type = "model_changed"
+    type: ClassVar[Literal["model_changed"]] = "model_changed"
     model_id: str
 
 
+@dataclass(frozen=True)
 class ThreadCreated(Event):
-    type = "thread_created"
+    type: ClassVar[Literal["thread_created"]] = "thread_created"
 
 
 @dataclass(frozen=True)
 class ThreadChanged(Event):
-    type = "thread_changed"
+    type: ClassVar[Literal["thread_changed"]] = "thread_changed"
     previous_thread_id: str | None
 
 
+@dataclass(frozen=True)
 class ThreadDeleted(Event):
-    type = "thread_deleted"
+    type: ClassVar[Literal["thread_deleted"]] = "thread_deleted"
 
 
 @dataclass(frozen=True)
 class StateChanged(Event):
-    type = "state_changed"
+    type: ClassVar[Literal["state_changed"]] = "state_changed"
     state: Mapping[str, Any]
     changed_keys: list[str]
 
 
 @dataclass(frozen=True)
 class TaskUpdated(Event):
-    type = "task_updated"
+    type: ClassVar[Literal["task_updated"]] = "task_updated"
     tasks: tuple[Task, ...]
 
 
 @dataclass(frozen=True)
 class FollowUpQueued(Event):
-    type = "follow_up_queued"
+    type: ClassVar[Literal["follow_up_queued"]] = "follow_up_queued"
     count: int
 
 
 @dataclass(frozen=True)
 class UsageUpdate(Event):
-    type = "usage_update"
+    type: ClassVar[Literal["usage_update"]] = "usage_update"
     usage: Usage
     total: Usage
 
 
 @dataclass(frozen=True)
 class SubagentStart(Event):
-    type = "subagent_start"
+    type: ClassVar[Literal["subagent_start"]] = "subagent_start"
     tool_call_id: str
     agent_type: str
     task: str
@@ -151,7 +156,7 @@ class SubagentStart(Event):
 
 @dataclass(frozen=True)
 class SubagentEnd(Event):
-    type = "subagent_end"
+    type: ClassVar[Literal["subagent_end"]] = "subagent_end"
     tool_call_id: str
     agent_type: str
     task: str
@@ -161,7 +166,7 @@ class SubagentEnd(Event):
 
 @dataclass(frozen=True)
 class OMStatus(Event):
-    type = "om_status"
+    type: ClassVar[Literal["om_status"]] = "om_status"
     message_tokens: int
     observation_tokens: int
     observation_threshold: int
@@ -171,13 +176,36 @@ class OMStatus(Event):
 
 @dataclass(frozen=True)
 class Error(Event):
-    type = "error"
+    type: ClassVar[Literal["error"]] = "error"
     error: str
     retryable: bool
 
 
-BY_TYPE: dict[str, type[Event]] = {
-    kind.type: kind
-    for kind in (*Event.__subclasses__(), *CallEvent.__subclasses__())
-    if kind is not CallEvent
-}
+# What listeners get: a type checker tells the members apart by `type`.
+AnyEvent: TypeAlias = (
+    AgentStart
+    | AgentEnd
+    | MessageStart
+    | MessageUpdate
+    | MessageEnd
+    | ToolStart
+    | ToolApprovalRequired
+    | ToolSuspended
+    | ToolSettled
+    | ToolEnd
+    | ModeChanged
+    | ModelChanged
+    | ThreadCreated
+    | ThreadChanged
+    | ThreadDeleted
+    | StateChanged
+    | TaskUpdated
+    | FollowUpQueued
+    | UsageUpdate
+    | SubagentStart
+    | SubagentEnd
+    | OMStatus
+    | Error
+)
+
+BY_TYPE: dict[str, type[Event]] = {kind.type: kind for kind in get_args(AnyEvent)}

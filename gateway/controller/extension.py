@@ -36,7 +36,7 @@ class Extension:
     async def accompany(self, turn: "Turn") -> None:
         """Runs beside a turn that is not over at once, and is cancelled with its end."""
 
-    async def before_model(self, turn: "Turn") -> None:
+    async def before_model(self, turn: "Turn", model_id: str) -> None:
         """Comes before every model call, a subagent's and the memory's too."""
 
     async def finish(self, turn: "Turn") -> None:

@@ -22,11 +22,28 @@ class Facet:
     def __init__(self, live: Live) -> None:
         self._live = live
 
+    async def _opened(self) -> Live:
+        """A session that outlived `aclose` works again after the next `init`."""
+        live = self._live
+        live.engine.check_open()
+        return live if live.is_open else await live.engine.open(live.resource_id, live.scope)
+
+    @asynccontextmanager
+    async def _change(self) -> AsyncIterator[Change]:
+        async with (await self._opened()).change() as change:
+            yield change
+
     @asynccontextmanager
     async def _on_thread(self) -> AsyncIterator[Change]:
         """A change that needs a thread, which an unbound session is first given."""
-        await threads.ensure(self._live)
-        async with self._live.change() as change:
+        await threads.ensure(live := await self._opened())
+        async with live.change() as change:
+            yield change
+
+    @asynccontextmanager
+    async def _moving(self, thread_id: str | None) -> AsyncIterator[Change]:
+        live = await self._opened()
+        async with live.binding, threads.moving(live, thread_id) as change:
             yield change
 
 
@@ -35,48 +52,52 @@ class SessionThread(Facet):
     def id(self) -> str | None:
         return self._live.thread.id if self._live.thread else None
 
-    async def create(self, title: str | None = None, *, id: str | None = None) -> Thread:
-        thread_id = id or self._live.engine.new_id()
-        async with self._live.binding, threads.moving(self._live, thread_id) as change:
+    async def create(self, title: str | None = None, id: str | None = None) -> Thread:
+        thread_id = id or await threads.unused_id(await self._opened())
+        async with self._moving(thread_id) as change:
             if await threads.find(change.tx, thread_id):
                 raise ValueError(f"the thread id {thread_id!r} is taken")
             return Thread.of(threads.create(change, thread_id, title))
 
     async def switch(self, id: str) -> Thread:
-        async with self._live.change() as change:  # before its lock is asked for
+        async with self._change() as change:  # before its lock is asked for
             await threads.owned(change, id)
-        async with self._live.binding, threads.moving(self._live, id) as change:
+        async with self._moving(id) as change:
             threads.switch(change, await threads.owned(change, id))
             return Thread.of(change.thread)
 
     async def clone(self, id: str | None = None) -> Thread:
-        thread_id = self._live.engine.new_id()
-        async with self._live.binding, threads.moving(self._live, thread_id) as change:
+        thread_id = await threads.unused_id(await self._opened())
+        async with self._moving(thread_id) as change:
             return Thread.of(threads.clone(change, await threads.owned(change, id), thread_id))
 
     async def rename(self, title: str) -> None:
-        async with self._live.change() as change:
+        async with self._change() as change:
             (await threads.owned(change, None)).title = title
 
     async def delete(self, id: str | None = None) -> None:
-        async with self._live.binding, threads.moving(self._live, None) as change:
-            threads.delete(change, await threads.owned(change, id))
+        async with self._moving(None) as change:
+            await threads.delete(change, await threads.owned(change, id, hidden=True))
 
     async def messages(
-        self, id: str | None = None, *, limit: int | None = None
+        self, id: str | None = None, limit: int | None = None
     ) -> builtins.list[Message]:
         """Oldest first; with `limit`, only the newest so many."""
+        if limit is not None and limit < 0:
+            raise ValueError("limit cannot be negative")
         if id is None and not self._live.thread:
             return []
-        async with self._live.change() as change:
-            thread = await threads.owned(change, id)
+        async with self._change() as change:
+            thread = await threads.owned(change, id, hidden=True)
             return await transcript.newest(change.tx, thread.id, limit)
 
     async def list(
-        self, all_resources: bool = False, *, include_forks: bool = False
+        self, all_resources: bool = False, include_forks: bool = False
     ) -> builtins.list[Thread]:
         resource_id = None if all_resources else self._live.resource_id
-        return await threads.listing(self._live.engine.database, resource_id, include_forks)
+        return await threads.listing(
+            (await self._opened()).engine.database, resource_id, include_forks
+        )
 
 
 class SessionMode(Facet):
@@ -102,7 +123,7 @@ class SessionModel(Facet):
 
 
 class SessionSubagents(Facet):
-    async def set_model(self, model_id: str, *, agent_type: str | None = None) -> None:
+    async def set_model(self, model_id: str, agent_type: str | None = None) -> None:
         if agent_type is not None:
             one_of("agent_type", agent_type, tuple(self._live.engine.subagents))
         async with self._on_thread() as change:
@@ -124,9 +145,9 @@ class SessionState(Facet):
     def get(self) -> dict[str, Any]:
         return self._live.engine.states.load(self._live.record.state)
 
-    async def set(self, /, **updates: Any) -> None:
-        async with self._writing, self._live.change() as change:
-            state.merge(change, updates)
+    async def set(self, mapping: Mapping[str, Any] | None = None, /, **updates: Any) -> None:
+        async with self._writing, self._change() as change:
+            state.merge(change, {**(mapping or {}), **updates})
 
     async def update(
         self,
@@ -137,7 +158,7 @@ class SessionState(Facet):
             while True:
                 seen = self._live.record.state
                 updates = await settled(fn(self.get()))
-                async with self._live.change() as change:
+                async with self._change() as change:
                     if change.session.state == seen:
                         state.merge(change, updates or {})
                         return
@@ -146,14 +167,14 @@ class SessionState(Facet):
 class SessionPermissions(Facet):
     async def set_for_tool(self, name: str, policy: Policy) -> None:
         one_of("policy", policy, get_args(Policy))
-        async with self._live.change() as change:
+        async with self._change() as change:
             change.session.rules.tools[name] = policy
             suspensions.reconsider(change)
 
     async def set_for_category(self, category: Category, policy: Policy) -> None:
         one_of("category", category, get_args(Category))
         one_of("policy", policy, get_args(Policy))
-        async with self._live.change() as change:
+        async with self._change() as change:
             change.session.rules.categories[category] = policy
             suspensions.reconsider(change)
 

@@ -6,11 +6,11 @@ import logging
 import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import Self
+from typing import Any, Self, cast
 
-from gateway.controller.events import Event
+from gateway.controller.events import AnyEvent, Event
 
-Listener = Callable[[Event], object]
+Listener = Callable[[Any], object]
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,10 @@ class Feed:
     def __bool__(self) -> bool:
         return bool(self._subscribers or self._streams)
 
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self._subscribers)
+
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         subscriber = _Subscriber(listener)
         self._subscribers.append(subscriber)
@@ -97,9 +101,9 @@ class EventStream:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event:
+    async def __anext__(self) -> AnyEvent:
         if event := await self._events.get():
-            return event
+            return cast(AnyEvent, event)
         self._events.put_nowait(None)
         raise StopAsyncIteration
 

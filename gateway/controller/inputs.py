@@ -24,6 +24,7 @@ def enqueue(change: Change, input: Input) -> bool:
     """True if its run is the next thing to happen, False if it has to wait."""
     thread = change.thread
     first = not (thread.run or thread.queued)
+    input.session = change.live.key
     if first:
         start(change, input)
     else:
@@ -61,7 +62,10 @@ async def drop_all(change: Change) -> list[Input]:
     sql = "DELETE FROM inputs WHERE thread_id = ? RETURNING id, body"
     rows = sorted(await change.tx.fetch(sql, change.thread.id), key=lambda row: row["id"])
     change.thread.queued = 0
-    return [Input.model_validate_json(row["body"]) for row in rows]
+    dropped = [Input.model_validate_json(row["body"]) for row in rows]
+    for input in dropped:
+        change.forget_context(input)
+    return dropped
 
 
 async def newest_unread(change: Change) -> Input | None:

@@ -11,7 +11,15 @@ from pydantic import TypeAdapter
 
 from gateway.context import Context, resolve
 from gateway.controller.change import LOAD, Change
-from gateway.controller.events import BY_TYPE, AgentStart, Event
+from gateway.controller.events import (
+    BY_TYPE,
+    AgentEnd,
+    Event,
+    MessageEnd,
+    SubagentEnd,
+    ToolEnd,
+    ToolSettled,
+)
 from gateway.controller.feed import Feed
 from gateway.controller.modes import Mode
 from gateway.controller.records import SessionRecord, ThreadRecord
@@ -27,6 +35,8 @@ if TYPE_CHECKING:
     from gateway.controller.session import Session
     from gateway.controller.turn import Turn
 
+_ENDINGS = (ToolSettled, ToolEnd, SubagentEnd, MessageEnd, AgentEnd)
+
 
 class ThreadView:
     """A thread as last committed. Sessions that are bound to the same thread share one."""
@@ -34,7 +44,7 @@ class ThreadView:
     def __init__(self) -> None:
         self.record: ThreadRecord | None = None
         self.turn: Turn | None = None  # if this process is driving its run
-        self.awake = False  # a job for it has been asked for, or seen, since this process started
+        self.awake = False  # it has had a job since this process started, or jobs outlive processes
         self._changed = asyncio.Event()
 
     @property
@@ -69,7 +79,6 @@ class Live:
         self.is_open = False
         self.locked_thread: str | None = None
         self.request_context: Mapping[str, Any] = {}
-        self.contexts: dict[str, Mapping[str, Any]] = {}  # by input; they need not be JSON
         self.own_workspace = False
         self.own_browser: Browser | None = None
         self._browser: tuple[object, Browser | None] = (None, None)  # the setting, and its result
@@ -124,7 +133,7 @@ class Live:
 
     def keep_if_needed(self) -> None:
         """An idle session is only weakly held, unless it has something that no row can restore."""
-        if self.feed or self.locked_thread or self.own_workspace or self.own_browser:
+        if self.feed.has_listeners or self.locked_thread or self.own_workspace or self.own_browser:
             self.engine.pinned.add(self)
         else:
             self.engine.pinned.discard(self)
@@ -149,8 +158,8 @@ class Live:
         row = await self.engine.database.fetch_one(LOAD, self.resource_id, self.key)
         self.record, thread = self.parse(row)
         self.view = self.engine.view_of(thread.id if thread else None)
-        if not self.view.record:
-            self.view.show(thread)
+        if not (self.view.record and self.view.awake):  # else it may know of a later commit
+            self.view.show(thread, awake=self.engine.cluster.is_shared)
 
     def parse(self, row: Row | None) -> tuple[SessionRecord, ThreadRecord | None]:
         if not row:
@@ -174,12 +183,14 @@ class Live:
             if left.turn and left.turn.live is self:
                 left.turn.cancel()
             left.nudge()
-        woke = change.woke or any(isinstance(event, AgentStart) for event in missed)
+        woke = change.woke or self.engine.cluster.is_shared
         self.view.show(change.bound, awake=woke or None)
         for event in missed:
             self.feed.publish(event)
         for event in change.events:
             self.publish(event)
+            if change.bystander and isinstance(event, _ENDINGS):
+                change.bystander.feed.publish(event)
 
 
 def session_key(controller_id: str, resource_id: str, scope: str | None) -> str:

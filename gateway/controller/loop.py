@@ -1,6 +1,7 @@
 """The run loop: ask the model, commit its reply and calls, run or park them, repeat."""
 
 import asyncio
+import logging
 from typing import TYPE_CHECKING
 
 from gateway.context import settled
@@ -15,6 +16,7 @@ from gateway.controller.turn import Superseded, Turn, track_of
 from gateway.masking import mask
 from gateway.models.errors import ModelError
 from gateway.models.messages import Message, ToolCall
+from gateway.storage import StorageError
 from gateway.tools.tool import Output, presentable
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ _CUT_SHORT = {
     "length": "The model's reply hit its length limit and is cut short.",
     "filtered": "The provider's content filter stopped the reply.",
 }
+
+log = logging.getLogger(__name__)
 
 
 async def drive(turn: Turn) -> None:
@@ -62,7 +66,7 @@ async def _tell(turn: Turn) -> None:
 
 
 async def _step(turn: Turn) -> bool:
-    """One model call of the agent's own. True if that ended the run."""
+    """One model call of the agent's own. True if that ended or parked the run."""
     briefing = await _brief(turn, None)
     model_id, reply = await asking.ask(turn, briefing, *await recall(turn, briefing), shown=True)
     if reply.finish == "stop" and not reply.tool_calls:
@@ -76,7 +80,9 @@ async def _step(turn: Turn) -> bool:
             runs.fail(change, _CUT_SHORT[reply.finish])
         elif not track.calls:
             runs.end(change, "complete")
-        return not change.thread.run
+        elif change.run.pending and all(call.status != "ready" for call in track.calls):
+            runs.pause(change)
+        return not turn.holds(change.thread)
 
 
 async def _delegate(turn: Turn, parent_id: str) -> None:
@@ -92,7 +98,11 @@ async def _delegate(turn: Turn, parent_id: str) -> None:
                     _close_step(change, track)
             elif await _substep(turn, parent_id):
                 return
-    except (Halt, ModelError) as error:
+    except StorageError:
+        raise
+    except Exception as error:
+        if not isinstance(error, Halt | ModelError):
+            log.exception("the subagent of %s failed", parent_id)
         async with turn.change() as change:
             _report(change, parent_id, Output(f"The subagent failed: {error}", is_error=True))
 

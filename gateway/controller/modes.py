@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 ToolLike: TypeAlias = Tool | Callable[..., Any]
-Tools: TypeAlias = Iterable[ToolLike] | Mapping[str, ToolLike]
+Tools: TypeAlias = Collection[ToolLike] | Mapping[str, ToolLike]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Mode:
     default_model_id: str | None = None
     instructions: Dynamic[str] = ""
     transitions_to: str | None = None
-    available_tools: Sequence[str] | None = None
+    available_tools: Collection[str] | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     tools: Dynamic[Tools] | None = None
     additional_tools: Dynamic[Tools] | None = None
@@ -49,6 +49,8 @@ class Mode:
     def __post_init__(self) -> None:
         if self.tools is not None and self.additional_tools is not None:
             raise ValueError(f"mode {self.id!r} has both tools and additional_tools; give one")
+        if isinstance(self.available_tools, str):  # `in` would match any part of it
+            raise ValueError(f"available_tools of mode {self.id!r} must be a list of names")
         if self.agent:
             advice = "Mode(agent=...) is deprecated: give the controller one agent"
             warnings.warn(advice, DeprecationWarning, stacklevel=3)
@@ -107,7 +109,7 @@ class Modes:
             self._agents[mode.id] = own
             if mode.transitions_to is not None and self[mode.transitions_to] is mode:
                 raise ValueError(f"mode {mode.id!r} cannot transition to itself")
-        marked = (mode for mode in self.all if mode.default or mode.metadata.get("default"))
+        marked = (mode for mode in self.all if mode.default or (mode.metadata or {}).get("default"))
         self.default = next(marked, self.all[0]) if default_id is None else self[default_id]
 
     def __getitem__(self, mode_id: str) -> Mode:

@@ -49,12 +49,18 @@ async def _take_notes(turn: Turn, briefing: Briefing) -> None:
     unobserved = await turn.engine.transcripts.since(
         thread, record.observed_messages if record else 0
     )
-    if window.tokens(unobserved) > config.observation_threshold:
+    # Each role is asked once in a turn: one that fails, or saves nothing, would slow every step.
+    asked = turn.memory_roles
+    if "observer" not in asked and window.tokens(unobserved) > config.observation_threshold:
         before = record or OMRecord(turn.engine.new_id(), thread.id, thread.resource_id)
         ask = _asker(turn, briefing, "observer", config.observer_model_id)
         if (after := await observations.observe(before, unobserved, ask)) != before:
             record = await _keep(turn, after)
-    if record and record.observation_tokens > config.reflection_threshold:
+    if (
+        "reflector" not in asked
+        and record
+        and record.observation_tokens > config.reflection_threshold
+    ):
         ask = _asker(turn, briefing, "reflector", config.reflector_model_id)
         await _keep(turn, await observations.reflect(record, ask))
 
@@ -68,6 +74,7 @@ async def _keep(turn: Turn, record: OMRecord) -> OMRecord:
 
 def _asker(turn: Turn, briefing: Briefing, role: str, configured: str | None) -> Ask:
     async def ask(instructions: str, text: str) -> str:
+        turn.memory_roles.add(role)
         chosen = turn.thread.memory_models.get(role) or configured or briefing.model
         model = await turn.engine.catalogue.resolve(chosen or "")
         reply = await asking.complete(turn, model, instructions, [Message(role, "user", text)])

@@ -45,6 +45,8 @@ class Input(Record):
     files: tuple[File, ...] = ()
     author: str | None = None
     request_context: dict[str, Any] = Field(default_factory=dict)
+    context_key: str | None = None  # in `Engine.contexts`, if JSON cannot hold all of it
+    session: str | None = None  # the key of the session that it was sent to
     origin: dict[str, Any] | None = None  # where it came from, for whoever sent it
     not_before: float = 0  # more of it may still arrive
     incomplete: bool = False  # extensions have to `prepare` it, or it has a `call`
@@ -71,6 +73,7 @@ class Track(Record):
     thread_id: str
     message_id: str  # of the next reply, so that a retry takes the place of what broke off
     length: int = 0  # messages in the transcript
+    forked: bool = False
     steps: int = 0
     mode_id: str = ""  # in which `calls` were made
     calls: list[Call] = Field(default_factory=list)  # of the latest reply, until all have results
@@ -114,7 +117,8 @@ class ThreadRecord(Record):
     resource_id: str
     title: str | None = None
     tags: Any = None
-    parent_id: str | None = None
+    parent_id: str | None = None  # set on a subagent's thread
+    forked: bool = False
     created_at: float = Field(default_factory=time.time)
     length: int = 0
     mode_id: str | None = None

@@ -65,6 +65,7 @@ def end(change: Change, reason: Reason) -> None:
     if run.input.resets_mode:
         enter_mode(change, change.live.default_mode)
     change.thread.run = None
+    change.forget_context(run.input)
     if run.status != "parked":
         change.emit(AgentEnd(change.thread.id, run.id, reason))
 
@@ -80,6 +81,8 @@ def abort(change: Change, why: str = "The run was stopped.", by: str | None = No
     run, view = change.run, change.engine.view_of(change.thread.id)
     if run.status == "due" or (run.status == "running" and not view.awake):
         change.emit(AgentStart(change.thread.id, run.id))  # no listener here has seen one
+    if view.turn and view.turn.live is not change.live and view.turn.holds(change.thread):
+        change.bystander = view.turn.live
     _wind_up(change, why, by)
     end(change, "aborted")
 

@@ -1,12 +1,14 @@
 """`Session`: the live object for one resource and scope."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, get_args
 
 from pydantic_core import to_jsonable_python
 
 from gateway.controller import facets, inputs, runs, suspensions
+from gateway.controller.attachments import FileLike, as_files
 from gateway.controller.display import (
     DisplayState,
     OpenCall,
@@ -14,12 +16,12 @@ from gateway.controller.display import (
     RunResult,
     display_state,
 )
-from gateway.controller.events import AgentEnd, AgentStart, Event, MessageEnd
-from gateway.controller.feed import EventStream, Listener
+from gateway.controller.events import AgentEnd, AgentStart, AnyEvent, Event, MessageEnd
+from gateway.controller.feed import EventStream
 from gateway.controller.live import Live
 from gateway.controller.records import Grant, Input
 from gateway.controller.suspensions import Decision
-from gateway.models.messages import File, Usage
+from gateway.models.messages import Usage
 from gateway.tools.browser import Browser
 from gateway.tools.tool import Category
 from gateway.tools.workspace import Workspace
@@ -82,7 +84,7 @@ class Session(facets.Facet):
     def display_state(self) -> DisplayState:
         return display_state(self._live)
 
-    def subscribe(self, listener: Listener) -> Callable[[], None]:
+    def subscribe(self, listener: Callable[[AnyEvent], object]) -> Callable[[], None]:
         """A sync listener is called on the event loop, so slow work belongs in an async one."""
         live, remove = self._live, self._live.feed.subscribe(listener)
         live.keep_if_needed()
@@ -100,48 +102,47 @@ class Session(facets.Facet):
         self,
         content: str,
         *,
-        files: Sequence[File] | None = None,
+        files: Iterable[FileLike] | None = None,
         author: str | None = None,
         message_id: str | None = None,
         request_context: Mapping[str, Any] | None = None,
     ) -> RunResult:
         """Run it and wait for the end; or, if the thread is busy or parked, queue it."""
-        return await self._send(self._input(content, files, author, request_context), message_id)
+        return await self._send("send", content, files, author, message_id, request_context)
 
     async def follow_up(
         self,
         content: str,
         *,
-        files: Sequence[File] | None = None,
+        files: Iterable[FileLike] | None = None,
         author: str | None = None,
         message_id: str | None = None,
         request_context: Mapping[str, Any] | None = None,
     ) -> RunResult:
-        input = self._input(content, files, author, request_context)
-        return await self._send(input, message_id, wait=False)
+        """Queue it, and do not wait."""
+        return await self._send("follow", content, files, author, message_id, request_context)
 
     async def steer(
         self,
         content: str,
         *,
-        files: Sequence[File] | None = None,
+        files: Iterable[FileLike] | None = None,
         author: str | None = None,
         message_id: str | None = None,
         request_context: Mapping[str, Any] | None = None,
     ) -> RunResult:
         """Abort the run, and run this ahead of the queue."""
-        input = self._input(content, files, author, request_context)
-        return await self._send(input, message_id, ahead=True)
+        return await self._send("steer", content, files, author, message_id, request_context)
 
     async def abort(self) -> list[QueuedMessage]:
         """Stop the run, deny what waits, and empty the queue, which is returned."""
+        if not self._live.engine.is_open:
+            return []
         turn = self._live.view.turn
-        async with self._live.change() as change:
+        async with self._change() as change:
             dropped = await inputs.drop_all(change) if change.bound else []
             if change.bound and change.bound.run:
                 runs.abort(change)
-        for input in dropped:
-            self._live.contexts.pop(input.id, None)
         if turn and turn.task and turn.task is not asyncio.current_task():
             await asyncio.wait([turn.task], timeout=5)
         return [QueuedMessage(input.content, input.files, input.author) for input in dropped]
@@ -152,7 +153,7 @@ class Session(facets.Facet):
 
     async def resume(self) -> None:
         """Continue an interrupted run and then the queue. Returns once the session is idle."""
-        async with self._live.change() as change:
+        async with self._change() as change:
             if change.bound and change.bound.has_work:
                 change.wake()
         await self.wait_idle()
@@ -167,7 +168,7 @@ class Session(facets.Facet):
             suspensions.grant(change, Grant("category", category))
 
     async def revoke_grants(self) -> None:
-        async with self._live.change() as change:
+        async with self._change() as change:
             if change.bound:
                 suspensions.revoke(change)
 
@@ -175,13 +176,12 @@ class Session(facets.Facet):
         self,
         tool_call_id: str,
         decision: Decision,
-        *,
         by: str | None = None,
         reason: str | None = None,
     ) -> bool:
         """True once the answer is stored; False if no such call waits for approval."""
         facets.one_of("decision", decision, get_args(Decision))
-        async with self._live.change() as change:
+        async with self._change() as change:
             call = suspensions.pending(change, tool_call_id)
             if not call or call.waits_for != "approval":
                 return False
@@ -189,57 +189,60 @@ class Session(facets.Facet):
         return True
 
     async def respond_to_tool_suspension(
-        self, tool_call_id: str, resume_data: Any, *, by: str | None = None
+        self, tool_call_id: str, resume_data: Any, by: str | None = None
     ) -> bool:
         """True once the answer is stored; False if no such question or plan waits."""
-        async with self._live.change() as change:
+        async with self._change() as change:
             call = suspensions.pending(change, tool_call_id)
             if not call or call.waits_for == "approval":
                 return False
             suspensions.respond(change, call, resume_data, by)
         return True
 
-    def _input(
-        self,
-        content: str,
-        files: Sequence[File] | None,
-        author: str | None,
-        request_context: Mapping[str, Any] | None,
-    ) -> Input:
-        live = self._live
-        context = {**live.request_context, **(request_context or {})}
-        input = Input(
-            id=live.engine.new_id(),
-            content=inputs.storable(content),
-            files=tuple(files or ()),
-            author=author,
-            request_context=to_jsonable_python(context, fallback=lambda _: None),
-        )
-        live.contexts[input.id] = context
-        return input
-
     async def _send(
-        self, input: Input, message_id: str | None, *, wait: bool = True, ahead: bool = False
+        self,
+        how: Literal["send", "follow", "steer"],
+        content: str,
+        files: Iterable[FileLike] | None,
+        author: str | None,
+        message_id: str | None,
+        request_context: Mapping[str, Any] | None,
     ) -> RunResult:
-        live, outcome = self._live, _Outcome(input.id)
+        live, engine = self._live, self._live.engine
+        context = {**live.request_context, **(request_context or {})}
+        stored = to_jsonable_python(context, bytes_mode="base64", fallback=lambda _: None)
+        input = Input(
+            id=engine.new_id(),
+            content=inputs.storable(content),
+            files=await as_files(files),
+            author=author and inputs.storable(author),
+            request_context=stored,
+            context_key=None if stored == context else secrets.token_hex(8),
+            session=live.key,
+        )
+        outcome = _Outcome(input.id)
         unsubscribe = self.subscribe(outcome.hear)
         try:
             async with self._on_thread() as change:
                 if message_id and not await inputs.is_new(change.tx, f"{live.key}:{message_id}"):
-                    del live.contexts[input.id]
                     return RunResult("ignored")
-                if ahead:
+                if key := input.context_key:
+                    change.tx.after_commit(lambda: engine.contexts.update({key: context}))
+                if how == "steer":
                     if change.thread.run:
                         runs.abort(change, "The user changed course.")
                     inputs.start(change, input)
                     change.wake()
-                elif not inputs.enqueue(change, input) or not wait:
+                elif not inputs.enqueue(change, input) or how == "follow":
                     return RunResult("queued")
+                outcome.after = change.events
             while not outcome.reason and live.view.busy:
                 await live.view.changed()
         finally:
             unsubscribe()
-        return RunResult(outcome.reason or "suspended", outcome.text)
+        # With no end to hear, it is either kept for the next start or another session ended it.
+        kept = live.thread and live.thread.run
+        return RunResult(outcome.reason or ("suspended" if kept else "aborted"), outcome.text)
 
 
 class _Outcome:
@@ -248,8 +251,12 @@ class _Outcome:
     def __init__(self, run_id: str) -> None:
         self._run_id, self._started = run_id, False
         self.reason, self.text = "", ""
+        # The events of the change that made the run. Those are about others, whatever their ids.
+        self.after: list[Event] | None = None
 
     def hear(self, event: Event) -> None:
+        if self.after is None or any(event is earlier for earlier in self.after):
+            return
         match event:
             case AgentStart(run_id=self._run_id):
                 self._started = True

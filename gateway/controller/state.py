@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from gateway.controller.events import StateChanged
@@ -24,7 +24,9 @@ class States:
     def store(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Raises `ValueError` if it is not valid."""
         if self._schema:
-            return self._schema.model_validate(state, by_name=True).model_dump(mode="json")
+            return self._schema.model_validate(state, by_name=True).model_dump(
+                mode="json", round_trip=True, by_alias=False
+            )
         try:
             return dict(to_jsonable_python(dict(state)))
         except PydanticSerializationError as error:
@@ -32,14 +34,24 @@ class States:
 
     def load(self, stored: dict[str, Any]) -> dict[str, Any]:
         """A copy, with the schema's own types."""
-        if self._schema:
-            return self._schema.model_validate(stored, by_name=True, strict=False).model_dump()
-        return deepcopy(stored)
+        if not self._schema:
+            return deepcopy(stored)
+        try:
+            state = self._schema.model_validate(deepcopy(stored), by_name=True, strict=False)
+        except ValidationError as error:
+            # The schema has changed since. What no longer fits starts anew; the rest is kept.
+            misfits = {fault["loc"][0] for fault in error.errors() if fault["loc"]}
+            mended = self._initial | {k: v for k, v in stored.items() if k not in misfits}
+            if stored == self._initial:
+                raise
+            return self.load(self._initial if mended == stored else mended)
+        return state.model_dump(round_trip=True, by_alias=False)
 
 
 def merge(change: "Change", updates: Mapping[str, Any]) -> None:
-    states, before = change.engine.states, change.session.state
-    after = states.store({**states.load(before), **updates})
-    if changed := [key for key, value in after.items() if (key, value) not in before.items()]:
+    states = change.engine.states
+    current = states.load(change.session.state)
+    before, after = states.store(current), states.store({**current, **updates})
+    if changed := [k for k, v in after.items() if k not in before or repr(before[k]) != repr(v)]:
         change.session.state = after
         change.emit(StateChanged(change.thread_id, states.load(after), changed))

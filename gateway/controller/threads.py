@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gateway.context import settled
-from gateway.controller import runs, transcript
+from gateway.controller import inputs, runs, suspensions, transcript
 from gateway.controller.change import Change
 from gateway.controller.events import ThreadChanged, ThreadCreated, ThreadDeleted
 from gateway.controller.live import Live, session_key
@@ -32,7 +32,12 @@ class Thread:
     def of(cls, record: ThreadRecord) -> "Thread":
         created_at = datetime.fromtimestamp(record.created_at, UTC)
         return cls(
-            record.id, record.resource_id, record.title, record.tags, record.parent_id, created_at
+            record.id,
+            record.resource_id,
+            record.title,
+            record.tags or {},
+            record.parent_id,
+            created_at,
         )
 
 
@@ -41,14 +46,31 @@ async def find(database: Database | Transaction, thread_id: str) -> ThreadRecord
     return ThreadRecord.model_validate_json(row["body"]) if row else None
 
 
-async def owned(change: Change, thread_id: str | None) -> ThreadRecord:
-    """The resource's thread of that id; with no id, the bound one."""
+async def binds(database: Database | Transaction, session_key: str, thread_id: str) -> bool:
+    sql = "SELECT 1 FROM sessions WHERE key = ? AND thread_id = ?"
+    return bool(await database.fetch(sql, session_key, thread_id))
+
+
+async def unused_id(live: Live) -> str:
+    """A program's own generator may start over in a new process, and give a stored thread's id."""
+    taken = set()
+    while await find(live.engine.database, thread_id := live.engine.new_id()):
+        if thread_id in taken:
+            raise ValueError(f"id_generator keeps giving {thread_id!r}, which a thread has")
+        taken.add(thread_id)
+    return thread_id
+
+
+async def owned(change: Change, thread_id: str | None, *, hidden: bool = False) -> ThreadRecord:
+    """The resource's thread of that id, or the bound one. A subagent's counts only if `hidden`."""
     if thread_id in (None, change.thread_id):
         thread = change.bound
     else:
         thread = await find(change.tx, str(thread_id))
     if not thread or thread.resource_id != change.live.resource_id:
         raise ThreadNotFound(f"no thread {thread_id!r}" if thread_id else "no thread is bound")
+    if thread.parent_id and not hidden:
+        raise ThreadNotFound(f"{thread_id!r} is a subagent's thread, which can only be read")
     return thread
 
 
@@ -59,7 +81,11 @@ async def listing(database: Database, resource_id: str | None, forks: bool) -> l
         rows = await database.fetch("SELECT body FROM threads WHERE resource_id = ?", resource_id)
     records = (ThreadRecord.model_validate_json(row["body"]) for row in rows)
     newest_first = sorted(records, key=lambda record: record.created_at, reverse=True)
-    return [Thread.of(record) for record in newest_first if forks or not record.parent_id]
+    return [
+        Thread.of(record)
+        for record in newest_first
+        if not record.parent_id or (forks and record.forked)
+    ]
 
 
 @asynccontextmanager
@@ -91,7 +117,7 @@ async def ensure(live: Live) -> None:
     if not live.thread:
         async with live.binding:
             if not live.thread:
-                async with moving(live, thread_id := live.engine.new_id()) as change:
+                async with moving(live, thread_id := await unused_id(live)) as change:
                     if not change.bound:  # another process may have been quicker
                         create(change, thread_id)
 
@@ -100,19 +126,23 @@ async def rekey(live: Live, resource_id: str) -> None:
     """Move a session, with its state and rules, to another resource. Its threads stay behind."""
     engine, old = live.engine, live.key
     new = session_key(engine.id, resource_id, live.scope)
+
+    def moved() -> None:
+        engine.lives[new] = engine.lives.pop(old)
+        live.move(resource_id, live.scope)
+
     async with live.binding:
         if new == old:
             return
         async with moving(live, None) as change:
-            sql = "SELECT 1 FROM sessions WHERE key = ?"
-            if new in engine.lives or await change.tx.fetch(sql, new):
+            change.tx.lock(resource_id)
+            if await change.tx.fetch("SELECT 1 FROM sessions WHERE key = ?", new):
                 raise ValueError(f"resource {resource_id!r} already has a session in this scope")
             switch(change, None)
-        async with engine.database.transaction() as tx:
-            tx.execute("UPDATE sessions SET key = ? WHERE key = ?", new, old)
-            tx.execute("UPDATE events SET session = ? WHERE session = ?", new, old)
-        engine.lives[new] = engine.lives.pop(old)
-        live.move(resource_id, live.scope)
+            change.save()  # under the old key, so that the row moves whole
+            change.tx.execute("UPDATE sessions SET key = ? WHERE key = ?", new, old)
+            change.tx.execute("UPDATE events SET session = ? WHERE session = ?", new, old)
+            change.tx.after_commit(moved)
 
 
 def create(change: Change, thread_id: str, title: str | None = None) -> ThreadRecord:
@@ -136,11 +166,15 @@ def switch(change: Change, thread: ThreadRecord | None) -> None:
     if thread is not change.bound:
         _leave(change)
         _bind(change, thread)
+        suspensions.reconsider(change)  # the rules may have changed while it was away
+        if thread and thread.has_work:
+            change.wake()
 
 
-def delete(change: Change, thread: ThreadRecord) -> None:
+async def delete(change: Change, thread: ThreadRecord) -> None:
     bound = change.bound
     change.bound = thread
+    await inputs.drop_all(change)
     if thread.run:
         runs.abort(change, "The thread was deleted.")
     change.bound = None if bound is thread else bound
@@ -163,10 +197,12 @@ def erase(tx: Transaction, thread_id: str) -> None:
 def _leave(change: Change) -> None:
     """End the run unless it is parked. A parked run and the queue stay with their thread."""
     if thread := change.bound:
+        view = change.engine.view_of(thread.id)
+        if view.turn and view.turn.live is not change.live and view.turn.holds(thread):
+            return  # the run is that of another session, which stays
         if thread.run and thread.run.status != "parked":
             runs.abort(change, "The session moved to another thread.")
         change.put(thread)
-        view = change.engine.view_of(thread.id)
         change.tx.after_commit(lambda: view.show(thread, awake=False))
 
 

@@ -29,6 +29,7 @@ class Turn:
         self.claim = claim
         self.draft: Draft | None = None
         self.tools_running = 0
+        self.memory_roles: set[str] = set()  # those that have been asked
         self.task: asyncio.Task[None] | None = None
         self._letting_go = False
 
@@ -49,7 +50,9 @@ class Turn:
 
     def context(self) -> Context:
         input = self.run.input
-        return self.live.context(self.live.contexts.get(input.id, input.request_context))
+        return self.live.context(
+            self.engine.contexts.get(input.context_key or "", input.request_context)
+        )
 
     @asynccontextmanager
     async def change(self) -> AsyncIterator[Change]:

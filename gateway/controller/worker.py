@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 
-from gateway.controller import inputs, loop, runs
+from gateway.controller import inputs, loop, runs, threads
 from gateway.controller.extension import Halt
 from gateway.controller.live import Live
 from gateway.controller.runtime import span
@@ -23,9 +23,8 @@ async def advance(live: Live, thread_id: str) -> None:
     engine = live.engine
     while not engine.closing:
         async with engine.slots:
-            turn, wait = await _claim(live, thread_id)
-            if turn:
-                await _take(turn)
+            if (wait := await _take_turn(live, thread_id)) is None:
+                return
         await asyncio.sleep(wait)
         if not (live.thread and live.thread.id == thread_id and live.thread.has_work):
             return
@@ -50,18 +49,32 @@ async def halt(turns: list[Turn]) -> None:
                     change.wake()
 
 
-async def _claim(live: Live, thread_id: str) -> tuple[Turn | None, float]:
-    """A turn, if there is one to take now; else how long to wait before looking again."""
-    async with live.change() as change:
-        if change.thread_id != thread_id or not change.thread.has_work or live.engine.closing:
-            return None, 0
-        change.woke = True
-        if not change.thread.run:
-            await inputs.start_next(change)
-        if (wait := change.run.input.not_before - time.time()) > 0:
-            return None, wait
-        claim = runs.claim(change)
-    return (Turn(live, live.view, claim) if claim else None), 0
+async def _take_turn(live: Live, thread_id: str) -> float | None:
+    """Returns how long to wait before the next, or None if this session has no more to take."""
+    engine, turn = live.engine, None
+    try:
+        async with live.change() as change:
+            if change.thread_id != thread_id or not change.thread.has_work:
+                return None
+            change.woke = True
+            if not change.thread.run:
+                await inputs.start_next(change)
+            # Sessions may share a thread, and a message runs under the rules of its own.
+            sender = change.run.input.session
+            if sender and sender != live.key and await threads.binds(change.tx, sender, thread_id):
+                change.wake(sender)
+                return None
+            if (wait := change.run.input.not_before - time.time()) > 0:
+                return wait
+            if not engine.closing and (claim := runs.claim(change)):
+                # Known before the commit, so that a `halt` that comes meanwhile gives it up.
+                engine.turns.add(turn := Turn(live, engine.view_of(thread_id), claim))
+        if turn and not engine.closing:
+            await _take(turn)
+        return 0
+    finally:
+        if turn:
+            engine.turns.discard(turn)
 
 
 async def _take(turn: Turn) -> None:
@@ -74,14 +87,12 @@ async def _take(turn: Turn) -> None:
 
     timer = asyncio.get_running_loop().call_later(_AT_ONCE_SECONDS, accompany)
     view.turn, turn.task = turn, asyncio.create_task(_drive(turn))
-    engine.turns.add(turn)
     try:
         await asyncio.wait([turn.task])
     finally:
         timer.cancel()
         for task in (turn.task, *companions):
             task.cancel()
-        engine.turns.discard(turn)
         view.turn = None
         await asyncio.gather(*companions, return_exceptions=True)
     if not turn.task.cancelled():
@@ -107,5 +118,3 @@ async def _drive(turn: Turn) -> None:
             why = str(error) if expected else f"The run failed: {type(error).__name__}: {error}"
             async with turn.change() as change:
                 runs.fail(change, why, retryable=isinstance(error, ModelError) and error.retryable)
-        if not (live.thread and live.thread.run):
-            live.contexts.pop(run_id, None)
