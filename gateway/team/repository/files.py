@@ -25,7 +25,8 @@ async def snapshot(git: Git, root: Path) -> str:
     records a link to each in place of its files.
     """
     fields = await git.fields("diff-files", "--name-status", "--ignore-submodules=all")
-    changed, gone = [], []
+    changed: list[str] = []
+    gone: list[str] = []
     for status, path in zip(fields[::2], fields[1::2], strict=True):
         is_file = os.path.islink(root / path) or os.path.isfile(root / path)
         (changed if status != "D" and is_file else gone).append(path)

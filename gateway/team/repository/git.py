@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import signal
+import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -63,21 +64,25 @@ class Git:
     async def __call__(
         self, *args: str, stdin: str = "", env: Mapping[str, str] | None = None
     ) -> str:
-        process = await asyncio.create_subprocess_exec(
-            _program(),
-            *(word for setting in _SETTINGS for word in ("-c", setting)),
-            *args,
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            cwd=self.directory,
-            env={**self._env, **(env or {})},
-            pass_fds=[self._lock],  # a git that outlives a killed gateway keeps the lock
-            start_new_session=True,
-        )
+        # Not a pipe: uvloop raises on writing to one whose reader has already exited.
+        with tempfile.TemporaryFile() as given:
+            given.write(os.fsencode(stdin))
+            given.seek(0)
+            process = await asyncio.create_subprocess_exec(
+                _program(),
+                *(word for setting in _SETTINGS for word in ("-c", setting)),
+                *args,
+                stdin=given,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd=self.directory,
+                env={**self._env, **(env or {})},
+                pass_fds=[self._lock],  # a git that outlives a killed gateway keeps the lock
+                start_new_session=True,
+            )
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                output, errors = await process.communicate(os.fsencode(stdin))
+                output, errors = await process.communicate()
         except TimeoutError:
             raise GitError(f"git {args[0]} did not end within {_TIMEOUT_SECONDS} s") from None
         finally:

@@ -44,7 +44,7 @@ class Keeper(Extension):
     async def begin(self, turn: Turn) -> None:
         await self._before_work(turn)
 
-    async def before_model(self, turn: Turn, model_id: str = "") -> None:
+    async def before_model(self, turn: Turn, model_id: str) -> None:
         """A card may be approved while its run is still going, and then nothing begins anew."""
         if turn.run.notes.get("approvers"):
             await self._before_work(turn)
