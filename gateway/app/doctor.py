@@ -3,14 +3,17 @@
 import asyncio
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 
 from gateway.app.checks import attempt, check_channel, check_model, show
 from gateway.app.config import Config, load_config
 from gateway.app.logs import configure_logs
 from gateway.app.plugins import enabled_plugins
 from gateway.app.settings import Settings, SettingsError, load_environment, load_settings
+from gateway.app.volume import check_volume
 from gateway.chat.plugin import Finding
 from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
@@ -31,6 +34,7 @@ async def doctor() -> bool:
     checks = [
         attempt("storage", _storage(settings)),
         attempt("sandbox.mode", _sandbox(config)),
+        attempt("repository.url", _repositories(settings, config)),
         attempt("GATEWAY_MODEL", _models(settings, config)),
         *(check_channel(settings.env, plugin) for plugin in enabled_plugins(settings.env)),
     ]
@@ -100,12 +104,36 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
 async def _storage(settings: Settings) -> list[Finding]:
     setting = "GATEWAY_DATABASE_URL" if settings.database_url else "GATEWAY_DATA_DIR"
     try:
-        storage = await Storage(settings.database).open(exclusive=False)
+        async with await Storage(settings.database).open(exclusive=False) as storage:
+            if problem := await storage._database.problem():
+                return [Finding("failure", setting, problem)]
+            if not storage._is_postgres:
+                return [Finding("ok", setting, f"{settings.database} opens")]
+            volume = await check_volume(storage, settings)
+            return [Finding("ok", setting, "PostgreSQL opens"), *volume]
     except StorageError as error:
         return [Finding("failure", setting, str(error))]
-    await storage.aclose()
-    where = "PostgreSQL" if settings.database_url else settings.database
-    return [Finding("ok", setting, f"{where} opens")]
+
+
+async def _repositories(settings: Settings, config: Config) -> list[Finding]:
+    if not (config.repositories and shutil.which("git")):
+        return []
+    from gateway.team.repository.git import GitError, locked
+    from gateway.team.repository.remote import Remote
+
+    findings = []
+    for table in config.repositories:
+        with tempfile.TemporaryDirectory() as folder:
+            remote = Remote(table, settings.env, Path(folder))
+            try:
+                async with locked(remote.mirror, settings.env) as git:
+                    await git.create()
+                    await remote.heads(git)
+            except GitError as error:
+                findings.append(Finding("failure", "repository.url", f"{remote.url}: {error}"))
+            else:
+                findings.append(Finding("ok", "repository.url", f"{remote.url} can be read"))
+    return list(dict.fromkeys(findings))
 
 
 async def _sandbox(config: Config) -> list[Finding]:

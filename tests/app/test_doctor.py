@@ -1,8 +1,11 @@
+import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
+from fakes.gateway import running
 from gateway.storage import Storage
 from gateway.tools.sandbox import Sandbox
 from rig import Discord, Slack, Telegram
@@ -35,8 +38,8 @@ def doctor(gateway, home, model):
 
 
 async def test_a_sound_set_up_passes_beside_a_running_gateway(doctor, home, model):
-    running = Storage(home / "data" / "gateway.db")
-    async with Telegram() as telegram, Slack() as slack, Discord() as discord, running:
+    in_use = Storage(home / "data" / "gateway.db")
+    async with Telegram() as telegram, Slack() as slack, Discord() as discord, in_use:
         found = await doctor(telegram.env() | slack.env() | discord.env())
 
     assert found["failure"] == ""
@@ -136,3 +139,24 @@ async def test_a_missing_sandbox_fails_only_if_required(doctor, monkeypatch, mod
     monkeypatch.setattr(Sandbox, "probe", probe)
 
     assert "sandbox.mode: bubblewrap" in (await doctor(toml=f"sandbox.mode = '{mode}'"))[level]
+
+
+async def test_a_repository_is_read(doctor, home):
+    origin = home / "origin.git"
+    toml = f'[repository]\nurl = "{origin}"'
+    assert "repository.url" in (await doctor(toml=toml))["failure"]
+    subprocess.run(["git", "init", "--quiet", "--bare", origin], check=True)
+    assert f"{origin} can be read" in (await doctor(toml=toml))["ok"]
+
+
+async def test_running_gateways_are_asked_whether_they_share_the_folders(doctor, postgres_url):
+    env = {"GATEWAY_DATABASE_URL": postgres_url, "GATEWAY_LOG_LEVEL": "error"}
+    assert "GATEWAY_DATA_DIR: must be on a volume" in (await doctor(env))["warning"]
+    async with running(database=postgres_url) as stage:
+        folders = {"GATEWAY_DATA_DIR": stage.bot.data, "GATEWAY_WORKSPACE": stage.bot.workspace}
+        shared = await doctor(env | folders)
+        apart = await doctor(env | folders | {"GATEWAY_DATA_DIR": "elsewhere"})
+        assert not list(stage.bot.workspace.iterdir())
+
+    assert shared["ok"].count("1 of 1 running gateways") == 2
+    assert re.fullmatch(r"GATEWAY_DATA_DIR: .* is not shared with .*\n", apart["failure"])
