@@ -37,7 +37,7 @@ def folders(settings: Settings) -> Folders:
 async def _opened(settings: Settings) -> AsyncIterator[Storage]:
     storage = Storage(settings.database_url or _sqlite(settings))
     try:
-        yield await storage.open(exclusive=False)
+        yield await storage.open(exclusive=False, create=False)
     except StorageError as error:
         raise SettingsError(str(error)) from None
     finally:
@@ -183,7 +183,7 @@ async def export(settings: Settings, name: str) -> None:
         database = storage._database
         if not (thread := await threads.find(database, name.strip())):
             stored = await conversations.find(database, _place(name))
-            thread = stored and await threads.find(database, stored.thread_id or "")
+            thread = await threads.find(database, stored.thread_id or "") if stored else None
         if not thread:
             raise SettingsError(f"there is no thread {name!r}; `gateway threads` lists them")
         async for message in conversations.exported(database, thread):

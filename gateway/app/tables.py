@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -22,6 +23,11 @@ def _beside_file(path: str | Path, info: ValidationInfo) -> Path:
 def _program(name: str, info: ValidationInfo) -> str:
     """A bare name is left to be found on PATH."""
     return str(_beside_file(name, info)) if "/" in name else name
+
+
+def _on_the_path(name: str) -> str:
+    """Playwright does not look there itself."""
+    return shutil.which(name) or name
 
 
 def _with_units(table: Any) -> Any:
@@ -119,7 +125,7 @@ class MemoryTable(Table):
 class BrowserTable(Table):
     enabled: bool = False
     allowed_hosts: Names = ()
-    executable: Program | None = None
+    executable: Annotated[Program, AfterValidator(_on_the_path)] | None = None
 
 
 class SandboxTable(Table):

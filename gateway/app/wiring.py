@@ -16,6 +16,7 @@ from gateway.app.plugins import enabled_plugins
 from gateway.app.server import serving
 from gateway.app.settings import Settings
 from gateway.app.tables import PlaceTable
+from gateway.app.volume import answer_doctors
 from gateway.chat import waiting
 from gateway.chat.config import ChannelsConfig
 from gateway.chat.hub import Hub
@@ -137,6 +138,7 @@ class Gateway:
         settings, hub = self._settings, self.hub
         hub.spawn(self._load_model())
         hub.spawn(self.upkeep.run())
+        answer_doctors(hub, settings)
         log.info("started with %s on %s", self.model, ", ".join(hub.links))
         for name, why in self._broken.items():
             log.error("%s is off: %s", name, why)
@@ -175,7 +177,7 @@ class Gateway:
 
     def _budget_for(self, place: str) -> Budget:
         table = self._table_for(place)
-        return self._config.budget.overridden_by(table and table.budget)
+        return self._config.budget.overridden_by(table.budget if table else None)
 
     async def _waiting(self) -> list[dict[str, Any]]:
         fields = ("conversation", "code", "kind", "summary", "asked_by", "since")

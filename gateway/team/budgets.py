@@ -64,9 +64,9 @@ class Budgets(Extension):
         if not (turn.run.told or turn.run.input.call):
             await self._stop_at_the_cap(self._place(turn.live.scope))
 
-    async def before_model(self, turn: Turn, model_id: str = "") -> None:
+    async def before_model(self, turn: Turn, model_id: str) -> None:
         place = self._place(turn.live.scope)
-        if model_id and self._budget_for(place).usd_per_day and not has_price(model_id):
+        if self._budget_for(place).usd_per_day and not has_price(model_id):
             raise Halt(f"{_UNPRICED.format(model_id)} Choose another model.")
         await self._stop_at_the_cap(place)
 
