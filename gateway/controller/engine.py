@@ -175,6 +175,9 @@ class Engine:
                     await self._bind(live, wanted, identity or {}, insist=bool(thread_id))
             elif thread_id and thread_id != bound:
                 await self._bind(live, thread_id, {}, insist=True)
+            if self.closing:  # `stop` may have passed it by already
+                await self._unlock(live)
+                return live
             live.is_open = True
             live.keep_if_needed()
             if opening and self.cluster.is_shared and live.view.busy:

@@ -36,9 +36,12 @@ class Facet:
     @asynccontextmanager
     async def _on_thread(self) -> AsyncIterator[Change]:
         """A change that needs a thread, which an unbound session is first given."""
-        await threads.ensure(live := await self._opened())
-        async with live.change() as change:
-            yield change
+        while True:
+            await threads.ensure(live := await self._opened())
+            async with live.change() as change:
+                if change.bound:  # else it has just been deleted, here or in another process
+                    yield change
+                    return
 
     @asynccontextmanager
     async def _moving(self, thread_id: str | None) -> AsyncIterator[Change]:

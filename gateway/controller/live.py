@@ -184,7 +184,7 @@ class Live:
                 left.turn.cancel()
             left.nudge()
         woke = change.woke or self.engine.cluster.is_shared
-        self.view.show(change.bound, awake=woke or None)
+        self.view.show(change.bound, awake=(woke and not self.engine.closing) or None)
         for event in missed:
             self.feed.publish(event)
         for event in change.events:

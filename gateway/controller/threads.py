@@ -1,5 +1,6 @@
 """Making, finding, binding and deleting threads."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -102,6 +103,10 @@ async def moving(live: Live, thread_id: str | None) -> AsyncIterator[Change]:
     try:
         async with live.change() as change:
             yield change
+    except asyncio.CancelledError:
+        if lock:
+            await live.refresh()  # a commit that had begun goes through, and decides which is kept
+        raise
     finally:
         if lock:
             bound = live.thread.id if live.thread else None

@@ -435,3 +435,12 @@ async def test_runs_past_max_concurrent_runs_wait_and_a_parked_one_takes_no_plac
     hold.released.set()
     await two.wait_idle()
     assert bench.model.last.prompts == ["two"]
+
+
+async def test_a_send_that_races_a_close_returns(stored):
+    session = await stored.start()
+    sent, _ = await asyncio.gather(session.send_message("hi"), stored.controller.aclose())
+
+    assert (sent.status, session.is_running) == ("suspended", False)
+    await (await stored.restart()).resume()
+    assert await stored.said() == ["hi"]

@@ -359,6 +359,20 @@ async def test_the_new_lock_is_taken_before_the_old_is_freed(bench):
     assert lock.log == ["+0", "+b", "-0", "-b", "+c", "-c"]
 
 
+async def test_the_lock_follows_the_binding_wherever_a_move_is_cancelled(bench):
+    session = await bench.start(thread_lock=(lock := Lock()))
+    for pauses in range(40):
+        moving = asyncio.create_task(session.thread.create(id=f"t{pauses}"))
+        for _ in range(pauses):
+            await asyncio.sleep(0)
+        moving.cancel()
+        await asyncio.wait([moving])
+        await session.thread.list()
+
+        held = [e[1:] for e in lock.log if e[0] == "+" and f"-{e[1:]}" not in lock.log]
+        assert held == [session.thread.id]
+
+
 async def test_a_refused_lock_changes_nothing(bench):
     session = await bench.start(thread_lock=(lock := Lock()))
     bound = session.thread.id
