@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-sys.path[0] = str(Path(__file__).parents[1])
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fakes.fleet import Fleet
 from fakes.postgres import Postgres
@@ -21,7 +21,8 @@ from rig.talk import Talk
 
 WORK = """
     SELECT (SELECT sum(calls)::float FROM pg_stat_statements),
-        (SELECT xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()),
+        (SELECT xact_commit + xact_rollback FROM pg_stat_database
+            WHERE datname = current_database()),
         pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
         (pg_current_wal_lsn() - '0/0')::float / 1024,
         pg_database_size(current_database())::float / 1024"""
@@ -102,9 +103,8 @@ async def main():
             await throughput(server, processes, asked.chats, asked.rounds)
         for fate in ("SIGTERM", "SIGKILL", "SIGSTOP") if asked.only != "throughput" else ():
             runs = [await failover(server, fate) for _ in range(asked.repeats)]
-            for name, times in zip(
-                ("new message answered", "run resumed"), zip(*runs, strict=True), strict=True
-            ):
+            for index, name in enumerate(("new message answered", "run resumed")):
+                times = [run[index] for run in runs]
                 show(f"{fate}: {name}, s (median, most)", f"{median(times):.1f}, {max(times):.1f}")
 
 

@@ -39,9 +39,8 @@ async def test_two_start_together_share_slack_and_run_each_approved_call_once(po
         ended = await asyncio.gather(*map(approve, range(6)))
         await fleet.idle()
         assert sorted(fleet.file("log").split()) == list("012345")
-        assert [(thread.text.count(done), thread.buttons) for thread, done in ended] == [
-            (1, [])
-        ] * 6
+        for thread, done in ended:
+            assert (thread.text.count(done), thread.buttons) == (1, [])
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ class Connection:
     @classmethod
     async def open(cls, parameters: dict[str, Any], *, patient: bool = False) -> Self:
         """A `patient` one is for migrating and copying, whose statements may take any time."""
-        ours = {
+        ours: dict[str, Any] = {
             "client_encoding": "utf8",
             "application_name": "threadgate schema" if patient else "threadgate",
         }
