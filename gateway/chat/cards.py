@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from gateway.chat.markdown import code_block, code_span, escape, visible
+from gateway.chat.markdown import close_open, code_block, code_span, escape, visible
 from gateway.chat.outbox import Notice
 from gateway.chat.port import Button, Conversation, Person
 from gateway.controller.events import ToolSettled
@@ -69,11 +69,11 @@ def question(args: Mapping[str, Any]) -> tuple[str, ...]:
     # A button may be missing or too small, and then the choices still have to be readable.
     listed = "".join(f"\n{n}. {escape(visible(mask(one)))}" for n, one in enumerate(options, 1))
     cut = any(len(option) > _LONGEST_LABEL for option in options)
-    return (f"❓ {visible(args['question'])}\n{listed if cut else ''}".strip(),)
+    return (f"{_written('❓ ' + args['question'])}\n{listed if cut else ''}".strip(),)
 
 
 def plan(args: Mapping[str, Any], previous: str | None) -> tuple[str, ...]:
-    sections = [f"📋 **Plan: {escape(clipped(args['title'], 200))}**\n\n{visible(args['plan'])}"]
+    sections = [f"📋 **Plan: {escape(clipped(args['title'], 200))}**\n\n{_written(args['plan'])}"]
     after = []
     if previous and (changes := _changes(previous, plan_text(args))):
         after.append(f"**Changed since the last plan**\n{code_block(visible(changes), 'diff')}")
@@ -169,6 +169,13 @@ def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversatio
     }[event.outcome]
     reason = f": {escape(clipped(event.reason, 200))}" if event.reason else ""
     return Notice(to=to, sections=card.sections, footer=f"**{verdict}**{by}{reason}")
+
+
+def _written(markdown: str) -> str:
+    """The model's own Markdown. A code block left open would take in the card's last lines."""
+    text = visible(markdown)
+    followed = f"{text}\n\nmore"
+    return text + close_open(followed)[len(followed) :]
 
 
 def _names(card: Card) -> str:

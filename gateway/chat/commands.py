@@ -93,7 +93,8 @@ async def model(request: Request) -> None:
     controller, session = request.hub.controller, request.live.session
     current = session.model.get()
     usable = [one.id for one in await controller.list_available_models() if one.has_api_key]
-    choices = {id: id for id in (*filter(None, [current]), *usable)}
+    usual = request.live.model_of(None, request.live.mode_of(request.live.thread))
+    choices = {id: id for id in (current, usual, *usable) if isinstance(id, str)}
     if not (chosen := _chosen(request, choices)):
         text = (
             f"The model is {code_span(current or 'none')}. For any other: `/model provider/name`."

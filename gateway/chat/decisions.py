@@ -169,7 +169,9 @@ def _decide(request: Request, change: Change, call_id: str, choice: str, text: s
         raise Refused("That is not one of the choices.")
     where = request.conversation
     change.note("vote", speaker.id, where=where, tool_call_id=call_id, choice=choice)
-    if choice in ("approve", "always"):
+    if call.root and call.root != str(change.live.workspace.root):
+        suspensions.refuse(change, call, "The card is void: it was made for another workspace.")
+    elif choice in ("approve", "always"):
         _approve(request, change, call, card, always=choice == "always")
     elif call.waits_for == "plan":
         suspensions.reject_plan(change, call, speaker.id, text)

@@ -17,14 +17,13 @@ import time
 from pathlib import Path
 from string import Template
 
-from rig.model import Model
-from rig.server import free_port
-from rig.stage import Stage, _simulator
-
 from gateway.app.config import load_config
 from gateway.app.server import serving
 from gateway.app.settings import load_settings
 from gateway.app.wiring import Gateway
+from rig.model import Model
+from rig.server import free_port
+from rig.stage import Stage, _simulator
 
 PLATFORMS = ("telegram", "slack", "discord")
 _PEOPLE = ("alice", "bob", "carol", "mallory")

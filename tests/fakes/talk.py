@@ -1,16 +1,28 @@
 """Steps that the chat layer's tests share."""
 
 import re
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from fakes.gateway import PLATFORMS
+from fakes import gateway
 from rig.script import call, marker, result, say
 
 BUILD = {"GATEWAY_DEFAULT_MODE": "build"}
 NO_SANDBOX = '[sandbox]\nmode = "off"\n'
 
-everywhere = pytest.mark.parametrize("platform", PLATFORMS)
+_OTHERS = (pytest.param(name, marks=pytest.mark.slow) for name in ("slack", "discord"))
+everywhere = pytest.mark.parametrize("platform", ["telegram", *_OTHERS])
+
+
+def _hurried(started):
+    """Progress edits need not wait seconds for their turn: the simulators' limits are off."""
+    for link in started.hub.links.values():
+        link.paced = SimpleNamespace(pace=lambda to: {to.key: 0.02})
+
+
+running = partial(gateway.running, prepare=_hurried)
 
 
 def command(word="ran"):

@@ -1,0 +1,213 @@
+"""What is answered where, what people see meanwhile, their files, and the limits."""
+
+import pytest
+from aiohttp import web
+
+from fakes.talk import (
+    BUILD,
+    ask,
+    click,
+    codes,
+    command,
+    everywhere,
+    give,
+    prompt,
+    ran,
+    running,
+    tell,
+)
+from fakes.telegram import FakeTelegram, message
+from rig import Model
+from rig.script import call, fail, say, slow, stream, together, words
+from rig.talk import Talk
+
+
+async def altered(talk, text, change, **files):
+    """Send a Telegram message after `change` has edited it."""
+    event = talk.stage.chat._said(talk.user, text, talk.conversation, False, files)
+    change(event.payloads[0]["message"])
+    await talk.stage.chat._emit(event)
+    await talk.stage.idle()
+
+
+async def test_a_group_without_topics_is_answered_on_a_mention_a_reply_or_a_command():
+    async with running() as stage:
+        group = Talk(stage, stage.alice, stage.chat.group())
+        await ask(group, say("mentioned"))
+        await altered(group, "lunch anyone?", lambda raw: raw.pop("reply_to_message"))
+        await tell(group, "/status@another_bot")
+        assert group.text == "mentioned"
+        assert "> alice: lunch anyone?" in await prompt(group)
+        await give(group, "status")
+        assert "Mode" in group.text
+
+
+async def test_a_reply_brings_what_it_quotes_unless_a_stranger_wrote_that():
+    async with running() as stage:
+        dm = stage.dm()
+        for by in (stage.bob, stage.mallory):
+            quoted = message(f"said by {by.name}", by=stage.chat._person(by))
+            await altered(dm, "is that so?", lambda raw, q=quoted: raw.update(reply_to_message=q))
+        assert stage.model_saw("> bob: said by bob")
+        assert not stage.model_saw("said by mallory")
+
+
+async def test_a_forwarded_command_is_no_command():
+    async with running(env=BUILD) as stage:
+        dm, origin = stage.dm(), {"type": "hidden_user", "sender_user_name": "Eve", "date": 1}
+        await ask(dm, command())
+        await altered(dm, "/approve", lambda raw: raw.update(forward_origin=origin))
+        assert not ran(stage)
+
+
+@everywhere
+async def test_a_bare_mention_is_answered_and_the_model_knows_who_speaks(platform):
+    async with running(platform) as stage:
+        thread = stage.thread()
+        await tell(thread, "", by=stage.bob)
+        assert thread.text == "ok"
+        assert "bob" in stage.model.requests[0].body["messages"][-1]["content"]
+
+
+async def test_an_empty_answer_or_a_failure_is_said_and_the_next_message_works():
+    async with running() as stage:
+        dm = stage.dm()
+        for step in (say(""), say(" \n "), say("<think>only this"), fail(say("x"), 400, 9)):
+            before = len(dm.messages)
+            await ask(dm, step)
+            assert len(dm.messages) == before + 1
+        await ask(dm, call("no_such_tool"), call("read_file", path=7, extra=None), say("fine"))
+        assert dm.messages[-1].text == "fine"
+        assert not stage.violations()
+
+
+@everywhere
+async def test_work_shows_as_a_sign_of_life_one_line_and_one_checklist(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread = stage.thread()
+        await thread.ask(
+            call("task_write", tasks=[{"content": "look"}, {"content": "tell"}]),
+            together(*[call("list_files")] * 30),
+            slow(call("task_complete", id="1"), 1.5),
+            call("grep", pattern="x"),
+            say("finished"),
+        )
+        await stage.idle()
+        *progress, answer = (message.text for message in thread.messages)
+        assert answer == "finished"
+        assert progress == ["✅ look\n⬜ tell", "⚙️ Used list_files (30), grep"]
+        signs = ("sendChatAction", "setStatus", "typing")
+        assert any(call.method.endswith(signs) for call in stage.chat.calls)
+        assert not stage.violations()
+
+
+@everywhere
+async def test_files_go_both_ways_and_a_long_answer_is_one(platform):
+    async with running(platform) as stage:
+        dm = stage.dm()
+        for name, seen in (("a.png", "data:image/png"), ("b.pdf", "data:application/pdf")):
+            assert seen in await prompt(dm, files={name: b"content"})
+        for content in (b"first", b"second"):
+            shown = await prompt(dm, files={"AGENTS.md": content})
+        assert "second" not in shown
+        saved = {path.read_bytes() for path in (stage.bot.workspace / ".uploads").glob("AGENTS*")}
+        assert saved == {b"first", b"second"}
+        await ask(dm, call("send_file", path=".uploads/a.png"), call("send_file", path="../x"))
+        assert [m.files for m in dm.messages if m.files] == [{"a.png": b"content"}]
+        await ask(dm, stream(2000))
+        assert dm.words("w") == words(2000)
+        assert len(dm.messages[-1].text) < 2000
+        assert not stage.violations()
+
+
+@pytest.mark.parametrize("model", ["", "openai/whisper-1"])
+async def test_a_voice_note_is_transcribed_or_else_gets_a_clear_answer(model, monkeypatch):
+    async def transcriptions(_, request):
+        assert (await request.post())["file"].file.read() == b"OggS"
+        return web.json_response({"text": "water the plants"})
+
+    monkeypatch.setattr(Model, "_unknown", transcriptions)
+    async with running(env={"GATEWAY_TRANSCRIPTION_MODEL": model}) as stage:
+        dm = stage.dm()
+        await altered(dm, "", lambda raw: raw.update(voice=raw.pop("document")), note=b"OggS")
+        assert stage.model_saw("water the plants") == bool(model)
+        assert ("no transcription model" in dm.text) != bool(model)
+
+
+@everywhere
+async def test_past_a_limit_a_message_is_refused_with_the_reason(platform):
+    toml = "[limits]\nmessage_characters = 400\nattachment_bytes = 10\nqueue_length = 1"
+    async with running(platform, toml=toml, env=BUILD) as stage:
+        thread = stage.thread()
+        await tell(thread, "x" * 401)
+        await tell(thread, "big", files={"big.txt": b"x" * 11}, mention=True)
+        assert not stage.model.requests
+        await ask(thread, command(), mention=True)
+        for text in ("fits", "overflows"):
+            await tell(thread, text, by=stage.bob)
+        await click(thread, "Approve")
+        assert "400 characters" in thread.text
+        assert "a file in it is over the limit" in thread.screen
+        assert "queued here already" in stage.chat.text(thread.conversation, stage.bob)
+        assert stage.model_saw("fits")
+        assert not stage.model_saw("overflows")
+        assert not stage.violations()
+
+
+async def test_a_flood_is_refused_once_counting_each_message_once_and_commands_still_work():
+    async with running("slack", toml="[limits]\nmessages_per_minute = 3") as stage:
+        thread = stage.thread()
+        for number in range(6):
+            await thread.say(f"message {number}", mention=True)  # each comes as two events
+        await stage.idle()
+        await give(thread, "status")
+        assert len(stage.model.requests) == 3
+        assert thread.screen.count("messages a minute") == 1
+        assert "Mode" in thread.text
+
+
+async def test_a_model_that_never_stops_calling_tools_is_stopped():
+    async with running(toml="[limits]\nsteps_per_run = 3") as stage:
+        dm = stage.dm()
+        await ask(dm, *[call("list_files")] * 9)
+        assert len(stage.model.requests) == 3
+        assert "limit of 3 steps" in dm.text
+
+
+@pytest.mark.parametrize("moves", ["the card's group", "its copy's group"])
+async def test_a_group_that_becomes_a_supergroup_keeps_its_rules_history_and_cards(moves, database):
+    chat = FakeTelegram()
+    home, watchers, new = chat.group(), chat.group(), chat.group()
+    toml = f"""[places."telegram:{home.channel}"]
+        mode = "build"
+        approvers = ["$bob"]
+        approvals.notify = "telegram:{watchers.channel}"
+    """
+    async with running(chat, toml=toml, database=database) as stage:
+        old = home if moves == "the card's group" else watchers
+        await ask(Talk(stage, stage.alice, home), command(), text="maple")
+        before, after = chat._chats[old.channel], chat._chats[new.channel]
+        await chat.push(
+            message(chat=before, number=90, migrate_to_chat_id=after["id"]),
+            message(chat=after, number=90, migrate_from_chat_id=before["id"]),
+        )
+        moved = Talk(stage, stage.alice, new)
+        await moved.until(lambda: codes(moved), "the card in the supergroup")
+        await stage.idle()
+        await stage.restart()
+        await click(moved, "Approve")
+        assert not ran(stage)
+        await click(moved, "Approve", by=stage.bob)
+        assert ran(stage) == ["ran"]
+        assert not moved.buttons
+        assert ("maple" in await prompt(moved, mention=True)) == (old is home)
+
+
+async def test_a_conversation_whose_records_were_deleted_elsewhere_starts_afresh():
+    async with running() as stage:
+        dm = stage.dm()
+        await prompt(dm, text="maple")
+        async with stage.hub.database.transaction() as tx:
+            for table in ("conversations", "sessions", "threads", "messages", "events"):
+                tx.execute(f"DELETE FROM {table}")
+        assert "maple" not in await prompt(dm)

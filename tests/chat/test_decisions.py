@@ -1,0 +1,205 @@
+"""Deciding cards by buttons, commands and typed text."""
+
+import time
+
+from fakes.talk import (
+    BUILD,
+    ask,
+    click,
+    codes,
+    command,
+    everywhere,
+    give,
+    plan,
+    ran,
+    running,
+    seen_by,
+    tell,
+)
+from rig.script import call, say, script, together
+
+QUESTION = call("ask_user", question="Which colour?", options=["red", "green"])
+WRITE = call("write_file", path="log", content="written")
+
+
+async def test_an_approvers_words_deny_with_that_reason_and_never_approve():
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        for text in ("yes", "approve", "/tmp is full", "`/approve` is what I would send"):
+            await ask(dm, command())
+            await tell(dm, text)
+            assert f"Their reason: {text.replace('`', '')}" in dm.messages[-1].text
+        assert not ran(stage)
+
+
+async def test_a_mistyped_command_or_a_bare_mention_leaves_the_card_waiting():
+    async with running(env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, command())
+        [code] = codes(thread)
+        for text in ("/aprove", f"/aprove {code}", "/approve 00000", "/deny 00000", "/approve it"):
+            await tell(thread, text)
+        await tell(thread, "", mention=True)
+        assert codes(thread) == [code]
+        assert thread.text.count("is no command") == 2
+
+
+async def test_a_command_works_in_any_case_and_as_copied_from_the_card():
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        for number, form in enumerate(("/Approve.", "`/approve {}`", " /APPROVE\n`{}` "), 1):
+            await ask(dm, command())
+            await tell(dm, form.format(codes(dm)[0].upper()))
+            assert len(ran(stage)) == number
+
+
+@everywhere
+async def test_with_several_cards_a_command_needs_a_code(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, together(command("one"), command("two")))
+        first, second = codes(thread)
+        await give(thread, "approve")
+        await thread.until(lambda: f"{first} or {second}" in thread.screen, "the codes")
+        await give(thread, "deny", f"{first} too risky")
+        await give(thread, "approve", second)
+        assert ran(stage) == ["two"]
+        assert stage.model_saw("Their reason: too risky")
+        assert not stage.violations()
+
+
+async def test_a_code_also_works_from_the_room_that_the_thread_is_in():
+    async with running("slack", env=BUILD) as stage:
+        thread, room = stage.thread(), stage.thread()
+        await ask(thread, command())
+        for text in ("pending", "approve"):
+            await stage.chat.slash(stage.carol, text, room.conversation)
+            await stage.idle()
+        assert codes(thread)[0] in room.text
+        assert not ran(stage)
+        await stage.chat.slash(stage.carol, f"approve {codes(thread)[0]}", room.conversation)
+        await stage.idle()
+        assert ran(stage) == ["ran"]
+
+
+@everywhere
+async def test_a_redelivered_approve_settles_no_later_card(platform):
+    async with running(platform, env=BUILD) as stage:
+        dm = stage.dm()
+        too_early = await give(dm, "approve")
+        await ask(dm, command("one"), command("two"))
+        counted = await give(dm, "approve")
+        for event in (too_early, counted):
+            await stage.chat.redeliver(event)
+            await stage.idle()
+        assert ran(stage) == ["one"]
+        assert dm.buttons
+
+
+async def test_what_was_sent_before_the_card_was_shown_decides_nothing():
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        await ask(dm, command())
+        for text in ("/approve", "one more thing"):
+            event = stage.chat._said(dm.user, text, dm.conversation, False, {})
+            event.payloads[0]["message"]["date"] = int(time.time()) - 60
+            await stage.chat._emit(event)
+        await stage.idle()
+        assert "before the card was shown" in dm.text
+        assert "Queued" in dm.text
+        assert dm.buttons
+        assert not ran(stage)
+
+
+async def test_anybody_elses_words_queue_with_a_sign_and_get_their_turn():
+    async with running(env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, command(), say("first"))
+        await ask(thread, say("second"), by=stage.bob)
+        assert "Queued" in thread.text
+        await click(thread, "Approve")
+        assert thread.text.index("first") < thread.text.index("second")
+
+
+async def test_a_question_is_for_the_one_who_asked_and_for_approvers():
+    async with running() as stage:
+        thread = stage.thread()
+        await ask(thread, QUESTION, by=stage.bob)
+        await give(thread, "approve")
+        await click(thread, "red", by=stage.mallory)
+        await click(thread, "green", by=stage.bob)
+        await ask(thread, QUESTION, by=stage.bob)
+        await tell(thread, "mauve", by=stage.carol)
+        assert "Result: green" in thread.text
+        assert "Result: mauve" in thread.text
+        await ask(thread, QUESTION)
+        await click(thread, "red", by=stage.bob)
+        assert thread.buttons
+
+
+@everywhere
+async def test_changes_to_a_plan_are_asked_for_in_a_form_or_a_reply(platform):
+    async with running(platform) as stage:
+        thread, alice = stage.thread(), stage.alice
+        await ask(thread, plan("Keep.\nUse tabs."), plan("Keep.\nUse spaces."), WRITE)
+        await click(thread, "Request changes")
+        if platform == "telegram":
+            await thread.until(lambda: "what should change" in seen_by(thread, alice), "a hint")
+            await thread.say("no tabs")
+        else:
+            await stage.until(lambda: alice.id in stage.chat.modals, "the form")
+            await stage.chat.answer(alice, "no tabs")
+        await stage.idle()
+        assert stage.model_saw("no tabs")
+        assert "Changes requested" in thread.text
+        assert "-Use tabs.\n+Use spaces." in thread.text
+        await click(thread, "Approve")
+        assert ran(stage) == ["written"]
+        assert not stage.violations()
+
+
+async def test_a_rejected_plan_ends_the_work_in_plan_mode():
+    async with running() as stage:
+        dm = stage.dm()
+        await ask(dm, plan(), WRITE)
+        await click(dm, "Reject")
+        assert len(stage.model.requests) == 1
+        await ask(dm, WRITE)
+        assert not ran(stage)
+
+
+async def test_a_picture_sent_as_feedback_reaches_the_model_before_it_plans_again():
+    async with running() as stage:
+        dm = stage.dm()
+        await ask(dm, plan("First."), plan("Blind."))
+        await ask(dm, plan("Seen."), text="like this", files={"sketch.png": b"\x89PNG"})
+        assert "Blind" not in dm.text
+        assert "Seen" in dm.buttons[0].message.text
+        assert "data:image/png" in stage.model.requests[-1].text
+
+
+async def test_a_split_paste_answers_a_question_whole_and_a_lone_file_denies_nothing():
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        await ask(dm, QUESTION, command("blind"))
+        paste = "y" * 5000 + script(command())
+        await dm.say(paste[:4096])
+        await tell(dm, paste[4096:])
+        assert paste in stage.model.requests[-1].text
+        await tell(dm, "", files={"notes.txt": b"notes"})
+        await click(dm, "Approve")
+        assert ran(stage) == ["ran"]
+        assert stage.model_saw(".uploads/notes.txt")
+
+
+async def test_a_button_that_is_not_ours_or_not_from_here_does_nothing():
+    async with running(env=BUILD) as stage:
+        dm, elsewhere = stage.dm(), stage.dm()
+        await ask(dm, command())
+        await ask(elsewhere, command())
+        ours, button = dm.buttons[0].raw["callback_data"], elsewhere.buttons[0]
+        for data in (ours, "card:", "card:\0:approve", "approve:", "mode:x:y", "other", ":"):
+            button.raw = {"callback_data": data}
+            await elsewhere.press(button)
+        await elsewhere.until(lambda: elsewhere.screen.count("no longer") == 7, "seven refusals")
+        assert not ran(stage)

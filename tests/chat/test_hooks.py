@@ -1,0 +1,114 @@
+"""The chat layer as a library: a program's own controller, and the three channel hooks."""
+
+import asyncio
+import contextlib
+
+from channels import telegram
+from gateway.chat.config import ChannelsConfig
+from gateway.controller.controller import AgentController
+from gateway.controller.modes import Agent, Mode
+from gateway.models.gateways import Providers
+from gateway.storage import Storage
+from rig import Model, Telegram
+from rig.script import call, say, script
+
+
+@contextlib.asynccontextmanager
+async def embedded(folder, chat, tools=(), **hooks):
+    async with Model() as model, Storage(folder / "chat.db") as storage:
+        everyone = ["telegram:*"]
+        channel = telegram.plugin.create(chat.env())
+        async with AgentController(
+            "shop",
+            agent=Agent("clerk", instructions="Help.", model=model.env()["GATEWAY_MODEL"]),
+            modes=[Mode("chat")],
+            tools=tools,
+            storage=storage,
+            gateways=[Providers(model.env())],
+            channels=ChannelsConfig([channel], allowed_users=everyone, approvers=everyone, **hooks),
+        ) as controller:
+            yield controller, model
+
+
+async def turn(chat, user, where, answer):
+    await chat.say(user, script(say(answer)), where)
+    await chat.wait_text(where, answer, 30)
+
+
+async def test_the_owner_is_chosen_once_for_each_new_conversation(tmp_path):
+    defaults, started = [], []
+
+    async def owner(thread, message, default):
+        defaults.append(default)
+        return f"customer-{message.author.name}"
+
+    hooks = {"resolve_resource_id": owner, "on_session_start": lambda _, t: started.append(t)}
+    async with Telegram() as chat:
+        ana, ben, topic = chat.user("ana"), chat.user("ben"), chat.topic()
+        for user in (ana, ben):
+            async with embedded(tmp_path, chat, **hooks):
+                await turn(chat, user, topic, f"hello {user.name}")
+                await turn(chat, user, topic, f"again {user.name}")
+    assert defaults == [f"telegram:{topic.channel}"]
+    assert [thread.resource_id for thread in started] == ["customer-ana"] * 2
+    assert started[0].thread_id == started[1].thread_id is not None
+
+
+async def test_a_session_hook_sees_each_persons_messages_and_clicks_and_may_refuse(tmp_path):
+    seen, refunds = [], []
+
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        refunds.append(amount)
+        return "paid"
+
+    async def session(controller, thread, context):
+        seen.append(context["user_name"])
+        if context["user_name"] == "ben":
+            raise PermissionError
+        return await controller.create_session(resource_id="shop", scope=thread.id)
+
+    async with (
+        Telegram() as chat,
+        embedded(tmp_path, chat, [refund], resolve_session=session) as (_, model),
+    ):
+        ana, ben, topic = chat.user("ana"), chat.user("ben"), chat.topic()
+        await chat.say(ben, "let me in", chat.dm(ben))
+        await chat.say(ana, script(call("refund", amount=5), say("refunded")), topic)
+        approve = await chat.wait_button(topic, "Approve", 30)
+        await chat.press(ben, approve)
+        await chat.press(ana, approve)
+        card = await chat.wait_text(topic, "Approved", 30)
+        await chat.wait_text(topic, "refunded", 30)
+        assert sorted(seen) == ["ana", "ana", "ben", "ben"]
+        assert "by ana" in card.text
+        assert refunds == [5]
+        assert not chat.text(chat.dm(ben), ben)
+        assert not any("let me in" in request.text for request in model.requests)
+
+
+async def test_messages_wait_for_the_start_hook_and_its_failure_is_only_logged(tmp_path, caplog):
+    arrived, both_here, asked_meanwhile = [], asyncio.Event(), []
+
+    async def shared(controller, thread, context):
+        session = await controller.create_session(resource_id="everyone")
+        arrived.append(thread)
+        if len(arrived) == 2:
+            both_here.set()
+        return session
+
+    async def start(session, thread):
+        await both_here.wait()
+        await asyncio.sleep(0.3)
+        asked_meanwhile.append(len(await session.thread.messages()))
+        raise RuntimeError("no settings")
+
+    async with Telegram() as chat:
+        users = chat.user("ana"), chat.user("ben")
+        for user in users:
+            await chat.say(user, script(say(f"for {user.name}")), chat.dm(user))
+        async with embedded(tmp_path, chat, resolve_session=shared, on_session_start=start):
+            for user in users:
+                await chat.wait_text(chat.dm(user), f"for {user.name}", 30)
+    assert asked_meanwhile == [0]
+    assert "on_session_start failed" in caplog.text
