@@ -42,6 +42,17 @@ async def test_a_card_outlives_a_restart_and_runs_its_command_once(platform):
         assert "by alice" in thread.text
 
 
+async def test_a_card_for_a_workspace_that_is_gone_says_so_and_loses_its_buttons(tmp_path):
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        await ask(dm, command())
+        await stage.restart(env={"GATEWAY_WORKSPACE": str(tmp_path)})
+        await click(dm, "Approve")
+        assert "another workspace" in dm.messages[0].text
+        assert "Approved" not in dm.text
+        assert not (dm.buttons or ran(stage) or (tmp_path / "log").exists())
+
+
 @everywhere
 async def test_one_who_may_not_approve_is_told_and_the_card_still_works(platform):
     async with running(platform, env=BUILD) as stage:
