@@ -82,6 +82,7 @@ class Engine:
         self.lives: weakref.WeakValueDictionary[str, Live] = weakref.WeakValueDictionary()
         self.pinned: set[Live] = set()
         self.turns: set[Turn] = set()
+        self.quarantine = asyncio.Lock()
         self.is_open = self.closing = False
         self._views: weakref.WeakValueDictionary[str, ThreadView] = weakref.WeakValueDictionary()
         self._refreshes: set[asyncio.Task[None]] = set()

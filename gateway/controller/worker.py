@@ -22,7 +22,11 @@ log = logging.getLogger(__name__)
 async def advance(live: Live, thread_id: str) -> None:
     engine = live.engine
     while not engine.closing:
-        async with engine.slots:
+        # A crash counts against every run that was going. Those that meet a second one resume one
+        # at a time, so that only the run that causes them is given up.
+        run = live.thread.run if live.thread else None
+        is_suspect = run and run.status == "running" and run.crashes
+        async with engine.quarantine if is_suspect else contextlib.nullcontext(), engine.slots:
             if (wait := await _take_turn(live, thread_id)) is None:
                 return
         await asyncio.sleep(wait)
