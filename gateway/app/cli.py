@@ -67,7 +67,10 @@ def _options(
 @app.command()
 def run() -> None:
     """Start the gateway. It reads .env and gateway.toml from the working folder."""
+    import gc
     import logging
+
+    gc.disable()  # imports make no garbage, and collecting between them slows the start by a tenth
 
     from gateway.app.config import load_config
     from gateway.app.logs import configure_logs

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 from functools import partial
@@ -151,8 +152,13 @@ class Gateway:
 
     async def _load_model(self) -> None:
         """Its libraries take a second to import, which the first message need not wait for."""
-        with contextlib.suppress(ModelError):
-            await self.hub.engine.catalogue.resolve(self.model)
+        try:
+            with contextlib.suppress(ModelError):
+                await self.hub.engine.catalogue.resolve(self.model)
+        finally:
+            if not gc.isenabled():  # the command turned it off for the start
+                gc.freeze()
+                gc.enable()
 
     def _chats(self, channels: list[Channel]) -> ChannelsConfig:
         settings, config = self._settings, self._config

@@ -24,8 +24,9 @@ async def as_file(given: FileLike) -> File:
         case (str(), bytes() | str()) | (str(), bytes() | str(), str()):
             return _file(*given)
         case {"data": bytes() | str() as data, **rest}:
-            kind = rest.get("media_type") or rest.get("mime_type")
-            return _file(rest.get("name") or rest.get("filename"), data, kind)
+            said: dict[Any, Any] = rest
+            kind = said.get("media_type") or said.get("mime_type")
+            return _file(said.get("name") or said.get("filename"), data, kind)
         case object(data=bytes() as data, media_type=str() as kind):
             return _file(None, data, kind)  # pydantic-ai's BinaryContent
     raise TypeError(

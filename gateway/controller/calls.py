@@ -17,6 +17,8 @@ from gateway.models.messages import ToolCall
 from gateway.storage import StorageError
 from gateway.tools.tool import Output, Tool, ToolContext, ToolError
 
+MOST_WAITING = 20  # nobody reads more cards than that with care
+
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +37,9 @@ def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: 
     ]
     for call in track.calls:
         if _usable(change, call, briefing) and permissions.decide(change, call) == "ask":
+            if len(change.run.pending) >= MOST_WAITING:
+                results.fail(change, call, "Not run: too many calls wait already. Ask again later.")
+                continue
             call.grant = permissions.grant_for(change, call)
             suspensions.suspend(change, call, "approval")
 

@@ -65,10 +65,10 @@ class Change:
         return self.live.mode_of(self.bound)
 
     def emit(self, event: Event) -> None:
-        self.session.last_event += 1
-        body = to_json(event, fallback=str).decode()
-        row = (self.live.key, self.session.last_event, event.thread_id, time.time(), event.type)
-        self.tx.execute(_LOG, *row, body)
+        if self.engine.cluster.is_shared:  # the rows are how other processes' listeners hear of it
+            self.session.last_event += 1
+            row = (self.live.key, self.session.last_event, event.thread_id, time.time(), event.type)
+            self.tx.execute(_LOG, *row, to_json(event, fallback=str).decode())
         self.events.append(event)
         for extension in self.engine.extensions:
             extension.on_event(self, event)

@@ -1,4 +1,4 @@
-"""What a session tells its listeners. All but the streaming ones are stored with their change."""
+"""What a session tells its listeners. All but the streaming ones follow a commit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

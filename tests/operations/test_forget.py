@@ -208,7 +208,7 @@ async def test_old_events_are_pruned_and_without_retention_nothing_else_is(datab
         await stage.gateway.upkeep.sweep()
 
         ends = await stage.rows("SELECT 1 FROM events WHERE type = 'agent_end'")
-        assert len(ends) == 1
+        assert len(ends) == ("://" in database)  # SQLite has no other process to tell
         assert word in (await stage.asked(await chat.turn())).text
 
 
