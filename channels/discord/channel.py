@@ -92,7 +92,7 @@ class DiscordChannel:
     async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
         body = render.message(post)
         sent = await self._post(to, body | render.once(key))
-        message = _id(to, sent)
+        message = inbound.post_id(to, sent)
         if not render.shows(sent, body):  # a repeated nonce returns what was first sent with it
             await self.edit(to, message, post)
         return message
@@ -113,7 +113,7 @@ class DiscordChannel:
             await self._check_thread(to)
         async for stored in Reader(api, servers).after(self._channel_of(to), after):
             if stored["author"]["id"] == servers.bot.id and render.shows(stored, body):
-                return _id(to, stored)
+                return inbound.post_id(to, stored)
         return None
 
     async def typing(self, to: Conversation, on: bool) -> None:
@@ -214,9 +214,3 @@ class DiscordChannel:
         except Archived:  # a new message reopens a thread by itself, but a change does not
             await self._api.call("PATCH", "/channels/{channel_id}", {"archived": False}, **ids)
             await self._api.call(method, MESSAGE, body, **ids)
-
-
-def _id(to: Conversation, stored: Json) -> MessageId:
-    """The id of a post outside its conversation's own channel says where it is."""
-    at_home = stored["channel_id"] == (to.thread or to.room)
-    return MessageId(stored["id"] if at_home else f"{stored['channel_id']}/{stored['id']}")

@@ -106,7 +106,14 @@ def interaction(payload: Json, at: Place) -> Command | Click | None:
         thread = _replied_to(payload.get("message"))
         conversation = Conversation("discord", conversation.room, thread)
     typed = "\n".join(_within(data, "value")) if kind == _SUBMISSION else None
-    return Click(conversation, payload["id"], author, data["custom_id"], typed)
+    post = post_id(conversation, payload["message"]) if "message" in payload else None
+    return Click(conversation, payload["id"], author, data["custom_id"], typed, post)
+
+
+def post_id(to: Conversation, stored: Json) -> MessageId:
+    """The id of a post outside its conversation's own channel says where it is."""
+    at_home = stored["channel_id"] == (to.thread or to.room)
+    return MessageId(stored["id"] if at_home else f"{stored['channel_id']}/{stored['id']}")
 
 
 def attachments(payload: Json) -> tuple[Attachment, ...]:

@@ -64,7 +64,8 @@ class Reader:
                 # A post in the room itself gains a `thread_ts` once someone replies to it.
                 thread = "" if thread == place["message_ts"] else thread
                 where = conversation(place["channel_id"], thread)
-                return Click(where, payload["trigger_id"], _clicker(payload), button["action_id"])
+                data, post = button["action_id"], MessageId(place["message_ts"])
+                return Click(where, payload["trigger_id"], _clicker(payload), data, message=post)
             case {"type": "view_submission", "view": view}:
                 room, thread, data = json.loads(view["private_metadata"])
                 text = view["state"]["values"][FIELD][FIELD].get("value") or ""

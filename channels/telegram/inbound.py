@@ -9,7 +9,7 @@ from gateway.chat.port import Attachment, Click, Conversation, Message, MessageI
 Json = dict[str, Any]
 
 # Clients cut a long paste at a break somewhere short of 4,096, and mark none of the parts.
-_NEARLY_FULL = 3000
+_NEARLY_FULL, _FULL = 3000, 4096
 _COMMAND = re.compile(r"(/\w+)(?:@(\w+))?(?=\s|$)")
 _OPENING_MENTION = re.compile(r"@(\w+)")
 _MARKUP = ("code", "pre", "text_link", "text_mention")
@@ -66,9 +66,8 @@ class Reader:
         if query := update.get("callback_query"):
             if "message" not in query or "data" not in query:
                 return None
-            return Click(
-                _conversation(query["message"]), query["id"], _author(query), query["data"]
-            )
+            where, post = _conversation(query["message"]), message_id(query["message"])
+            return Click(where, query["id"], _author(query), query["data"], message=post)
         if not (raw := update.get("message")) or self._is_mine(raw):
             return None
         if "migrate_to_chat_id" in raw:
@@ -87,6 +86,9 @@ class Reader:
         attachments = _attachments(raw)
         if not (text or to_bot or attachments or (text := _describe(raw))):
             return None
+        size = len(raw.get("text", "").encode("utf-16-le")) // 2
+        if _NEARLY_FULL <= size < _FULL and len(text[-1000:].split()) > 1:
+            text += "\n"  # if it was cut, then at a break, which Telegram has trimmed
         to_others = False
         if origin := raw.get("forward_origin"):
             # Somebody else's words: they call nobody, and a forwarded /approve is no command.
@@ -109,7 +111,7 @@ class Reader:
             to_bot=to_bot,
             to_others=to_others and not where.direct,
             album=raw.get("media_group_id", ""),
-            may_continue=len(raw.get("text", "").encode("utf-16-le")) >= 2 * _NEARLY_FULL,
+            may_continue=size >= _NEARLY_FULL,
         )
 
     def _reply(self, message: Message, raw: Json, parent: Json) -> Message:

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from gateway.chat import pacing
 from gateway.chat.delivery import Delivery, Overtaken
 from gateway.chat.link import Link
-from gateway.chat.outbox import Notice, Outbox
+from gateway.chat.outbox import Notice, Outbox, job_for
 from gateway.chat.places import Places, place_of
 from gateway.chat.port import RateLimited
-from gateway.storage import Database, StorageError
+from gateway.controller.engine import Engine
+from gateway.storage import StorageError
 
 _DUE = """
     SELECT posts.*, (SELECT until FROM pauses WHERE name = ?) AS held_until FROM posts
@@ -25,27 +26,41 @@ log = logging.getLogger(__name__)
 
 class Courier:
     def __init__(
-        self, database: Database, links: Mapping[str, Link], outbox: Outbox, places: Places
+        self, engine: Engine, links: Mapping[str, Link], outbox: Outbox, places: Places
     ) -> None:
-        self._database, self._links, self._outbox, self._places = database, links, outbox, places
+        self._engine, self._links, self._outbox, self._places = engine, links, outbox, places
+        self._database = engine.database
+        self._served: set[str] = set()
         self._stopping = False
         self._writing: set[asyncio.Future[None]] = set()
 
-    async def deliver(self, key: str, _: str = "") -> None:
-        link = self._links.get(key.partition(":")[0])
-        if not (link and link.is_open):
-            return  # its conversations are woken when it opens
+    async def serve(self, channel: str) -> None:
+        """The channel has opened. Deliver what is due there, from now on."""
+        if channel not in self._served:
+            await self._engine.cluster.work(job_for(channel), self._deliver)
+            self._served.add(channel)
+        async with self._database.transaction() as tx:
+            for row in await tx.fetch("SELECT DISTINCT conversation FROM posts WHERE due = 1"):
+                if row["conversation"].startswith(f"{channel}:"):
+                    self._outbox.wake(tx, row["conversation"])
+
+    async def stop(self) -> None:
+        """The calls that are under way get a moment, since a broken one might be repeated."""
+        cluster, jobs = self._engine.cluster, list(map(job_for, self._served))
+        self._stopping = True
+        for job in jobs:
+            cluster.wind_down(job)
+        if self._writing:
+            await asyncio.wait(self._writing, timeout=2)
+        await asyncio.gather(*map(cluster.rest, jobs))
+
+    async def _deliver(self, key: str, _: str) -> None:
+        link = self._links[key.partition(":")[0]]
         self._outbox.watched[key] = nudged = asyncio.Event()
         try:
             await self._rounds(link, key, nudged)
         finally:
             del self._outbox.watched[key]
-
-    async def finish(self) -> None:
-        """Let the calls that are under way end, since a broken one might have to be repeated."""
-        self._stopping = True
-        if self._writing:
-            await asyncio.wait(self._writing, timeout=2)
 
     async def _rounds(self, link: Link, key: str, nudged: asyncio.Event) -> None:
         turn_at: float | None = None  # reserved for the next progress edit
@@ -70,7 +85,7 @@ class Courier:
                     continue
                 turn_at = None
 
-            delivery = Delivery(self._database, link, row, to, notice)
+            delivery = Delivery(self._engine, link, row, to, notice)
             try:
                 done = await self._step(delivery)
             except Overtaken:

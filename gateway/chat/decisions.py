@@ -15,10 +15,10 @@ from gateway.chat.link import Link
 from gateway.chat.markdown import code_span
 from gateway.chat.outbox import Notice, new_key
 from gateway.chat.places import place_of
-from gateway.chat.port import Click, Command, Form, Message, Response
+from gateway.chat.port import Click, Command, Form, Message, MessageId, Response
 from gateway.chat.request import Refused, Request
 from gateway.chat.waiting import Waiting
-from gateway.controller import suspensions
+from gateway.controller import inputs, suspensions
 from gateway.controller.change import Change
 from gateway.controller.records import Call
 from gateway.storage.timers import Timer
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _CODE = re.compile(f"[0-9a-f]{{{cards.CODE_LENGTH}}}")
 _OVER = "That card is no longer waiting: it was decided or cancelled."
+_VOID = "This card is void: I have no record of it any more. Please ask again."
 _FOLLOWS = "see the next message"
 _NOT_YOURS = "That did not count: only an approver can decide this card."
 
@@ -39,6 +40,8 @@ def is_about_a_card(click: Click) -> bool:
 async def click(hub: "Hub", link: Link, click: Click) -> Response:
     _, card_id, choice = [*click.data.split(":", 2), ""][:3]
     row = await waiting.find(hub.database, card_id) if card_id.isalnum() else None
+    if not row and click.message:
+        await _void(hub, link, click, click.message, card_id)
     if not row or click.conversation.place not in (place_of(row.conversation), row.copy_place):
         raise Refused(_OVER)
     request = await _about(hub, link, click, row)
@@ -134,6 +137,19 @@ async def expire(hub: "Hub", timer: Timer) -> None:
     async with (await hub.session_of(row.resource_id, row.scope)).change() as change:
         if await timer.claim(change.tx) and (call := suspensions.pending(change, row.call_id)):
             suspensions.refuse(change, call, "It expired: nobody decided in time.")
+
+
+async def _void(hub: "Hub", link: Link, click: Click, message: MessageId, card_id: str) -> None:
+    """Take the buttons off a card that was never settled and is not on record either.
+
+    A client can forge a button's data, so only an approver's press may change a post.
+    """
+    where = click.conversation
+    if (await hub.speaker(link, where.place, click.author)).may_approve:
+        async with hub.database.transaction() as tx:
+            if await inputs.is_new(tx, f"{cards.PREFIX}:{inputs.storable(card_id)}"):
+                notice = Notice(to=where, sections=(_VOID,), replaces=message)
+                hub.outbox.put(tx, new_key(), notice)
 
 
 async def _about(

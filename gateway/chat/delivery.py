@@ -23,8 +23,9 @@ from gateway.chat.port import (
     Upload,
     Uploads,
 )
+from gateway.controller.engine import Engine
 from gateway.controller.records import Record
-from gateway.storage import Database, Row, Transaction
+from gateway.storage import Row, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +49,15 @@ class Shown(Record):
 
 class Delivery:
     def __init__(
-        self, database: Database, link: Link, row: Row, to: Conversation, notice: Notice
+        self, engine: Engine, link: Link, row: Row, to: Conversation, notice: Notice
     ) -> None:
-        self._database, self._link, self._row = database, link, row
+        self._database, self._cluster = engine.database, engine.cluster
+        self._link, self._row = link, row
         self.to, self.notice = to, notice
         self._shown = Shown.model_validate_json(row["shown"])
         self._stored = row["shown"]
+        if notice.replaces and not self._shown.parts:
+            self._shown.parts.append((notice.replaces, ""))
 
     async def step(self) -> bool:
         """At most one write to the platform. True once nothing is left to do.
@@ -87,6 +91,7 @@ class Delivery:
 
     async def _write(self) -> bool:
         link, notice, shown = self._link, self.notice, self._shown
+        await self._cluster.confirm()
         if notice.title is not None:
             if link.threads:
                 await link.threads.start_thread(self.to, notice.title)
@@ -156,6 +161,7 @@ class Delivery:
             key=secrets.token_hex(12), since=time.time(), digest=digest
         )
         await self._commit()
+        await self._cluster.confirm()
         message = None
         try:
             if isinstance(part, Post):

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 
 from gateway.chat import router
 from gateway.chat.bindings import conversation_of
+from gateway.chat.courier import Courier
 from gateway.chat.link import Link
 from gateway.chat.port import (
     ChannelError,
     Click,
+    Command,
     Conversation,
     Incoming,
+    Message,
     MessageId,
     Misconfigured,
     RateLimited,
@@ -37,10 +40,11 @@ log = logging.getLogger(__name__)
 
 
 class ChannelHost:
-    def __init__(self, hub: "Hub", link: Link) -> None:
-        self._hub, self._link = hub, link
+    def __init__(self, hub: "Hub", link: Link, courier: Courier) -> None:
+        self._hub, self._link, self._courier = hub, link, courier
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._gaps: dict[Conversation, MessageId] = {}  # and the last message before each
+        self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id, oldest first
         self._filling: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -54,7 +58,10 @@ class ChannelHost:
                 link.problem = mask(str(error))
                 log.error("%s is off: %s", link.name, link.problem)
                 return
-            except (ChannelError, StorageError) as error:
+            except StorageError as error:
+                self.disconnected(str(error))
+                pause = 1  # the platform is not the one to be spared
+            except ChannelError as error:
                 self.disconnected(str(error))
             except Exception as error:
                 log.exception("%s failed", link.name)
@@ -71,7 +78,7 @@ class ChannelHost:
                 with contextlib.suppress(ChannelError, TimeoutError):
                     async with asyncio.timeout(1.5):  # the platform is waiting for its answer
                         await self._fill(where)
-            return await router.route(self._hub, self._link, incoming, where not in self._gaps)
+            return await self._in_order(incoming)
 
     async def connected(self) -> None:
         link = self._link
@@ -103,7 +110,7 @@ class ChannelHost:
         if not link.is_open:
             await channel.open()
             link.opened.set()
-        await hub.wake_couriers(link.name)
+        await self._courier.serve(link.name)
         if not channel.exclusive:
             await channel.listen(self)
             return
@@ -113,6 +120,24 @@ class ChannelHost:
 
         name = f"listen:{link.name}"
         await hub.engine.cluster.sole(name, lambda: channel.listen(self), standing_by)
+
+    async def _in_order(self, incoming: Message | Command) -> Response:
+        """A message that could not be stored is sent again later, and must not be overtaken."""
+        where = incoming.conversation
+        line: dict[str, Message | Command] = {**self._unstored.pop(where.key, {})}
+        line[incoming.id] = incoming
+        while True:
+            first = next(iter(line.values()))
+            try:
+                response = await router.route(self._hub, self._link, first, where not in self._gaps)
+            except StorageError:
+                # People are told that a command failed, so it must not take effect later.
+                messages = {id: one for id, one in line.items() if isinstance(one, Message)}
+                self._unstored[where.key] = messages
+                raise
+            del line[first.id]
+            if not line:
+                return response
 
     async def _fill_all(self) -> None:
         while self._gaps:

@@ -26,7 +26,7 @@ from gateway.chat.send_file import SendFile
 from gateway.controller.controller import AgentController
 from gateway.controller.live import Live
 from gateway.controller.modes import refuse_repeats
-from gateway.storage import StorageError
+from gateway.storage import Database, StorageError
 from gateway.storage.timers import Timers
 
 if TYPE_CHECKING:
@@ -53,11 +53,15 @@ class Hub:
         self.commands = dict(commands.STANDARD)
         self._courier: Courier | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        self.engine.defaults = self.places.defaults
+        self.engine.defaults, self.engine.reopen = self.places.defaults, self.session_of
         for extension in (Intake, Presenter, Progress, SendFile):
             self.engine.extend(extension(self))
         self.timers.handle(waiting.REMIND, partial(decisions.remind, self))
         self.timers.handle(waiting.EXPIRE, partial(decisions.expire, self))
+
+    @property
+    def database(self) -> Database:
+        return self.engine.database
 
     def routes(self) -> "list[web.RouteDef]":
         """The channels' webhooks and pages, for an aiohttp application."""
@@ -72,14 +76,13 @@ class Hub:
         return {name: problem for name, problem in found.items() if problem}
 
     async def start(self) -> None:
-        self.database, cluster = self.engine.database, self.engine.cluster
+        cluster = self.engine.cluster
         await self.places.load(self.database)
-        self._courier = Courier(self.database, self.links, self.outbox, self.places)
-        cluster.on_signal(outbox.JOB, self.outbox.nudge)
+        self._courier = courier = Courier(self.engine, self.links, self.outbox, self.places)
+        cluster.on_signal(outbox.SIGNAL, self.outbox.nudge)
         cluster.on_signal("places", lambda _: self.spawn(self.places.load(self.database)))
-        await cluster.work(outbox.JOB, self._courier.deliver)
         for link in self.links.values():
-            self.spawn(ChannelHost(self, link).run())
+            self.spawn(ChannelHost(self, link, courier).run())
         self.spawn(self.timers.run(self.database))
         self.spawn(self._resume())
         self.spawn(self._tidy())
@@ -90,8 +93,7 @@ class Hub:
 
     async def stop(self) -> None:
         if self._courier:
-            await self._courier.finish()
-        await self.engine.cluster.rest(outbox.JOB)
+            await self._courier.stop()
         await _ended(self._tasks)
         for link in self.links.values():
             link.opened.clear()
@@ -119,12 +121,6 @@ class Hub:
                 context = run.input.request_context if run else {}
                 return await self.bindings.session(binding.thread, context)
         return await self.engine.open(resource_id, scope)
-
-    async def wake_couriers(self, channel: str) -> None:
-        async with self.database.transaction() as tx:
-            for row in await tx.fetch("SELECT DISTINCT conversation FROM posts WHERE due = 1"):
-                if row["conversation"].startswith(f"{channel}:"):
-                    self.outbox.wake(tx, row["conversation"])
 
     async def _resume(self) -> None:
         """Take up the work that the last process left."""

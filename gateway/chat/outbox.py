@@ -7,13 +7,13 @@ import asyncio
 import secrets
 from typing import Literal
 
-from gateway.chat.port import Button, Conversation, Person
+from gateway.chat.port import Button, Conversation, MessageId, Person
 from gateway.controller.engine import Engine
 from gateway.controller.records import Record
 from gateway.masking import mask
 from gateway.storage import Transaction
 
-JOB = "deliver"
+SIGNAL = "deliver"
 THREAD_KEY = "thread"
 
 _PUT = """
@@ -34,6 +34,7 @@ class Notice(Record):
     notify: Person | None = None
     file: tuple[str, str] | None = None  # the name and media type of the row's file
     title: str | None = None  # start the conversation's thread
+    replaces: MessageId | None = None  # a post of ours that the outbox no longer knows
     # Progress waits for its allowance, and for everything else.
     progress: Literal["answer", "status"] | None = None
     final: bool = True  # it will not be put again
@@ -65,14 +66,19 @@ class Outbox:
 
     def wake(self, tx: Transaction, conversation_key: str) -> None:
         cluster = self._engine.cluster
-        cluster.defer(tx, JOB, conversation_key)
+        cluster.defer(tx, job_for(conversation_key.partition(":")[0]), conversation_key)
         # A courier that is already on this conversation may be resting between progress edits.
-        cluster.signal(tx, JOB, conversation_key)
+        cluster.signal(tx, SIGNAL, conversation_key)
         tx.after_commit(lambda: self.nudge(conversation_key))
 
     def nudge(self, conversation_key: str | None) -> None:
         if event := self.watched.get(conversation_key or ""):
             event.set()
+
+
+def job_for(channel: str) -> str:
+    """Each channel has its own kind of job, which only a process that has opened it takes."""
+    return f"deliver:{channel}"
 
 
 def new_key() -> str:

@@ -117,6 +117,7 @@ class Click:
     author: Person
     data: str  # the `Button.data` or `Form.data`
     text: str | None = None  # what was typed into the form
+    message: MessageId | None = None  # the post that has the button, as `send` named it
 
 
 Incoming = Message | Command | Click

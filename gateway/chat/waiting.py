@@ -102,6 +102,9 @@ def close_card(hub: "Hub", change: Change, call: Call, event: ToolSettled) -> No
     if not (card := Card.of(call)):
         return
     change.tx.execute("DELETE FROM cards WHERE id = ?", card.id)
+    # So that a late press can be told from one on a card that has been lost.
+    sql = "INSERT INTO receipts (key, at) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    change.tx.execute(sql, card.key, time.time())
     for kind in (REMIND, EXPIRE):
         hub.timers.cancel(change.tx, kind, card.id)
     if call.waits_for == "plan":

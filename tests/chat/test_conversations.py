@@ -211,3 +211,33 @@ async def test_a_conversation_whose_records_were_deleted_elsewhere_starts_afresh
             for table in ("conversations", "sessions", "threads", "messages", "events"):
                 tx.execute(f"DELETE FROM {table}")
         assert "maple" not in await prompt(dm)
+
+
+async def test_a_step_that_asks_for_too_much_gets_twenty_cards():
+    async with running(env={"GATEWAY_DEFAULT_MODE": "build"}) as stage:
+        dm = stage.dm()
+        await ask(dm, together(*(call("execute_command", command=f"echo {n}") for n in range(25))))
+        assert len(dm.labelled("deny")) == 20
+
+
+@everywhere
+async def test_a_card_that_is_on_no_record_says_so_and_loses_its_buttons(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, command("log"), say("done"))
+        async with stage.hub.database.transaction() as tx:
+            for table in ("cards", "posts", "threads"):
+                tx.execute(f"DELETE FROM {table}")
+        await click(thread, "Approve", by=stage.bob)
+        assert thread.buttons
+        await click(thread, "Approve")
+        assert "void" in thread.text and not thread.buttons and not stage.file("log")
+
+
+async def test_a_paste_that_was_cut_at_a_line_break_gets_it_back():
+    async with running() as stage:
+        dm = stage.dm()
+        await dm.say("a line\n" * 550 + "a")
+        await dm.say("b" * 300)
+        await stage.idle()
+        assert stage.model_saw("a\\nb") and len(stage.model.requests) == 1
