@@ -17,7 +17,7 @@ def storable(text: str) -> str:
 async def is_new(tx: Transaction, key: str) -> bool:
     """True for the first transaction that commits with this key."""
     sql = "INSERT INTO receipts (key, at) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
-    return bool(await tx.fetch(sql, key, time.time()))
+    return bool(await tx.fetch_one(sql, key, time.time()))
 
 
 def enqueue(change: Change, input: Input) -> bool:

@@ -56,8 +56,7 @@ async def find(database: Database | Transaction, name: str) -> Stored | None:
     sql = """
         SELECT * FROM conversations WHERE scope = ? OR thread_id = ?
         OR scope = (SELECT conversation FROM audit WHERE thread_id = ? LIMIT 1)"""
-    row = await database.fetch_one(sql, name, name, name)
-    return Stored.of(row) if row else None
+    return next(map(Stored.of, await database.fetch(sql, name, name, name)), None)
 
 
 async def latest(database: Database, place: str | None, most: int) -> list[Stored]:

@@ -120,7 +120,7 @@ class Forgetter:
         sql = """
             SELECT 1 FROM audit WHERE conversation = ? AND person = ?
             AND (kind = 'request' OR kind = 'command' AND name NOT IN ('approve', 'deny'))"""
-        return bool(await self._database.fetch_one(f"{sql} LIMIT 1", stored.scope, person))
+        return bool(await self._database.fetch(f"{sql} LIMIT 1", stored.scope, person))
 
     async def _their_part(self, person: str, stored: Stored) -> None:
         key = stored.where.key

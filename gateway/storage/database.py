@@ -41,6 +41,7 @@ class Transaction(ABC):
         return await self._send(self._take())
 
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        """For a look-up by key. It may run on the event loop, so it must not scan."""
         return next(iter(await self.fetch(sql, *values)), None)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
@@ -107,6 +108,7 @@ class Database(ABC):
         """Read what is committed."""
 
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        """For a look-up by key. It may run on the event loop, so it must not scan."""
         return next(iter(await self.fetch(sql, *values)), None)
 
     async def problem(self) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,44 @@ _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowled
 
 
 class _Connection(aiosqlite.Connection):
-    """Crossing to aiosqlite's thread costs more than most statements, so they cross in batches."""
+    """Crossing to aiosqlite's thread costs more than most statements, so they cross in batches.
 
-    async def batch(self, statements: list[Statement]) -> list[Row]:
-        def run() -> list[Row]:
-            rows = []
-            for sql, values in statements:
-                rows = self._conn.execute(sql, values).fetchall()
-            return rows
+    A look-up by key does not cross at all: it takes microseconds, and never waits for a lock or
+    for the disk to sync.
+    """
 
-        if not self._running:
-            raise StorageError("the database is closed")
-        try:
-            rows: list[Row] = await self._execute(run)  # type: ignore[no-untyped-call]
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-            raise  # our fault, which waiting will not mend
-        except sqlite3.DatabaseError as error:
-            raise StorageError(f"SQLite: {error}") from error
+    _sent = _done = 0  # they differ while the thread is at work, even for a cancelled task
+
+    async def batch(self, statements: list[Statement], *, quick: bool = False) -> list[Row]:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while self._running:
+            try:
+                if quick and self._sent == self._done:
+                    return self._run(statements)
+                self._sent += 1
+                rows: list[Row] = await self._execute(self._run_there, statements)  # type: ignore[no-untyped-call]
+                return rows
+            except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+                raise  # our fault, which waiting will not mend
+            except sqlite3.DatabaseError as error:
+                # If another program is writing, none of these statements has run yet.
+                locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not locked or self.in_transaction or time.monotonic() > deadline:
+                    raise StorageError(f"SQLite: {error}") from error
+            await asyncio.sleep(0.005)
+        raise StorageError("the database is closed")
+
+    def _run(self, statements: list[Statement]) -> list[Row]:
+        rows = []
+        for sql, values in statements:
+            rows = self._conn.execute(sql, values).fetchall()
         return rows
+
+    def _run_there(self, statements: list[Statement]) -> list[Row]:
+        try:
+            return self._run(statements)
+        finally:
+            self._done += 1
 
 
 class _Transaction(Transaction):
@@ -42,6 +63,10 @@ class _Transaction(Transaction):
 
     def lock(self, name: str) -> None:
         """There is one writer, so everything is locked already."""
+
+    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        self.execute(sql, *values)
+        return next(iter(await self._connection.batch(self._take(), quick=True)), None)
 
     async def _send(self, statements: list[Statement]) -> list[Row]:
         return await self._connection.batch(statements)
@@ -74,12 +99,16 @@ class Sqlite(Database):
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None
+            self._path or ":memory:",
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         connection.row_factory = sqlite3.Row
         # NORMAL could forget "this tool has started" in a power cut, and run it twice.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA secure_delete = ON")
+        connection.execute("PRAGMA busy_timeout = 0")  # `batch` waits, without blocking
         return connection
 
     async def open(self) -> None:
@@ -95,6 +124,10 @@ class Sqlite(Database):
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
         async with self._turn:
             return await self._connection.batch([(sql, values)])
+
+    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        async with self._turn:
+            return next(iter(await self._connection.batch([(sql, values)], quick=True)), None)
 
     async def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
