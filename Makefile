@@ -12,7 +12,7 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-ver
 	--generate-hashes --no-header --no-annotate
 PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: run init doctor test test-slow check lock
+.PHONY: run init doctor test test-slow bench soak check lock
 
 run init doctor: .venv/.run
 	@exec $(BIN)/gateway $@ $(ARGS)
@@ -23,6 +23,10 @@ test: .venv/.dev
 # Status 5 means that ARGS chose no slow test.
 test-slow: .venv/.dev
 	$(PYTEST) -m slow $(ARGS) || [ $$? = 5 ]
+
+# Both take several minutes, and want a machine that is otherwise idle.
+bench soak: .venv/.dev
+	cd tests && PATH="$(CURDIR)/$(BIN):$$PATH" python -m $@ $(ARGS)
 
 check: .venv/.dev
 	$(BIN)/ruff format --check .

@@ -36,9 +36,10 @@ class Upkeep:
 
     async def sweep(self) -> None:
         now = time.time()
-        await self._storage._database.execute(
-            "DELETE FROM events WHERE at < ?", now - _EVENT_SECONDS
-        )
+        if self._hub.engine.cluster.is_shared:
+            await self._hub.database.execute(
+                "DELETE FROM events WHERE at < ?", now - _EVENT_SECONDS
+            )
         if self._keep_for:
             await self._expire(now - self._keep_for.total_seconds())
 
