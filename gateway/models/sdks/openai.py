@@ -3,12 +3,14 @@
 from functools import cached_property
 from typing import Any
 
-from openai import AsyncOpenAI, DefaultAioHttpClient
+from openai import AsyncOpenAI, AsyncStream, DefaultAioHttpClient, NotGiven, Omit
 from openai.resources.chat import AsyncChat, AsyncCompletions
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_core import to_json
 
 from gateway.models.gateways import Connection, Endpoint
 
@@ -17,11 +19,27 @@ _STRICT_END = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=Tr
 
 
 class _Completions(AsyncCompletions):
-    async def create(self, *, messages: Any, tools: Any, extra_body: Any, **rest: Any) -> Any:  # type: ignore[override]
-        # The SDK walks every typed argument to rename fields. These need none renamed, and the
-        # walk is half the cost of a call on a long thread; `extra_body` is sent as it is.
-        body = {"messages": messages, **({"tools": tools} if tools else {}), **(extra_body or {})}
-        return await super().create(messages=[], extra_body=body, **rest)
+    """The SDK walks a request twice, to rename fields and to look for media, before it encodes it.
+
+    That is a fifth of a call's CPU, and half on a long thread. These fields need neither.
+    """
+
+    async def create(  # type: ignore[override]
+        self, *, extra_body: Any, extra_headers: Any, timeout: Any, **fields: Any
+    ) -> Any:
+        given = {name: it for name, it in fields.items() if not isinstance(it, Omit | NotGiven)}
+        return await self._client.post(
+            "/chat/completions",
+            content=to_json(given | (extra_body or {})),
+            options={
+                "headers": extra_headers or {},
+                "timeout": timeout,
+                "security": {"bearer_auth": True},
+            },
+            cast_to=ChatCompletion,
+            stream=given.get("stream", False),
+            stream_cls=AsyncStream[ChatCompletionChunk],
+        )
 
 
 class _Chat(AsyncChat):
