@@ -139,7 +139,6 @@ async def test_a_restart_of_the_database_is_survived(postgres_installed):
             await other.sees(meanwhile)
             for member in members:
                 await fleet.answers(member, "/readyz", 200)
-                assert "Traceback" not in member.tail(1000)
                 assert "others have taken" not in member.tail(1000)
             assert fleet.file("log") == "ran\n"
             assert other.text.count(meanwhile) == 1

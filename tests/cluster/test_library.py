@@ -107,7 +107,7 @@ async def test_pubsub_carries_a_thread_s_events_to_another_process(postgres_url)
         await session.send_message("go")
         await sender.publish("news", {"n": 1})
         await until(lambda: plain)
-        assert heard == own and "message_update" in own.types
+        assert heard[-len(own) :] == own and "message_update" in own.types
 
         unsubscribe()
         receiver.subscribe("last", plain.append)

@@ -165,7 +165,7 @@ class Worker:
             trace = not isinstance(error, StorageError)
             log.error(said, task, key, pause, type(error).__name__, exc_info=trace)
             outcome = jobs.retry(worker, job["id"], pause)
-        except asyncio.CancelledError:
+        except BaseException:  # the next heartbeat frees it
             self._running.pop(job["id"], None)
             raise
         if task in self.handlers:  # otherwise it may have stopped short, and `rest` hands it on
