@@ -1,0 +1,109 @@
+"""One person in one conversation: a few messages at a time, then a wait for their answers."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from rig import script
+from rig.records import Conversation, Event
+
+GAVE_UP = "I gave up on this message"
+PATIENCE = 100  # seconds; Slack's second retry comes after 60
+OPENING_PATIENCE = 20
+PRESS_AGAIN = 4
+
+
+@dataclass
+class Sent:
+    conversation: Conversation
+    word: str  # the script
+    answer: list[str]  # the words of a whole answer
+    command: str = ""  # what its command appends to the file
+    choice: str = ""  # the button to press
+    event: Event | None = None
+    presses: int = 0
+    pressed_at: float = 0
+    ran_early: bool = False
+    never_offered: bool = False  # Discord keeps no events for a bot that is away
+
+
+class Person:
+    def __init__(self, world, chat, user, random):
+        self.world, self.chat, self.user, self.random = world, chat, user, random
+        self.direct = random.random() < 0.4
+        self.sent, self.duplicates = [], 0
+        self.conversations = [self._new_conversation()]
+
+    async def talk(self, count, ticket):
+        opened = False
+        while len(self.sent) < count:
+            burst = []
+            for _ in range(min(self.random.choice((1, 1, 2, 3)), count - len(self.sent))):
+                await ticket()
+                burst.append(sent := await self._send())
+                # Text typed under a card would deny it, and a thread needs its first answer.
+                if sent.command or not opened:
+                    break
+                await asyncio.sleep(self.random.uniform(0.2, 0.6))
+            await self._await_answers(burst, opening=not opened)
+            opened = not burst[0].never_offered
+            if not opened and not self.direct:
+                self.conversations.append(self._new_conversation())
+
+    def shown(self, conversation):
+        return [m.text for m in self.chat.messages(conversation) if not m.unfinished]
+
+    def _new_conversation(self):
+        return self.chat.dm(self.user) if self.direct else self.chat.thread()
+
+    def _compose(self):
+        mark, kind = script.marker(), self.random.random()
+        steps, answer, command, choice = [script.say(mark)], [mark], "", ""
+        if kind < 0.15:
+            steps, answer = [script.stream(40, 25, tag=mark)], script.words(40, mark)
+        elif kind < 0.35:
+            command, choice = script.marker(), "Deny" if kind < 0.2 else "Approve"
+            line = f"echo {command} >> ran; sleep {self.random.choice((0, 0, 0.3))}"
+            steps.insert(0, script.call("execute_command", command=line))
+        if self.random.random() < 0.05:
+            index = self.random.randrange(len(steps))
+            status = self.random.choice((429, 500, None))
+            steps[index] = script.fail(steps[index], status) if status else script.cut(steps[index])
+        return Sent(self.conversations[-1], script.script(*steps), answer, command, choice)
+
+    async def _send(self):
+        sent = self._compose()
+        sent.event = await self.chat.say(self.user, sent.word, sent.conversation)
+        self.sent.append(sent)
+        if self.random.random() < 0.05:
+            self.duplicates += 1
+            await asyncio.sleep(self.random.uniform(0, 0.5))
+            await self.chat.redeliver(sent.event)
+        return sent
+
+    async def _await_answers(self, burst, *, opening):
+        first, start = burst[0], time.monotonic()
+        given_up = "\n".join(self.shown(first.conversation)).count(GAVE_UP)
+        while (waited := time.monotonic() - start) < PATIENCE:
+            text = "\n".join(self.shown(first.conversation))
+            if sum(s.answer[-1] not in text for s in burst) <= text.count(GAVE_UP) - given_up:
+                return
+            if opening and waited > OPENING_PATIENCE and self._never_offered(first):
+                first.never_offered = True
+                return
+            await self._decide(burst[-1])
+            await asyncio.sleep(0.2)
+
+    def _never_offered(self, sent):
+        missed = self.chat.name == "discord" and self.world.was_down(sent.event.at)
+        return missed and not self.world.model.requests_for(sent.word)
+
+    async def _decide(self, sent):
+        """A click on a gateway that is down is lost, so people press until the card settles."""
+        if not sent.command or time.monotonic() - sent.pressed_at < PRESS_AGAIN:
+            return
+        button = self.chat.button(sent.conversation, sent.choice)
+        if button and sent.command in button.message.text:
+            sent.ran_early |= not sent.presses and sent.command in self.world.ran()
+            sent.presses, sent.pressed_at = sent.presses + 1, time.monotonic()
+            await self.chat.press(self.user, button)

@@ -1,0 +1,95 @@
+"""The count, from what people see and what commands wrote. It never asks the gateway."""
+
+import itertools
+from collections import Counter
+
+from soak.people import GAVE_UP
+
+REPEAT = "This may be a repeat."
+PROMISES = (
+    "messages lost",
+    "tools run twice",
+    "tools run unapproved",
+    "conversations out of order",
+)
+OTHERS = (
+    *("messages sent", "messages answered", "commands run", "commands denied"),
+    *("duplicates delivered", "buttons pressed again", "platform faults"),
+    *(
+        "posts marked as a possible repeat",
+        "answers repeated, marked",
+        "answers repeated, unmarked",
+    ),
+    *("calls with an unknown outcome", "runs given up"),
+    *("opening messages Discord never redelivered", "messages overtaken during Slack's retries"),
+)
+
+
+class Tally:
+    def __init__(self, world, people):
+        self.counts = dict.fromkeys((*OTHERS, *PROMISES), 0)
+        self.broken = []  # a line for each broken promise
+        self._world, self._ran = world, Counter(world.ran())
+        self.counts["platform faults"] = sum(chat.faults.fired for chat in world.chats)
+        for person in people:
+            self.counts["duplicates delivered"] += person.duplicates
+            for conversation in person.conversations:
+                sent = [s for s in person.sent if s.conversation is conversation]
+                self._where = f"{person.chat.name} {conversation.channel}/{conversation.thread}"
+                self._conversation(sent, person.shown(conversation))
+
+    def _break(self, promise, sent, why):
+        self.counts[promise] += 1
+        self.broken.append(f"{promise}: {self._where}, message {sent.event.id}: {why}")
+
+    def _conversation(self, messages, posts):
+        text, counts, answered = "\n".join(posts), self.counts, []
+        given_up, unknown = text.count(GAVE_UP), [p for p in posts if "Outcome unknown" in p]
+        counts["runs given up"] += given_up
+        counts["posts marked as a possible repeat"] += text.count(REPEAT)
+        for sent in messages:
+            counts["messages sent"] += 1
+            doubted = bool(sent.command) and any(sent.command in post for post in unknown)
+            counts["calls with an unknown outcome"] += doubted
+            if sent.command:
+                self._command(sent)
+            places = [n for n, post in enumerate(posts) if sent.answer[-1] in post]
+            if not places and sent.never_offered:
+                counts["opening messages Discord never redelivered"] += 1
+            elif not places and given_up:
+                given_up -= 1
+            elif not places:
+                asked = len(self._world.model.requests_for(sent.word))
+                down = self._world.was_down(sent.event.at)
+                why = f"no answer; {asked} model requests, {sent.presses} presses, {down=}"
+                self._break("messages lost", sent, why)
+            elif not all(word in text for word in sent.answer):
+                self._break("messages lost", sent, "part of the answer is missing")
+            elif sent.choice == "Approve" and not (self._ran[sent.command] or doubted):
+                self._break("messages lost", sent, "its approved command never ran")
+            else:
+                counts["messages answered"] += 1
+                answered.append((places[0], sent))
+            for place in places[1:]:
+                kind = "marked" if REPEAT in posts[place] else "unmarked"
+                counts[f"answers repeated, {kind}"] += 1
+        self._order(answered)
+
+    def _command(self, sent):
+        times = self._ran[sent.command]
+        self.counts["commands run"] += bool(times)
+        self.counts["commands denied"] += sent.choice == "Deny" and bool(sent.presses)
+        self.counts["buttons pressed again"] += max(sent.presses - 1, 0)
+        if times > 1:
+            self._break("tools run twice", sent, f"ran {times} times")
+        if times and (sent.choice == "Deny" or sent.ran_early or not sent.presses):
+            self._break("tools run unapproved", sent, f"{sent.presses} presses of {sent.choice}")
+
+    def _order(self, answered):
+        pairs = itertools.combinations(answered, 2)
+        overtaken = {a.event.id: a for (here, a), (there, _) in pairs if here > there}
+        ours = [sent for id, sent in overtaken.items() if id not in self._world.retried]
+        self.counts["messages overtaken during Slack's retries"] += len(overtaken) - len(ours)
+        if ours:
+            down = self._world.was_down(ours[0].event.at)
+            self._break("conversations out of order", ours[0], f"a later one came first, {down=}")
