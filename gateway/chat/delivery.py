@@ -191,7 +191,7 @@ class Delivery:
         stored, body = self._stored, self._shown.model_dump_json(exclude_defaults=True)
         async with self._database.transaction() as tx:
             sql = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ? RETURNING 1"
-            if not await tx.fetch(sql, body, self._row["id"], self._row["key"], stored):
+            if not await tx.fetch_one(sql, body, self._row["id"], self._row["key"], stored):
                 raise Overtaken
         self._stored = body
 
@@ -216,5 +216,6 @@ class Overtaken(Exception):
 
 
 def _digest(part: Part) -> str:
-    content = part.data if isinstance(part, Upload) else repr(part).encode()
+    """Blind to `plain`, so that the parts before a refused one stay as they are."""
+    content = part.data if isinstance(part, Upload) else repr(replace(part, plain=False)).encode()
     return hashlib.sha256(content).hexdigest()[:16]

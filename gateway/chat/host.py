@@ -46,6 +46,7 @@ class ChannelHost:
         self._gaps: dict[Conversation, MessageId] = {}  # and the last message before each
         self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id, oldest first
         self._filling: asyncio.Task[None] | None = None
+        self._connections = 0
 
     async def run(self) -> None:
         """Until cancelled, or until the channel needs its operator. Other channels go on."""
@@ -82,6 +83,7 @@ class ChannelHost:
 
     async def connected(self) -> None:
         link = self._link
+        self._connections += 1
         if link.history:
             since = time.time() - CATCH_UP_DAYS * 86400
             rows = await self._hub.database.fetch(_KNOWN, link.name, since, CATCH_UP_CONVERSATIONS)
@@ -152,10 +154,11 @@ class ChannelHost:
                 await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else 2)
 
     async def _fill(self, where: Conversation) -> None:
-        if where not in self._gaps or not self._link.history:
-            return
-        with contextlib.suppress(Rejected):  # deleted, or closed to the bot
-            async for message in self._link.history.missed(where, self._gaps[where]):
-                await router.route(self._hub, self._link, message)
-                self._gaps[where] = message.id
-        del self._gaps[where]
+        while where in self._gaps and self._link.history:
+            connections = self._connections
+            with contextlib.suppress(Rejected):  # deleted, or closed to the bot
+                async for message in self._link.history.missed(where, self._gaps[where]):
+                    await router.route(self._hub, self._link, message)
+                    self._gaps[where] = message.id
+            if connections == self._connections:  # or else there has been another gap since
+                del self._gaps[where]

@@ -1,0 +1,27 @@
+"""The black-box scenarios against `gateway run`. They mostly wait, so transports go side by side."""
+
+import asyncio
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from rig import check
+from rig.stage import PLATFORMS
+
+COMMAND = f"{shlex.quote(str(Path(sys.executable).with_name('gateway')))} run"
+GROUPS = ["basics", *(pytest.param(group, marks=pytest.mark.slow) for group in check.GROUPS[1:])]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("group", GROUPS)
+async def test_every_transport_passes(group):
+    scenarios = check.select([group])
+
+    async def play(platform):
+        return [result async for result in check.run(COMMAND, platform, scenarios, {}, patience=40)]
+
+    results = [one for results in await asyncio.gather(*map(play, PLATFORMS)) for one in results]
+    assert not (failed := [str(one) for one in results if one.outcome == "FAIL"]), "\n".join(failed)
+    assert len(results) == len(scenarios) * len(PLATFORMS)
