@@ -1,4 +1,4 @@
-"""The black-box scenarios against `gateway run`. They mostly wait, so transports go side by side."""
+"""The black-box scenarios against `gateway run`. They mostly wait, so they go side by side."""
 
 import asyncio
 import shlex
