@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from channels.telegram.setup import HOW, check, create, manifest
+from channels.telegram.setup import HOW, check, check_rivals, create, manifest
 from gateway.chat.plugin import Plugin, Secret
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ plugin = Plugin(
     example_id="123456789",
     check=check,
     manifest=manifest,
+    check_rivals=check_rivals,
 )
 
 

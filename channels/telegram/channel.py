@@ -102,6 +102,9 @@ class TelegramChannel:
             findings.append(Finding("warning", setting, text))
         return [*findings, await self._listener.diagnose(self._api)]
 
+    async def rivals(self) -> list[Finding]:
+        return await self._listener.rivals(self._api) if isinstance(self._listener, Poller) else []
+
     def routes(self) -> "list[web.RouteDef]":
         if not isinstance(self._listener, Webhook):
             return []

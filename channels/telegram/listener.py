@@ -133,16 +133,16 @@ class Poller:
                 "the gateway would remove. If it is in use, give the gateway its own bot."
             )
             return Finding("failure", "TELEGRAM_WEBHOOK_URL", text)
+        return Finding("ok", "TELEGRAM_WEBHOOK_URL", "not set, and the bot has no webhook")
+
+    async def rivals(self, api: Api) -> list[Finding]:
         try:
             # With no offset this confirms nothing. A rival shows itself by cutting the wait short.
             await api.call("getUpdates", timeout=_RIVAL_SECONDS, limit=1)
         except Competing:
-            text = (
-                "another program is polling with this token. Unless that is this gateway, "
-                "stop it or give each its own bot."
-            )
-            return Finding("failure", "TELEGRAM_BOT_TOKEN", text)
-        return Finding("ok", "TELEGRAM_BOT_TOKEN", "no webhook is set and no other poller showed")
+            text = "another program is polling with this token. Stop it, or give each its own bot."
+            return [Finding("failure", "TELEGRAM_BOT_TOKEN", text)]
+        return [Finding("ok", "TELEGRAM_BOT_TOKEN", "no other poller showed")]
 
 
 class Webhook:

@@ -1,6 +1,7 @@
 """From settings to a working bot: creating the channel, checking it, and the bot's definition."""
 
 import json
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from gateway.chat.plugin import Environment, Finding
@@ -30,11 +31,21 @@ def create(env: Environment) -> "TelegramChannel":
 
 
 async def check(env: Environment) -> list[Finding]:
+    return await _ask(env, lambda channel: channel.diagnose())
+
+
+async def check_rivals(env: Environment) -> list[Finding]:
+    return await _ask(env, lambda channel: channel.rivals())
+
+
+async def _ask(
+    env: Environment, question: "Callable[[TelegramChannel], Awaitable[list[Finding]]]"
+) -> list[Finding]:
     try:
         channel = create(env)
         try:
             await channel.open()
-            return await channel.diagnose()
+            return await question(channel)
         finally:
             await channel.close()
     except Misconfigured as error:

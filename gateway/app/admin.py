@@ -55,7 +55,16 @@ def _sqlite(settings: Settings) -> Path:
 
 async def pair(settings: Settings, code: str, approver: bool) -> None:
     async with _opened(settings) as storage:
-        if not (member := await pairing.confirm(storage._database, code, approver=approver)):
+        if ":" in code:
+            person = _checked(ids.person, code)
+            if not approver:
+                raise SettingsError("pair takes a code, or a paired person's id with --approver")
+            if not (member := await pairing.promote(storage._database, person)):
+                raise SettingsError(
+                    f"{person} was not let in by pairing; give the code that the bot sent them, "
+                    "or list them in GATEWAY_APPROVERS"
+                )
+        elif not (member := await pairing.confirm(storage._database, code, approver=approver)):
             raise SettingsError("that code is unknown, used or expired; a new message gets another")
         may = "talk and approve" if approver else "talk"
         async with storage._database.transaction() as tx:
@@ -144,11 +153,15 @@ async def trail(
             print(output.csv_line(entry.values()) if as_csv else output.json_line(entry))
 
 
-async def backup(settings: Settings, target: Path) -> None:
+async def backup(settings: Settings, name: str) -> None:
     if settings.database_url:
         raise SettingsError("the database is PostgreSQL; back it up with pg_dump --format=custom")
-    source = _sqlite(settings)
-    if target.is_dir():
+    source, target = _sqlite(settings), Path(name)
+    if name.endswith("/") or target.is_dir():
+        try:
+            target.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise SettingsError(f"cannot make the folder {target}: {error.strerror}") from None
         target /= f"gateway-{datetime.now(UTC):%Y%m%d-%H%M%S}.db"
     copies = {source: target}
     if (web := folders(settings).web).exists():
@@ -200,22 +213,23 @@ async def forget(
         if person:
             accounts = _accounts(settings, _checked(ids.person, person))
             found = {one for id in accounts for one in await forgetter.where_they_spoke(id)}
-            print(f"This removes what {' and '.join(accounts)} said in {len(found)} conversations.")
+            count = f"{len(found)} conversation{'' if len(found) == 1 else 's'}"
+            print(f"This removes what {' and '.join(accounts)} said in {count}.")
             confirm()
             for account in accounts:
                 await forgetter.person(account)
         elif stored := await conversations.find(storage._database, _place(name or "")):
-            print(
-                output.line(
-                    f"This removes all of {stored.where.key}, with its folder and its branch."
-                )
-            )
+            own, checkouts = folders(settings).of(stored)
+            parts = {"its folder": own.exists(), "its checkout and local branch": bool(checkouts)}
+            also = "".join(f", and {part}" for part, exists in parts.items() if exists)
+            print(output.line(f"This removes all of {stored.where.key}{also}."))
             confirm()
             await forgetter.conversation(stored)
         else:
             raise SettingsError(f"there is no conversation {name!r}; `gateway threads` lists them")
         await forgetter.scrub()
-    print("Forgotten. Backups, pushed branches and the platform's own copy are untouched.")
+    pushed = ", pushed branches" if folders(settings).repositories.exists() else ""
+    print(f"Forgotten. Backups{pushed} and the platform's own copy are untouched.")
 
 
 async def copy_database(settings: Settings, url: str | None) -> None:

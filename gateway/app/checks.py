@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Iterable
 
+import aiohttp
+
+from gateway.app.settings import load_settings
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.chat.port import Misconfigured
 from gateway.masking import mask
@@ -52,12 +55,29 @@ async def check_channel(env: Environment, plugin: Plugin) -> list[Finding]:
     setting = plugin.secrets[0].name
 
     async def ask() -> list[Finding]:
-        if plugin.check:
-            return await plugin.check(env)
-        plugin.create(env)
-        return [Finding("ok", setting, f"is set; {plugin.name} offers no further check")]
+        if not plugin.check:
+            plugin.create(env)
+            return [Finding("ok", setting, f"is set; {plugin.name} offers no further check")]
+        findings = await plugin.check(env)
+        if not plugin.check_rivals or any(it.level == "failure" for it in findings):
+            return findings
+        if await _gateway_is_ready(env):
+            text = "a gateway is running and ready on GATEWAY_PORT, so no rival was looked for"
+            return [*findings, Finding("ok", setting, text)]
+        return [*findings, *await plugin.check_rivals(env)]
 
     return await attempt(setting, ask())
+
+
+async def _gateway_is_ready(env: Environment) -> bool:
+    settings = load_settings({it: env[it] for it in ("GATEWAY_HOST", "GATEWAY_PORT") if it in env})
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}/readyz"
+    try:
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(2)) as response:
+            return await response.read() == b"ready\n"
+    except (aiohttp.ClientError, TimeoutError):
+        return False
 
 
 def show(findings: Iterable[Finding]) -> bool:

@@ -6,7 +6,6 @@ that no command pays for another's imports. A `SettingsError` from any of them e
 
 import sys
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
@@ -72,6 +71,7 @@ def run() -> None:
 
     gc.disable()  # imports make no garbage, and collecting between them slows the start by a tenth
 
+    from gateway.app.cautions import cautions
     from gateway.app.config import load_config
     from gateway.app.logs import configure_logs
     from gateway.app.settings import load_environment, load_settings
@@ -79,7 +79,7 @@ def run() -> None:
     settings = load_settings(load_environment())
     config = load_config(settings)
     configure_logs(settings)
-    for setting, warning in settings.warnings.items():
+    for setting, warning in cautions(settings, config).items():
         logging.getLogger(__name__).warning("%s: %s", setting, warning)
 
     from gateway.app import wiring
@@ -90,7 +90,9 @@ def run() -> None:
 @app.command()
 def init(
     model: Annotated[str | None, typer.Option(help="The model, as provider/model.")] = None,
-    allow: Annotated[str | None, typer.Option(help="Who may talk: telegram:7,slack:U1.")] = None,
+    allow: Annotated[
+        str | None, typer.Option(help="Add who may talk: telegram:7,slack:U1.")
+    ] = None,
     variables: Annotated[
         list[str] | None,
         typer.Option(
@@ -102,9 +104,9 @@ def init(
     check: Annotated[bool, typer.Option(help="Try the model and the tokens first.")] = True,
 ) -> None:
     """Connect a model and a platform, and write .env. With no flags it asks."""
-    from gateway.app.init import by_flags, by_questions
+    from gateway.app.init import also_allowing, by_flags, by_questions
 
-    given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": allow}
+    given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": allow and also_allowing(allow)}
     changes = {name: value for name, value in given.items() if value}
     if not (changes or variables):
         by_questions()
@@ -142,7 +144,7 @@ def _administer(command: str, *options: object) -> None:
 
 @app.command()
 def pair(
-    code: Annotated[str, typer.Argument(help="What the bot answered their direct message with.")],
+    code: Annotated[str, typer.Argument(help="The code that the bot sent, or a paired id.")],
     approver: Annotated[bool, typer.Option("--approver", help="They may approve too.")] = False,
 ) -> None:
     """Let somebody in, with no restart."""
@@ -179,7 +181,7 @@ def audit(
 
 
 @app.command()
-def backup(target: Annotated[Path, typer.Argument(help="A new file, or a folder.")]) -> None:
+def backup(target: Annotated[str, typer.Argument(help="A new file, or a folder/.")]) -> None:
     """Copy the SQLite database, also while the gateway runs."""
     _administer("backup", target)
 

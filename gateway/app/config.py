@@ -16,7 +16,7 @@ from gateway.app import tables
 from gateway.app.environment import keep_password, keep_secrets
 from gateway.app.errors import SettingsError, complaint, read_text, suggestion
 from gateway.app.ids import ModeId, ModelId, People, room
-from gateway.app.settings import Settings
+from gateway.app.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
 from gateway.masking import keep_secret, mask
 from gateway.team.settings import Budget, Repository
@@ -88,7 +88,7 @@ class Config(Table):
         }
         for kind in ("modes", "subagents", "places"):
             for name, table in getattr(self, kind).items():
-                named[_dotted([kind, name, "model"])] = table.model
+                named[dotted([kind, name, "model"])] = table.model
         return {key: model for key, model in named.items() if model}
 
     @property
@@ -165,9 +165,9 @@ def _check_modes(config: Config, settings: Settings) -> None:
     file, known = settings.config.name, [*_BUILT_IN_MODES, *config.modes]
     uses = {"GATEWAY_DEFAULT_MODE": settings.default_mode}
     for name, mode in config.modes.items():
-        uses[f"{file}: {_dotted(['modes', name, 'transitions_to'])}"] = mode.transitions_to
+        uses[f"{file}: {dotted(['modes', name, 'transitions_to'])}"] = mode.transitions_to
     for name, place in config.places.items():
-        uses[f"{file}: {_dotted(['places', name, 'mode'])}"] = place.mode
+        uses[f"{file}: {dotted(['places', name, 'mode'])}"] = place.mode
     for setting, used in uses.items():
         if used is not None and used not in known:
             raise SettingsError(f"{setting}: {used!r} is no mode; {suggestion(used, known)}")
@@ -188,15 +188,19 @@ def _keep_secrets(config: Config, settings: Settings) -> None:
 def _explain(invalid: ValidationError) -> str:
     error = invalid.errors()[0]
     *parents, key = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
-    setting = _dotted([*parents, key])
+    setting = dotted([*parents, key])
     if error["type"] != "extra_forbidden":
         return f"{setting}: {complaint(error)}"
+    if not parents and (variable := f"GATEWAY_{key.upper()}") in VARIABLES:
+        return f"{setting} is not a key of this file; set {variable} in .env"
     if key in Config.model_fields and not isinstance(error["input"], dict):
         return f"{setting} is unknown; a top-level {key} must stand above the first [table]"
-    return f"{setting} is unknown; {suggestion(key, _table_at(parents).model_fields)}"
+    known = _table_at(parents).model_fields
+    also = " (the main model is GATEWAY_MODEL in .env)" if key == "model" else ""
+    return f"{setting} is unknown; {suggestion(key, known)}{also}"
 
 
-def _dotted(keys: Sequence[str]) -> str:
+def dotted(keys: Sequence[str]) -> str:
     return ".".join(key if re.fullmatch(r"[\w-]+", key) else json.dumps(key) for key in keys)
 
 

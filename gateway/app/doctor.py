@@ -1,6 +1,7 @@
 """`gateway doctor`: says what would go wrong. It may run beside a running gateway."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 import tempfile
@@ -8,11 +9,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from gateway.app import agent
+from gateway.app.cautions import cautions
 from gateway.app.checks import attempt, check_channel, check_model, show
 from gateway.app.config import Config, load_config
 from gateway.app.logs import configure_logs
 from gateway.app.plugins import enabled_plugins
 from gateway.app.settings import Settings, SettingsError, load_environment, load_settings
+from gateway.app.tool_names import own_tools
 from gateway.app.volume import check_volume
 from gateway.chat.plugin import Finding
 from gateway.models.cost import has_price
@@ -30,7 +34,7 @@ async def doctor() -> bool:
         return show([Finding("failure", "settings", str(error))])
     configure_logs(settings)
     config, file = _config(settings)
-    passed = show([*_settings(settings), file, *_needs(settings, config)])
+    passed = show([*_settings(settings, config), file, *_needs(settings, config)])
     checks = [
         attempt("storage", _storage(settings)),
         attempt("sandbox.mode", _sandbox(config)),
@@ -43,9 +47,9 @@ async def doctor() -> bool:
     return passed
 
 
-def _settings(settings: Settings) -> Iterator[Finding]:
+def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
     yield Finding("ok", "settings", "every value has the right form")
-    for setting, text in settings.warnings.items():
+    for setting, text in cautions(settings, config).items():
         yield Finding("warning", setting, text)
     file = settings.env_file
     if file.is_file() and file.stat().st_mode & 0o007:
@@ -67,7 +71,9 @@ def _config(settings: Settings) -> tuple[Config, Finding]:
     name = settings.config.name
     try:
         config = load_config(settings)
-        config.load_tools()
+        own_tools(config, name)
+        agent.modes(config, ())
+        agent.subagents(config)
     except SettingsError as error:
         return Config(), Finding("failure", name, str(error))
     text = "is valid" if settings.config.exists() else "there is none, so the defaults apply"
@@ -83,7 +89,8 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
     ]
     for setting, used, module, extra in extras:
         if used and not find_spec(module):
-            yield Finding("failure", setting, f"needs the {extra} extra; install .[{extra}]")
+            text = f"the {extra} extra is missing; in a clone, run pip install '.[{extra}]'"
+            yield Finding("failure", setting, text)
     programs = {f"mcp.{name}.command": server.command for name, server in config.mcp.items()}
     programs["browser.executable"] = config.browser.executable if config.browser.enabled else None
     if config.repositories:
@@ -103,8 +110,13 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
 
 async def _storage(settings: Settings) -> list[Finding]:
     setting = "GATEWAY_DATABASE_URL" if settings.database_url else "GATEWAY_DATA_DIR"
+    if settings.database_url and not find_spec("procrastinate"):
+        return []  # `_needs` has said so
     try:
-        async with await Storage(settings.database).open(exclusive=False) as storage:
+        if not await _is_set_up(settings.database):
+            where = "PostgreSQL answers" if settings.database_url else "there is no database yet"
+            return [Finding("ok", setting, f"{where}; gateway run will set it up")]
+        async with await Storage(settings.database).open(exclusive=False, create=False) as storage:
             if problem := await storage._database.problem():
                 return [Finding("failure", setting, problem)]
             if not storage._is_postgres:
@@ -113,6 +125,15 @@ async def _storage(settings: Settings) -> list[Finding]:
             return [Finding("ok", setting, "PostgreSQL opens"), *volume]
     except StorageError as error:
         return [Finding("failure", setting, str(error))]
+
+
+async def _is_set_up(address: str | Path) -> bool:
+    if isinstance(address, Path):
+        return os.path.exists(address) and os.path.getsize(address) > 0
+    from gateway.storage.pg.database import Postgres
+
+    async with contextlib.aclosing(Postgres(address)) as database, database.transaction() as tx:
+        return await database.has_table(tx, "meta")
 
 
 async def _repositories(settings: Settings, config: Config) -> list[Finding]:

@@ -25,9 +25,12 @@ _SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PAS
 
 def load_environment() -> dict[str, str]:
     """The process's variables over those in `.env`. Values are literal; a blank one is unset."""
-    saved = {line.key.upper(): line.value or "" for line in _lines() if line.key}
-    merged = saved | dict(os.environ)
+    merged = saved_environment() | dict(os.environ)
     return {name: value.strip() for name, value in merged.items() if value.strip()}
+
+
+def saved_environment() -> dict[str, str]:
+    return {line.key.upper(): line.value or "" for line in _lines() if line.key}
 
 
 def save_environment(changes: Environment) -> None:

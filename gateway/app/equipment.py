@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
+import logging
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gateway.app import tool_names
 from gateway.app.config import Config
 from gateway.app.errors import SettingsError
 from gateway.app.settings import Settings
@@ -16,11 +18,13 @@ from gateway.context import Context
 from gateway.tools.mcp import McpServer
 from gateway.tools.playwright import PlaywrightBrowser
 from gateway.tools.sandbox import Sandbox
-from gateway.tools.tool import Tool, as_tool
+from gateway.tools.tool import Tool
 from gateway.tools.workspace import Workspace
 
 if TYPE_CHECKING:
     from gateway.team.repository.branch import Home
+
+log = logging.getLogger(__name__)
 
 
 def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
@@ -44,8 +48,9 @@ class Equipment:
             "protected": (settings.env_file, settings.config, settings.data_dir),
             "command_timeout": table.timeout,
         }
+        self._tools = tool_names.own_tools(config, settings.config.name)
+        self._unchecked = set(config.mcp)
         try:
-            self._tools = [as_tool(function) for function in config.load_tools()]
             self._servers = [self._server(name, table) for name, table in config.mcp.items()]
             self.browser = (
                 PlaywrightBrowser(browser.allowed_hosts, browser.executable)
@@ -57,10 +62,9 @@ class Equipment:
 
     @property
     def plan_tools(self) -> list[str]:
-        """The MCP tools that plan mode offers too. They may be listed with or without a prefix."""
-        tables = self._config.mcp.items()
-        listed = ((server, name) for server, table in tables for name in table.plan_tools)
-        return [f"{server}_{name.removeprefix(f'{server}_')}" for server, name in listed]
+        """The MCP tools that plan mode offers too."""
+        config = self._config
+        return [name for server in config.mcp for name in tool_names.plan_tools(config, server)]
 
     def attach(self, hub: Hub) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
@@ -80,6 +84,12 @@ class Equipment:
 
     async def tools(self, context: Context) -> list[Tool]:
         offered = await asyncio.gather(*(server.tools() for server in self._servers))
+        for server, tools in zip(self._servers, offered, strict=True):
+            if tools and server.name in self._unchecked:
+                self._unchecked.remove(server.name)
+                names = [tool.name for tool in (*tools, *self._tools)]
+                for line in tool_names.not_served(self._config, server.name, names):
+                    log.warning("%s", line)
         found = [*self._tools, *(tool for tools in offered for tool in tools)]
         if self._config.repository_for(place_of(context.scope)):
             from gateway.team.repository.publishing import PUBLISH

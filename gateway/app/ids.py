@@ -47,7 +47,7 @@ def room(entry: str) -> str:
     return f"{channel}:{name}"
 
 
-def _entries(value: Any) -> Any:
+def entries(value: Any) -> Any:
     if isinstance(value, str):
         return [entry for entry in _BETWEEN_ENTRIES.split(_COLON.sub(":", value)) if entry]
     return value
@@ -56,7 +56,7 @@ def _entries(value: Any) -> Any:
 def _model(text: str) -> str:
     provider, _, name = (part.strip() for part in text.partition("/"))
     if not (re.fullmatch(r"[\w.-]+", provider) and re.fullmatch(r"\S*[^\s,;]", name)):
-        raise ValueError(f"{text!r} must be provider/model, like openai/gpt-5")
+        raise ValueError(f"{text!r} must be provider/model, like openai/gpt-6.2-sol")
     return f"{provider.lower()}/{name}"
 
 
@@ -66,6 +66,6 @@ def _folded(value: Any) -> Any:
 
 AnyCase = BeforeValidator(_folded)
 
-People = Annotated[tuple[Annotated[str, AfterValidator(person)], ...], BeforeValidator(_entries)]
+People = Annotated[tuple[Annotated[str, AfterValidator(person)], ...], BeforeValidator(entries)]
 ModelId = Annotated[str, AfterValidator(_model)]
 ModeId = Annotated[str, AnyCase]

@@ -8,8 +8,15 @@ from functools import partial
 
 import typer
 
+from gateway.app import ids
 from gateway.app.checks import check_channel, check_model, show
-from gateway.app.environment import ENV_FILE, keep_secrets, load_environment, save_environment
+from gateway.app.environment import (
+    ENV_FILE,
+    keep_secrets,
+    load_environment,
+    save_environment,
+    saved_environment,
+)
 from gateway.app.errors import SettingsError, suggestion
 from gateway.app.logs import configure_logs
 from gateway.app.plugins import enabled_plugins, plugins
@@ -24,12 +31,18 @@ Start it with `gateway run` (or `make run`). Anyone not yet allowed sends the bo
 and gets a code; `gateway pair CODE --approver` lets them in."""
 
 
+def also_allowing(people: str) -> str:
+    """The list in `.env`, with these at its end."""
+    saved = saved_environment().get("GATEWAY_ALLOWED_USERS", "")
+    return ",".join(dict.fromkeys(ids.entries(f"{saved},{people}")))
+
+
 def by_flags(changes: Changes, assignments: Sequence[str], *, check: bool) -> bool:
     """Save all of them or, if a check fails, none."""
     changes = changes | dict(map(_assignment, assignments))
     env = _begin() | changes
     findings = _form(changes)
-    if check and all(finding.level != "failure" for finding in findings):
+    if tried := check and all(finding.level != "failure" for finding in findings):
         touched = {name.partition("_")[0].lower() for name in changes}
         model = env.get("GATEWAY_MODEL") or default_model(env)
         if model and ("GATEWAY_MODEL" in changes or model.partition("/")[0].lower() in touched):
@@ -41,7 +54,8 @@ def by_flags(changes: Changes, assignments: Sequence[str], *, check: bool) -> bo
         _save(changes)
         print(_NEXT)
     else:
-        print("Nothing was saved. Mend the failures, or add --no-check to skip trying the tokens.")
+        otherwise = ", or add --no-check to save without trying them" if tried else ""
+        print(f"Nothing was saved. Mend these settings{otherwise}.")
     return passed
 
 

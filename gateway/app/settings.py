@@ -15,10 +15,18 @@ from gateway.app.ids import AnyCase, ModeId, ModelId, People
 from gateway.app.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Environment
 from gateway.masking import mask
+from gateway.models.gateways import KEY_VARIABLES
 
 __all__ = ["VARIABLES", "Settings", "SettingsError", "load_environment", "load_settings"]
 
 _PREFIX = "GATEWAY_"
+# What the providers and channels read, beside the secrets that a plugin declares.
+_OTHERS = (
+    *KEY_VARIABLES.values(),
+    *(f"{provider.upper()}_BASE_URL" for provider in (*KEY_VARIABLES, "ollama")),
+    *("GEMINI_API_KEY", "OLLAMA_API_KEY", "SLACK_API_URL", "DISCORD_API_URL"),
+    *("DISCORD_GATEWAY_URL", "TELEGRAM_API_URL", "TELEGRAM_WEBHOOK_URL"),
+)
 
 
 def _absolute(path: Path) -> Path:
@@ -84,13 +92,14 @@ class Settings(BaseModel):
     def warnings(self) -> dict[str, str]:
         """What looks wrong but need not stop the start, by the setting that it is about."""
         secrets = [secret.name for plugin in plugins().values() for secret in plugin.secrets]
-        unset = [name for name in secrets if name not in self.env]
+        known = (*VARIABLES, *secrets, *_OTHERS)
+        unset = [name for name in known if name not in self.env]
         found = {name: f"this channel is off: {why}" for name, why in broken_plugins().items()}
         for name, value in self.env.items():
-            if name.startswith(_PREFIX) and name not in (*VARIABLES, *secrets):
+            if name.startswith(_PREFIX) and name not in known:
                 found[name] = f"is not a setting; {suggestion(name, VARIABLES)}"
-            elif name not in secrets and (meant := get_close_matches(name, unset, 1, 0.85)):
-                found[name] = f"is not a setting; did you mean {meant[0]}?"
+            elif name not in known and (meant := _meant(name, unset)):
+                found[name] = f"is not a setting; did you mean {meant}?"
             elif re.match(r"\$\{\w+\}", value):
                 found[name] = "holds ${...}, which is not expanded; write the value itself"
         return found
@@ -101,6 +110,15 @@ VARIABLES = {
     for field in Settings.model_fields
     if field not in ("env", "env_file")
 }
+
+
+def _meant(name: str, unset: list[str]) -> str | None:
+    """Strict, since the environment also holds other programs' variables, such as `PORT`."""
+    if _PREFIX + name in unset and name not in os.environ:
+        return _PREFIX + name
+    kin = [other for other in unset if other.partition("_")[0] == name.partition("_")[0]]
+    near = get_close_matches(name, kin, 1, 0.8) or get_close_matches(name, unset, 1, 0.88)
+    return near[0] if near else None
 
 
 def load_settings(env: Environment) -> Settings:

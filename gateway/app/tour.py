@@ -122,7 +122,9 @@ def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
     if last.failed or last.tool == "submit_plan":
         return _Step(f"That did not work:\n\n{code_block(last.text.strip())}\n\n{_CONNECT}")
     if last.tool == "write_file":
-        text = "The file is written. A command asks first, and its card shows what will run."
+        text = (
+            "The file is written. A command gets a card of its own, unless it is allowed already."
+        )
         return _Step(text, "execute_command", {"command": _COMMAND})
     return _Step(
         f"The command ran:\n\n{code_block(last.text.strip())}\n\n"
@@ -134,7 +136,7 @@ def _plan(text: str, revisions: int) -> _Step:
     steps = [f"Write a greeting to `{_FILE}` in this thread's workspace."]
     if revisions:
         steps.append(f'Add the line "Revision {revisions}".')
-    steps.append(f"Run `{_COMMAND}` to check it.")
+    steps.append(f"Ask you separately before checking it with `{_COMMAND}`.")
     plan = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
     return _Step(text, "submit_plan", {"title": "Write a greeting (scripted tour)", "plan": plan})
 

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from difflib import get_close_matches
 
 from gateway.chat import asides, cards, decisions, waiting
 from gateway.chat.markdown import code_span, escape
@@ -23,8 +24,11 @@ _MOST_LISTED = 25
 
 async def run(request: Request, name: str) -> None:
     if not (handler := request.hub.commands.get(name)):
-        reason = "is not set up here" if name in COMMANDS else "is no command"
-        raise Refused(f"/{name[:40]} {reason}. /help lists them.")
+        if name in COMMANDS:
+            raise Refused(f"/{name} is not set up here. /help lists the commands.")
+        near = get_close_matches(name[:40], request.hub.commands, 1)
+        hint = f" Did you mean /{near[0]}?" if near else ""
+        raise Refused(f"/{name[:40]} is no command.{hint} /help lists them.")
     request.command = name
     await handler(request)
 

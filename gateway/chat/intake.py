@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from gateway.chat import asides
+from gateway.chat.access import Speaker
 from gateway.chat.link import Link
 from gateway.chat.markdown import escape
 from gateway.chat.origin import Origin, Quote
-from gateway.chat.port import Attachment, ChannelError, RateLimited, Rejected
+from gateway.chat.port import Attachment, ChannelError, Person, RateLimited, Rejected
 from gateway.controller.extension import Extension, Halt
 from gateway.controller.inputs import storable
 from gateway.controller.records import Input
@@ -93,10 +94,18 @@ class Intake(Extension):
             ]
         quotes = []
         for message in messages:
-            speaker = await self._hub.speaker(link, where.place, message.author)
+            speaker = await self._author(link, where.place, message.author)
             if message.opens_thread or speaker.may_talk:
                 quotes.append(asides.quote(message).model_copy(update={"name": speaker.name}))
         return quotes
+
+    async def _author(self, link: Link, place: str, person: Person) -> Speaker:
+        """A long thread has many strangers, and none of them is worth a call to the platform."""
+        hub = self._hub
+        speaker = await hub.access.speaker(hub.database, place, link.name, person)
+        if speaker.may_talk or hub.access.groups(link.name):
+            return await hub.speaker(link, place, person)
+        return speaker
 
 
 def _quoted(quotes: list[Quote]) -> list[str]:

@@ -52,6 +52,15 @@ async def confirm(database: Database, code: str, *, approver: bool) -> Member | 
     return added
 
 
+async def promote(database: Database, person: str) -> Member | None:
+    """Make an approver of somebody who is paired. None if they are not."""
+    async with database.transaction() as tx:
+        row = await tx.fetch_one(
+            "UPDATE members SET approver = 1 WHERE person = ? RETURNING *", person
+        )
+    return Member.of(row) if row else None
+
+
 async def member(database: Database, person: str) -> Member | None:
     row = await database.fetch_one("SELECT * FROM members WHERE person = ?", person)
     return Member.of(row) if row else None

@@ -39,3 +39,5 @@ class Plugin:
     example_id: str = "ID"
     check: Callable[[Environment], Awaitable[list[Finding]]] | None = None
     manifest: Callable[[], str] | None = None  # the app definition, as in `manifests/`
+    # Follows a `check` that passed, but not beside a running gateway, which it would disturb.
+    check_rivals: Callable[[Environment], Awaitable[list[Finding]]] | None = None

@@ -78,7 +78,9 @@ class Storage:
 
     async def _open_postgres(self, stack: AsyncExitStack, create: bool) -> None:
         if not (find_spec("psycopg") and find_spec("procrastinate")):
-            raise StorageError("PostgreSQL needs the postgres extra; install threadgate[postgres]")
+            raise StorageError(
+                "the postgres extra is missing; in a clone, run pip install '.[postgres]'"
+            )
         from gateway.storage.pg.cluster import Peers
         from gateway.storage.pg.database import Postgres
         from gateway.storage.pg.schema import prepare

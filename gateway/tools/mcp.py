@@ -52,7 +52,7 @@ class McpServer:
         if bool(command) == bool(url):
             raise ValueError(f"MCP server {name} needs either a command or a url")
         if find_spec("mcp") is None:
-            raise ImportError("MCP servers need an extra: install threadgate[mcp]")
+            raise ImportError("the mcp extra is missing; in a clone, run pip install '.[mcp]'")
         self.name = name
         self._command, self._args, self._env = command, list(args), dict(env or {})
         self._url, self._headers = url, dict(headers or {})

@@ -40,7 +40,9 @@ class PlaywrightBrowser:
         self, allowed_hosts: Iterable[str] = (), executable: Path | str | None = None
     ) -> None:
         if find_spec("playwright") is None:
-            raise ImportError("The browser needs an extra: install threadgate[browser]")
+            raise ImportError(
+                "the browser extra is missing; in a clone, run pip install '.[browser]'"
+            )
         self._egress = Egress(allowed_hosts)
         self._executable = executable
         self._driver: Playwright | None = None

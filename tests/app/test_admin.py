@@ -43,6 +43,45 @@ async def test_pairing_lets_a_stranger_in_and_removing_shuts_them_out(database):
         assert [one["outcome"] for one in changes] == ["talk and approve", "removed"]
 
 
+async def test_a_paired_person_is_promoted_by_their_id(database):
+    async with running(database=database) as stage:
+        chat, id = Talk(stage, stage.mallory, stage.chat.dm(stage.mallory)), stage.id(stage.mallory)
+        await chat.say("hello")
+        code = re.search(r"gateway pair (\w+)", (await chat.sees("gateway pair")).text)[1]
+        with pytest.raises(SettingsError, match="not let in by pairing"):
+            await command(stage, "pair", id, "--approver")
+        await command(stage, "pair", code)
+        with pytest.raises(SettingsError, match="with --approver"):
+            await command(stage, "pair", id)
+
+        assert "talk and approve" in await command(stage, "pair", id, "--approver")
+
+        await chat.ask(PLAN, say("carried out"))
+        await chat.click("Approve")
+        await chat.sees("carried out")
+
+
+async def test_forget_names_only_what_there_is():
+    async with running() as stage:
+        chat, word = stage.dm(), marker()
+        await chat.turn(text=word)
+        await stage.dm(stage.bob).turn()
+
+        said = await command(stage, "forget", await conversation_of(stage, word), "-y")
+        assert "branch" not in said
+        said = await command(stage, "forget", "--person", stage.id(stage.bob), "-y")
+        assert "in 1 conversation." in said
+
+
+async def test_a_backup_to_a_name_with_a_slash_makes_the_folder(tmp_path):
+    async with running() as stage:
+        await command(stage, "backup", f"{tmp_path}/copies/")
+
+        [copy] = (tmp_path / "copies").glob("gateway-*.db")
+        with pytest.raises(SettingsError, match="cannot make the folder"):
+            await command(stage, "backup", f"{copy}/")
+
+
 async def test_pending_threads_and_export(database):
     async with running(database=database) as stage:
         assert "Nothing is waiting" in await command(stage, "pending")

@@ -64,6 +64,9 @@ def test_a_file_as_people_save_it_gives_the_same_config(config_from, text):
     ("text", "said"),
     [
         ('instruction = "x"', "instruction is unknown; did you mean instructions?"),
+        ("model = 'a/b'", "model is not a key of this file; set GATEWAY_MODEL in .env"),
+        ("approvers = ['telegram:7']", "set GATEWAY_APPROVERS in .env"),
+        ("[limits]\nmodel = 'a/b'", "the main model is GATEWAY_MODEL"),
         ("[aprovals]", "aprovals is unknown; did you mean approvals?"),
         ("[retention]\nKeep-For = '1d'", "retention.Keep-For is unknown; did you mean keep_for?"),
         ("[mcp.docs]\ncomand = 'x'", "mcp.docs.comand is unknown; did you mean command?"),

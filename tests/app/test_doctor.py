@@ -19,7 +19,7 @@ def doctor(gateway, home, model):
     """Gives the exit status, and the lines of each level."""
 
     async def run(env=None, toml=None):
-        env = model.env() | (env or {})
+        env = model.env() | {"GATEWAY_PORT": free_port()} | (env or {})
         (home / ".env").write_text("".join(f"{name}={value}\n" for name, value in env.items()))
         (home / ".env").chmod(0o600)
         if toml:
@@ -46,6 +46,15 @@ async def test_a_sound_set_up_passes_beside_a_running_gateway(doctor, home, mode
     for setting in ("DATA_DIR", "MODEL", "TELEGRAM_BOT_TOKEN", "APP_TOKEN", "DISCORD_BOT_TOKEN"):
         assert f"{setting}: " in found["ok"]
     assert len(model.requests) == 1
+
+
+async def test_ones_own_polling_gateway_is_no_rival_but_one_elsewhere_is(doctor):
+    async with running("telegram") as stage:
+        own = await doctor(stage.chat.env() | {"GATEWAY_PORT": stage.bot.port})
+        other = await doctor(stage.chat.env())
+
+    assert own["failure"] == "" and "no rival was looked for" in own["ok"]
+    assert "TELEGRAM_BOT_TOKEN: another program is polling" in other["failure"]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +103,8 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
         ({"OPENAI_BASE_URL": f"http://127.0.0.1:{free_port()}/v1"}, "", "and OPENAI_BASE_URL"),
         ({"GATEWAY_WEB": "false"}, "", "no platform's token is set"),
         ({"GATEWAY_WORKSPACE": ".env/inside"}, "", "GATEWAY_WORKSPACE: cannot write"),
+        ({}, "permissions.tools.grpe = 'deny'", "did you mean grep?"),
+        ({}, "subagents.new.name = 'New'", "needs a description"),
         ({}, "[sandbx]", "did you mean sandbox?"),
         ({}, "modes.plan.model = 'anthropic/x'", "modes.plan.model: anthropic/x needs a key"),
         ({}, "budget.usd_per_day = 5", "openai/rig has no known price"),
@@ -123,8 +134,49 @@ async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor):
     assert "GATEWAY_APPROVERS: " in found["warning"]
 
 
+@pytest.mark.parametrize("name", ["SLACK_APP_TOKEN", "TELEGRAM_WEBHOOK_URL"])
+async def test_a_half_set_platform_names_the_missing_token(doctor, name):
+    missing = f"{name.partition('_')[0]}_BOT_TOKEN"
+
+    assert re.search(
+        f"{missing}: is not set.*{name}", (await doctor({name: "half-set"}))["warning"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("allowed", "toml", "said"),
+    [
+        ("telegram:7,telegram:*", "approvals.quorum = 2", "come to 1; name more, or pair"),
+        ("telegram:7,telegram:8", "approvals.quorum = 2", ""),
+        (
+            "telegram:7,slack:U1",
+            "approvals.quorum = 2\npeople.ana = ['telegram:7', 'slack:U1']",
+            "come to 1",
+        ),
+        ("telegram:7", "approvals.self_approval = false", "whoever asks may not approve"),
+        ("telegram:7,telegram:*", "approvals.self_approval = false", ""),
+        ("", "places.'slack:C1' = {approvers = ['slack:U1'], approvals.quorum = 2}", '"slack:C1"'),
+        ("", "places.'slack:C1' = {approvers = ['slack:group:S1'], approvals.quorum = 2}", ""),
+    ],
+)
+async def test_a_quorum_out_of_reach_is_pointed_out(doctor, allowed, toml, said):
+    warned = (await doctor({"GATEWAY_ALLOWED_USERS": allowed}, toml))["warning"]
+
+    assert said in warned and ("cannot be reached" in warned) == bool(said)
+
+
+async def test_it_makes_no_database(doctor, home):
+    assert "no database yet" in (await doctor())["ok"]
+    assert [path.name for path in home.iterdir()] == [".env"]
+
+
+async def test_it_leaves_an_empty_postgres_database_empty(doctor, gateway, postgres_url):
+    assert "PostgreSQL answers" in (await doctor({"GATEWAY_DATABASE_URL": postgres_url}))["ok"]
+    assert "is empty" in (await gateway("pending"))[1]
+
+
 async def test_a_database_of_a_newer_release_is_a_failure(doctor, home):
-    await doctor()
+    await (await Storage(home / "data" / "gateway.db").open()).aclose()
     with closing(sqlite3.connect(home / "data" / "gateway.db")) as database, database:
         database.execute("UPDATE meta SET value = '999' WHERE key = 'schema'")
 
@@ -151,6 +203,7 @@ async def test_a_repository_is_read(doctor, home):
 
 async def test_running_gateways_are_asked_whether_they_share_the_folders(doctor, postgres_url):
     env = {"GATEWAY_DATABASE_URL": postgres_url, "GATEWAY_LOG_LEVEL": "error"}
+    await (await Storage(postgres_url).open()).aclose()
     assert "GATEWAY_DATA_DIR: must be on a volume" in (await doctor(env))["warning"]
     async with running(database=postgres_url) as stage:
         folders = {"GATEWAY_DATA_DIR": stage.bot.data, "GATEWAY_WORKSPACE": stage.bot.workspace}

@@ -2,6 +2,12 @@ import pytest
 
 from gateway.app.settings import load_environment
 from rig import Discord, Slack, Telegram
+from rig.server import free_port
+
+
+@pytest.fixture(autouse=True)
+def no_running_gateway(home, monkeypatch):
+    monkeypatch.setenv("GATEWAY_PORT", str(free_port()))
 
 
 def flags(env):
@@ -97,6 +103,17 @@ async def test_flags_save_nothing_if_one_fails(gateway, home, model, wrong):
 
     assert status == 1 and next(iter(wrong)) in said
     assert not (home / ".env").exists()
+    assert ("--no-check" in said) == ("GATEWAY_ALLOWED_USERS" not in wrong)
+
+
+async def test_allow_adds_to_the_list_and_set_replaces_it(gateway, home):
+    (home / ".env").write_text("GATEWAY_ALLOWED_USERS='telegram:7, slack:U1'")
+
+    await gateway("init", "--allow", "telegram:8,telegram:7")
+    assert load_environment()["GATEWAY_ALLOWED_USERS"] == "telegram:7,slack:U1,telegram:8"
+
+    await gateway("init", "--set", "GATEWAY_ALLOWED_USERS=telegram:9")
+    assert load_environment()["GATEWAY_ALLOWED_USERS"] == "telegram:9"
 
 
 async def test_no_check_saves_without_asking_anyone(gateway, model):

@@ -9,14 +9,16 @@ import pytest
 
 from gateway.app.config import Config
 from gateway.app.plugins import plugins
-from gateway.app.settings import VARIABLES
+from gateway.app.settings import VARIABLES, load_settings
+from gateway.app.wiring import Gateway
 from gateway.chat.policy import Table
 from gateway.models.gateways import KEY_VARIABLES
 
 ROOT = Path(__file__).parents[2]
 REFERENCE = (ROOT / "docs" / "configuration.md").read_text()
 ENV_EXAMPLE = (ROOT / ".env.example").read_text()
-TOML_EXAMPLE = (ROOT / "gateway.example.toml").read_text()
+TOML_AS_COPIED = (ROOT / "gateway.example.toml").read_text()
+TOML_EXAMPLE = re.sub(r"(?m)^# ", "", TOML_AS_COPIED)
 
 
 def table_in(annotation):
@@ -47,6 +49,7 @@ def test_every_variable_that_a_channel_reads_is_in_the_reference():
     read = set(re.findall(r'env\.get\("([A-Z_]+)"', source))
 
     assert read and read <= set(re.findall(r"`(\w+)`", REFERENCE))
+    assert all(load_settings({name: "x"}).warnings == {} for name in read)
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -67,3 +70,14 @@ def test_the_examples_load(settings_from, config_from):
     assert settings_from(ENV_EXAMPLE).warnings == {}
     assert settings_from(re.sub(r"(?m)^# (?=\w+=)", "", ENV_EXAMPLE)).web is True
     assert config_from(TOML_EXAMPLE).repository_for("slack:C012AB3CD").branch == "release"
+
+
+def test_the_example_file_as_copied_changes_nothing_and_starts(config_from):
+    assert tomllib.loads(TOML_AS_COPIED) == {}
+    Gateway(load_settings({}), config_from(TOML_AS_COPIED))
+
+
+def test_the_example_file_passes_the_start_with_every_line_uncommented(config_from):
+    """Making a `Gateway` does no I/O, so its addresses are not contacted."""
+    env = {"OPENAI_API_KEY": "sk-example", "TICKETS_TOKEN": "example-token"}
+    Gateway(load_settings(env), config_from(TOML_EXAMPLE))

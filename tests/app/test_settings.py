@@ -137,10 +137,27 @@ def test_another_encoding_is_named_as_the_cause(settings_from):
 
 @pytest.mark.parametrize(
     ("name", "meant"),
-    [("GATEWAY_ALOWED_USER", "GATEWAY_ALLOWED_USERS"), ("TELEGRAM_TOKEN", "TELEGRAM_BOT_TOKEN")],
+    [
+        ("GATEWAY_ALOWED_USER", "GATEWAY_ALLOWED_USERS"),
+        ("TELEGRAM_TOKEN", "TELEGRAM_BOT_TOKEN"),
+        ("GATEWAY_MODELS", "GATEWAY_MODEL"),
+        ("GATWAY_MODEL", "GATEWAY_MODEL"),
+        ("ALLOWED_USERS", "GATEWAY_ALLOWED_USERS"),
+        ("SLACK_TOKEN", "SLACK_BOT_TOKEN"),
+        ("OPENAI_KEY", "OPENAI_API_KEY"),
+        ("ANTROPIC_API_KEY", "ANTHROPIC_API_KEY"),
+        ("TELEGRAM_WEBHOOK", "TELEGRAM_WEBHOOK_URL"),
+    ],
 )
 def test_a_misspelt_variable_names_the_nearest(settings_from, name, meant):
     assert f"did you mean {meant}?" in settings_from(f"{name}=7").warnings[name]
+
+
+def test_other_programs_variables_get_no_warning(settings_from, monkeypatch):
+    monkeypatch.setenv("PORT", "80")
+    names = ("GITHUB_TOKEN", "GROQ_API_KEY", "AZURE_OPENAI_API_KEY", "POSTGRES_PASSWORD")
+
+    assert settings_from("".join(f"{name}=7\n" for name in names)).warnings == {}
 
 
 def test_every_secret_is_masked_and_none_is_in_the_repr(home):

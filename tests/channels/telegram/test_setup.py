@@ -34,6 +34,7 @@ def test_importing_the_plugin_loads_no_sdk():
 
 async def test_a_sound_bot_passes_and_loses_no_message_to_the_check(chat):
     assert await problems(chat.env()) == []
+    assert [found.level for found in await plugin.check_rivals(chat.env())] == ["ok"]
     assert len(chat.updates.pending) == 1
 
 
@@ -81,8 +82,8 @@ async def test_a_competing_poller_is_found(chat):
     await rival.open()
     polling = asyncio.create_task(poll())
     await until(lambda: not chat.updates.pending)
-    [(level, _, text)] = await problems(chat.env())
+    [found] = await plugin.check_rivals(chat.env())
     polling.cancel()
     await asyncio.wait([polling])
     await rival.close()
-    assert level == "failure" and "another program" in text
+    assert found.level == "failure" and "another program" in found.text

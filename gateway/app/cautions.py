@@ -1,0 +1,52 @@
+"""Settings that are each valid, but together will not do what was meant."""
+
+from collections.abc import Iterator
+
+from gateway.app.config import Config, dotted
+from gateway.app.plugins import plugins
+from gateway.app.settings import Settings
+from gateway.app.tables import PlaceTable
+
+
+def cautions(settings: Settings, config: Config) -> dict[str, str]:
+    """Every warning, by the setting that it is about."""
+    return settings.warnings | dict(_half_set(settings)) | dict(_quorums(settings, config))
+
+
+def _half_set(settings: Settings) -> Iterator[tuple[str, str]]:
+    for plugin in plugins().values():
+        if not plugin.secrets or plugin.secrets[0].name in settings.env:
+            continue
+        first, *others = (secret.name for secret in plugin.secrets)
+        for name in (*others, f"{plugin.name.upper()}_WEBHOOK_URL"):
+            if name in settings.env:
+                yield first, f"is not set, so {plugin.name} is off although {name} is set"
+
+
+def _quorums(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
+    """Never an error, since pairing adds approvers that the settings do not show."""
+    owners = {id: name for name, ids in config.people.items() for id in ids}
+    for name, place in {"": PlaceTable(), **config.places}.items():
+        if name and (place.approvals, place.approvers, place.allowed_users) == (None, None, None):
+            continue
+        rules = config.approvals.overridden_by(place.approvals)
+        allowed = settings.allowed_users if place.allowed_users is None else place.allowed_users
+        approvers = settings.approvers if place.approvers is None else place.approvers
+        if approvers is None:
+            approvers = tuple(filter(_is_one_person, allowed))
+        if not (rules.strict and all(map(_is_one_person, approvers))):
+            continue
+        people = {owners.get(id, id) for id in approvers}
+        only_they_ask = {owners.get(id, id) for id in allowed} <= people
+        barred = bool(people) and only_they_ask and not rules.self_approval
+        if len(people) - barred < rules.quorum:
+            why = f"the approvers named come to {len(people)}"
+            why += ", and whoever asks may not approve" if barred else ""
+            pairs = place.allowed_users is None and place.approvers is None
+            remedy = "name more, or pair them with --approver" if pairs else "name more"
+            setting = dotted([*(("places", name) if name else ()), "approvals", "quorum"])
+            yield setting, f"{rules.quorum} cannot be reached: {why}; {remedy}"
+
+
+def _is_one_person(id: str) -> bool:
+    return id.count(":") == 1 and not id.endswith("*")

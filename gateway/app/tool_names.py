@@ -1,0 +1,87 @@
+"""Checks the tools that `gateway.toml` names: a misspelt rule would hold nothing back."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gateway.app.config import Config, dotted
+from gateway.app.errors import SettingsError, suggestion
+from gateway.controller import builtins
+from gateway.tools.tool import Tool, as_tool
+
+WORKSPACE = (
+    *("read_file", "list_files", "grep"),
+    *("write_file", "edit_file", "delete_file", "execute_command"),
+)
+# Also those that are switched off, so that a rule may stand ready for them.
+BUILT_IN = (
+    *WORKSPACE,
+    *builtins.NAMES,
+    *("send_file", "schedule", "publish", "undo"),
+    *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
+)
+
+
+def own_tools(config: Config, file: str) -> list[Tool]:
+    """The operator's functions, once every name in the file is known to mean a tool."""
+    try:
+        tools = [as_tool(function) for function in config.load_tools()]
+    except (TypeError, ValueError) as error:
+        raise SettingsError(f"{file}: {error}") from None
+    own = [tool.name for tool in tools]
+    known = {"workspace_tools": WORKSPACE, "tools": (*own, "publish")}
+    for keys, name in _named(config):
+        choices = known[keys[-1]] if keys[0] == "subagents" else (*BUILT_IN, *own)
+        served = choices is not WORKSPACE and any(_is_of(server, name) for server in config.mcp)
+        if not (name in choices or served):
+            why = _why_not(name, choices, own, config)
+            raise SettingsError(f"{file}: {dotted(keys)}: {name!r} {why}")
+    return tools
+
+
+def not_served(config: Config, server: str, offered: Sequence[str]) -> Iterator[str]:
+    """A line for each name that looks like one of this MCP server's tools, but is none."""
+    others = [other for other in config.mcp if other != server]
+    named = [(keys, name) for keys, name in _named(config) if name not in BUILT_IN]
+    named += [(("mcp", server, "plan_tools"), name) for name in plan_tools(config, server)]
+    for keys, name in named:
+        its_alone = _is_of(server, name) and not any(_is_of(other, name) for other in others)
+        if its_alone and name not in offered:
+            yield f"{dotted(keys)}: {name!r} is no tool of {server}; {suggestion(name, offered)}"
+
+
+def plan_tools(config: Config, server: str) -> list[str]:
+    """They may be listed with or without the server's prefix."""
+    prefix = _prefix(server)
+    return [prefix + name.removeprefix(prefix) for name in config.mcp[server].plan_tools]
+
+
+def _named(config: Config) -> Iterator[tuple[tuple[str, ...], str]]:
+    for name in config.permissions.tools:
+        yield ("permissions", "tools"), name
+    for id, mode in config.modes.items():
+        for name in mode.available_tools or ():
+            yield ("modes", id, "available_tools"), name
+    for id, subagent in config.subagents.items():
+        for key in ("workspace_tools", "tools"):
+            for name in getattr(subagent, key) or ():
+                yield ("subagents", id, key), name
+
+
+def _prefix(server: str) -> str:
+    return re.sub(r"^(?=[\d-])|[^\w-]", "_", f"{server}_", flags=re.A)  # as `McpServer` spells it
+
+
+def _is_of(server: str, name: str) -> bool:
+    """A server's tools are not known until it answers, so only the form can be checked."""
+    return name.startswith(_prefix(server)[:55]) and bool(re.fullmatch(r"[\w-]+", name, re.A))
+
+
+def _why_not(name: str, choices: Sequence[str], own: Sequence[str], config: Config) -> str:
+    if "*" in name:
+        return "is a pattern; name each tool"
+    if name in WORKSPACE:
+        return "belongs in workspace_tools"
+    if name in (*BUILT_IN, *own):
+        return f"cannot be listed here; use one of {', '.join(choices)}"
+    served = "".join(f" ({server}'s tools start with {_prefix(server)})" for server in config.mcp)
+    return f"is no tool; {suggestion(name, choices)}{served}"

@@ -1,0 +1,56 @@
+"""A name in `gateway.toml` that means no tool stops the start."""
+
+import sys
+
+import pytest
+
+from fakes.gateway import running
+from gateway.app.errors import SettingsError
+from gateway.app.settings import load_settings
+from gateway.app.tool_names import BUILT_IN
+from gateway.app.wiring import Gateway
+
+MCP = "\nmcp.my-notes.command = 'notes'"
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ("permissions.tools.delete_files = 'deny'", "did you mean delete_file?"),
+        ("permissions.tools.Grep = 'deny'", "permissions.tools: 'Grep' is no tool; did you mean"),
+        ("permissions.tools.'browser_*' = 'deny'", "is a pattern"),
+        ("permissions.tools.'my-notes_*' = 'deny'" + MCP, "is a pattern"),
+        ("permissions.tools.erase = 'deny'" + MCP, "tools start with my-notes_"),
+        ("modes.plan.available_tools = ['submit_paln']", "did you mean submit_plan?"),
+        ("subagents.explorer.workspace_tools = ['gerp']", "did you mean grep?"),
+        ("subagents.explorer.workspace_tools = ['ask_user']", "cannot be listed here"),
+        ("subagents.explorer.tools = ['grep']", "belongs in workspace_tools"),
+    ],
+)
+def test_a_wrong_name_stops_the_start(config_from, toml, said):
+    with pytest.raises(SettingsError, match=r"^gateway\.toml: ") as raised:
+        Gateway(load_settings({}), config_from(toml))
+
+    assert said in str(raised.value)
+
+
+def test_ones_own_tools_mcp_tools_and_those_switched_off_may_be_named(
+    config_from, home, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    (home / "named_tools.py").write_text("def shout(text: str) -> str: return text")
+    toml = """
+        tools = ["named_tools:shout"]
+        permissions.tools = { shout = "allow", my-notes_erase = "deny", browser_click = "deny" }
+        subagents.explorer.tools = ["shout", "my-notes_search"]"""
+
+    Gateway(load_settings({}), config_from(toml + MCP))
+
+
+async def test_every_tool_that_the_model_is_offered_may_be_named():
+    async with running(
+        toml="browser.enabled = true", env={"GATEWAY_DEFAULT_MODE": "build"}
+    ) as stage:
+        asked = await stage.asked(await stage.dm().turn())
+
+    assert {*asked.tools, "publish", "undo"} == set(BUILT_IN)
