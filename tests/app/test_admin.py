@@ -65,11 +65,12 @@ async def test_forget_names_only_what_there_is():
     async with running() as stage:
         chat, word = stage.dm(), marker()
         await chat.turn(text=word)
-        await stage.dm(stage.bob).turn()
+        other = stage.dm()
+        await other.turn()
 
         said = await command(stage, "forget", await conversation_of(stage, word), "-y")
         assert "branch" not in said
-        said = await command(stage, "forget", "--person", stage.id(stage.bob), "-y")
+        said = await command(stage, "forget", "--person", stage.id(other.user), "-y")
         assert "in 1 conversation." in said
 
 

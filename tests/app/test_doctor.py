@@ -51,7 +51,7 @@ async def test_a_sound_set_up_passes_beside_a_running_gateway(doctor, home, mode
 async def test_ones_own_polling_gateway_is_no_rival_but_one_elsewhere_is(doctor):
     async with running("telegram") as stage:
         own = await doctor(stage.chat.env() | {"GATEWAY_PORT": stage.bot.port})
-        other = await doctor(stage.chat.env())
+        other = await doctor(stage.chat.env() | {"GATEWAY_LOG_LEVEL": "error"})
 
     assert own["failure"] == "" and "no rival was looked for" in own["ok"]
     assert "TELEGRAM_BOT_TOKEN: another program is polling" in other["failure"]
