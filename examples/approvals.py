@@ -1,7 +1,9 @@
 """An approval that outlives its process.
 
-python approvals.py "Refund order 7"    # stops at the call, and exits
-python approvals.py yes                 # or no; any time later
+Set GATEWAY_MODEL and its provider's key, then:
+
+    python approvals.py "Refund order 7"    # stops at the call, and exits
+    python approvals.py yes                 # or no; any time later
 """
 
 import asyncio
