@@ -9,6 +9,7 @@ RUN /opt/threadgate/bin/pip install --no-cache-dir --no-deps .
 
 FROM python:3.11-slim
 # Debian withdraws a version once a fix replaces it, so a pin would soon break the build.
+# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends bubblewrap git openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
