@@ -20,6 +20,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+from channels.discord.inbox import Inbox
 from crash.planted import BUGS
 from gateway.app import wiring
 from gateway.app.config import load_config
@@ -76,8 +77,13 @@ class Life:
         log = Path(self.orders["env"]["GATEWAY_DATA_DIR"], "gateway.db-wal")
         usual = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (log.stat().st_size + 2000, usual[1]))
-        loop = asyncio.get_running_loop()
-        loop.call_later(_FULL_SECONDS, resource.setrlimit, resource.RLIMIT_FSIZE, usual)
+        self.calls += 1  # it is not at rest meanwhile
+
+        def make_room():
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+            self.calls -= 1
+
+        asyncio.get_running_loop().call_later(_FULL_SECONDS, make_room)
 
     async def run(self):
         settings = load_settings(self.orders["env"])
@@ -161,6 +167,15 @@ def instrument():
     def work(call, cluster, kind, handler):
         """The queue commits that a job is taken just before it, and that it is done just after."""
         return call(cluster, kind, functools.partial(_counted(f"job {kind}"), handler))
+
+    @wrap(Inbox, "_store")
+    async def store(call, inbox, incoming):
+        """Discord's event is held in memory between two tries."""
+        life.calls += 1
+        try:
+            return await call(inbox, incoming)
+        finally:
+            life.calls -= 1
 
     @wrap(ChannelHost, "connected")
     async def connected(call, host):

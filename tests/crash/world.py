@@ -15,7 +15,7 @@ from rig.model import Model
 from rig.server import free_port
 from rig.stage import Stage, _simulator
 
-_ports = set()
+_PATIENT = "?connect_timeout=40"  # many gateways start at once on few cores
 
 
 class Nursery:
@@ -38,9 +38,7 @@ class World(Stage):
     """`postgres` is a server, or None for SQLite. `orders` are for `nursery.Life`."""
 
     def __init__(self, nursery, platform, postgres=None, *, mode="plan", forked=True, **orders):
-        while (port := free_port()) in _ports:  # it is also free while another gateway is dead
-            pass
-        _ports.add(port)
+        port = free_port()
         super().__init__("", _simulator(platform, port), patience=40)
         self.model, self.bot, self.port = Model(), self, port
         self.nursery, self.postgres, self.orders, self._forked = nursery, postgres, orders, forked
@@ -63,7 +61,7 @@ class World(Stage):
                 self.address = await asyncio.to_thread(self.postgres.new_database)
                 drop = self.postgres.drop_database
                 stack.push_async_callback(asyncio.to_thread, drop, self.address)
-                self._env["GATEWAY_DATABASE_URL"] = self.address
+                self._env["GATEWAY_DATABASE_URL"] = self.address + _PATIENT
             await stack.enter_async_context(self.model)
             await stack.enter_async_context(self.chat)
             self._watch_the_chat()
@@ -129,7 +127,8 @@ class World(Stage):
         return self.chat.connected.is_set() and not (waiting or self.unanswered)
 
     async def rows(self, *queries):
-        storage = await Storage(self.address).open(exclusive=False, create=False)
+        address = self.address + _PATIENT if self.postgres else self.address
+        storage = await Storage(address).open(exclusive=False, create=False)
         try:
             return [await storage._database.fetch(sql) for sql in queries]
         finally:
@@ -184,7 +183,6 @@ class World(Stage):
         self._ending = True
         self.kill() if self._forked else self.restart_in_order()
         await asyncio.wait_for(self._supervisor, self.patience)
-        _ports.discard(self.port)
 
     def _watch_the_chat(self):
         chat, show = self.chat, self.chat.show

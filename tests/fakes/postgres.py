@@ -5,11 +5,12 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from rig.server import free_port
 
 PASSWORD = "correct-horse-battery"
 MISSING = "PostgreSQL's server is not installed (apt-get install postgresql)"
@@ -37,8 +38,7 @@ class Postgres:
         self.folder = Path(tempfile.mkdtemp(prefix="threadgate-postgres-"))
         if self._user:
             shutil.chown(self.folder, self._user["user"])
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         options = ["--username=gateway", "--auth=trust", "--encoding=UTF8", "--no-locale"]
         subprocess.run(
             [binaries() / "initdb", "--no-sync", *options, "data"],

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 
 FROZEN = 20  # seconds: long enough for the others to take over
+PILE = 3  # faults that may wait for a write; without a cap a quiet platform would never recover
 
 
 class Trouble:
@@ -42,7 +43,9 @@ class Trouble:
         while self._sent < self._options.messages:
             await asyncio.sleep(self._random.expovariate(1))
             kind = self._random.choice(("429", "500", "drop", "lose"))
-            self._random.choice(self._world.chats).faults.inject(kind)
+            faults = self._random.choice(self._world.chats).faults
+            if faults.unspent < PILE:
+                faults.inject(kind)
 
     async def _kill(self):
         await self._random.choice(self._world.members).restart()
