@@ -69,6 +69,8 @@ async def command(request: Request, choice: str) -> None:
     word, reason = [*request.text.split(maxsplit=1), "", ""][:2]
     code = word.strip("`.,:").lower()
     if named := [row for row in rows if row.code == code]:
+        if len(named) > 1:
+            raise Refused("Two cards happen to have that code. Press the card's button instead.")
         row = named[0]
     elif not rows:
         raise Refused("No card is waiting for approval here.")

@@ -1,6 +1,8 @@
 """Deciding cards by buttons, commands and typed text."""
 
+import secrets
 import time
+from types import SimpleNamespace
 
 from fakes.talk import (
     BUILD,
@@ -66,6 +68,19 @@ async def test_with_several_cards_a_command_needs_a_code(platform):
         assert ran(stage) == ["two"]
         assert stage.model_saw("Their reason: too risky")
         assert not stage.violations()
+
+
+async def test_a_code_that_two_cards_share_decides_neither(monkeypatch):
+    alike = SimpleNamespace(token_hex=lambda size: f"abcde{secrets.token_hex(size)[5:]}")
+    monkeypatch.setattr("gateway.chat.waiting.secrets", alike)
+    async with running(env=BUILD) as stage:
+        first, second = stage.thread(), stage.thread()
+        await ask(first, command("one"))
+        await ask(second, command("two"))
+        await give(second, "approve", "abcde")
+        assert not ran(stage)
+        await click(second, "Approve")
+        assert ran(stage) == ["two"]
 
 
 async def test_a_code_also_works_from_the_room_that_the_thread_is_in():
