@@ -46,6 +46,17 @@ async def test_the_request_for_hi_is_under_6000_bytes(mode):
         assert len(json.dumps(request.body, separators=(",", ":"))) <= 6000
 
 
+async def test_each_request_begins_with_the_whole_of_the_one_before():
+    async with running() as stage:
+        chat = stage.dm()
+        for _ in range(3):
+            await chat.turn()
+        first, second, third = (request.body for request in stage.model.requests)
+        for earlier, later in ((first, second), (second, third)):
+            assert later["tools"] == earlier["tools"]
+            assert later["messages"][:-2] == earlier["messages"]
+
+
 async def test_instructions_agents_md_and_a_mode_of_ones_own():
     toml = """
         instructions = "Answer in Welsh."
