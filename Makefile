@@ -20,9 +20,11 @@ run init doctor: .venv/.run
 test: .venv/.dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# Status 5 means that ARGS chose no slow test.
+# The crash tests can stall a small machine for longer than a platform waits, so they go apart.
+# Status 5 means that ARGS chose no such test.
 test-slow: .venv/.dev
-	$(PYTEST) -m slow $(ARGS) || [ $$? = 5 ]
+	$(PYTEST) -m "slow and deadlines" $(ARGS) || [ $$? = 5 ]
+	$(PYTEST) -m "slow and not deadlines" $(ARGS) || [ $$? = 5 ]
 
 # Both take several minutes, and want a machine that is otherwise idle.
 bench soak: .venv/.dev

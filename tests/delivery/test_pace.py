@@ -8,7 +8,7 @@ from fakes.gateway import PLATFORMS, running
 from rig.scenarios.steps import has_all
 from rig.script import stream, words
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.deadlines]
 
 
 @pytest.mark.timeout(400)

@@ -14,6 +14,7 @@ COMMAND = f"{shlex.quote(str(Path(sys.executable).with_name('gateway')))} run"
 GROUPS = ["basics", *(pytest.param(group, marks=pytest.mark.slow) for group in check.GROUPS[1:])]
 
 
+@pytest.mark.deadlines
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("group", GROUPS)
 async def test_every_transport_passes(group):
