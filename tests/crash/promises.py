@@ -108,7 +108,9 @@ class Ledger:
         failures = [m for m in messages if "I gave up" in m.text or "Scripted failure" in m.text]
         excusable = len(self.world.deaths) > 3 or all(ask.doomed for ask in missing)
         if len(missing) > len(failures) or not excusable:
-            yield f"reply: none for {[ask.tag for ask in missing]}"
+            asked = self.world.model.requests_for
+            facts = [(ask.tag, ask.file, ask.doomed, len(asked(ask.word))) for ask in missing]
+            yield f"reply: none for (tag, file, doomed, model calls) {facts}"
         yield from self._once([m for m in messages if "Plan:" in m.text], "the plan")
         for message in messages:
             # Where a card had to be repeated, the id of the first copy was never learnt.

@@ -5,6 +5,7 @@ A seed fixes the choices. The gateway is a real process, so the interleaving sti
 
 import asyncio
 import random
+import re
 from functools import partial
 
 import pytest
@@ -17,6 +18,7 @@ from rig.script import slow as thinking
 
 STEPS = 80
 SEEDS = 6
+HALTED = re.compile("Stopped|Nothing is running|Started over")
 
 
 class History:
@@ -85,9 +87,13 @@ class History:
         talk, name = self.random.choice(self.talks), self.random.choice(("stop", "new"))
         for ask in self.ledger.asks:
             ask.stopped |= ask.talk is talk and ask.answer not in talk.text
-        self.events.append(await talk.command(name))
+        answers = len(HALTED.findall(talk.text))
+        event = await talk.command(name)
         await asyncio.sleep(0.1)
         await self.world.settle()  # or it could stop what is sent after it
+        # Discord drops a command while the gateway is down, and its copy would be no duplicate.
+        if len(HALTED.findall(talk.text)) > answers:
+            self.events.append(event)
 
     async def platform_fault(self):
         kind = self.random.choice(("429", "500", "drop", "lose", "lose"))
