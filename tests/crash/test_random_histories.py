@@ -172,6 +172,13 @@ async def test_any_history_keeps_the_promises(nursery, platform, postgres, seed)
 )
 @pytest.mark.timeout(600)
 async def test_a_planted_bug_is_caught(nursery, bug, complaint):
-    with pytest.raises(AssertionError, match=complaint):
-        for seed in range(20):
+    """A history may first trip over another of the bug's effects, so the search goes on."""
+    found = []
+    for seed in range(20):
+        try:
             await play(nursery, "telegram", None, seed, bug=bug)
+        except AssertionError as error:
+            found.append(str(error))
+            if re.search(complaint, str(error)):
+                return
+    pytest.fail(f"no history gave {complaint!r}; they gave {found}")
