@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Iterable
 
 import aiohttp
 
+from gateway.app.server import url_of
 from gateway.app.settings import load_settings
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.chat.port import Misconfigured
@@ -72,7 +73,7 @@ async def check_channel(env: Environment, plugin: Plugin) -> list[Finding]:
 async def _gateway_is_ready(env: Environment) -> bool:
     settings = load_settings({it: env[it] for it in ("GATEWAY_HOST", "GATEWAY_PORT") if it in env})
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}/readyz"
+    url = f"{url_of(host, settings.port)}/readyz"
     try:
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(2)) as response:
             return await response.read() == b"ready\n"

@@ -19,6 +19,7 @@ from gateway.app.settings import Settings, SettingsError, load_environment, load
 from gateway.app.tool_names import own_tools
 from gateway.app.volume import check_volume
 from gateway.chat.plugin import Finding
+from gateway.extras import missing
 from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
 from gateway.models.gateways import default_model, endpoint
@@ -89,8 +90,7 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
     ]
     for setting, used, module, extra in extras:
         if used and not find_spec(module):
-            text = f"the {extra} extra is missing; in a clone, run pip install '.[{extra}]'"
-            yield Finding("failure", setting, text)
+            yield Finding("failure", setting, missing(extra))
     programs = {f"mcp.{name}.command": server.command for name, server in config.mcp.items()}
     programs["browser.executable"] = config.browser.executable if config.browser.enabled else None
     if config.repositories:

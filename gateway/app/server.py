@@ -51,6 +51,10 @@ async def serving(
         await runner.cleanup()
 
 
+def url_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def _why_not(settings: Settings, error: OSError) -> str:
     if error.errno == errno.EADDRINUSE:
         return f"GATEWAY_PORT: {settings.port} is in use; stop what listens there or set another"

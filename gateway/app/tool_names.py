@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gateway.app.config import Config, dotted
 from gateway.app.errors import SettingsError, suggestion
 from gateway.controller import builtins
+from gateway.tools import mcp
 from gateway.tools.tool import Tool, as_tool
 
 WORKSPACE = (
@@ -68,12 +69,13 @@ def _named(config: Config) -> Iterator[tuple[tuple[str, ...], str]]:
 
 
 def _prefix(server: str) -> str:
-    return re.sub(r"^(?=[\d-])|[^\w-]", "_", f"{server}_", flags=re.A)  # as `McpServer` spells it
+    return mcp.spelt(f"{server}_")
 
 
 def _is_of(server: str, name: str) -> bool:
     """A server's tools are not known until it answers, so only the form can be checked."""
-    return name.startswith(_prefix(server)[:55]) and bool(re.fullmatch(r"[\w-]+", name, re.A))
+    start = _prefix(server)[: mcp.NAME_KEPT]
+    return name.startswith(start) and bool(re.fullmatch(r"[\w-]+", name, re.A))
 
 
 def _why_not(name: str, choices: Sequence[str], own: Sequence[str], config: Config) -> str:

@@ -14,7 +14,7 @@ from gateway.app.equipment import Equipment
 from gateway.app.errors import SettingsError
 from gateway.app.metrics import Metrics
 from gateway.app.plugins import enabled_plugins
-from gateway.app.server import serving
+from gateway.app.server import serving, url_of
 from gateway.app.settings import Settings
 from gateway.app.tables import PlaceTable
 from gateway.app.volume import answer_doctors
@@ -145,10 +145,8 @@ class Gateway:
             log.error("%s is off: %s", name, why)
         if self._web:
             keep_secret(self._web.secret)
-            host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            print(
-                f"Open the web chat: {self._web.link(f'http://{host}:{settings.port}')}", flush=True
-            )
+            link = self._web.link(url_of(settings.host, settings.port))
+            print(f"Open the web chat: {link}", flush=True)
 
     async def _load_model(self) -> None:
         """Its libraries take a second to import, which the first message need not wait for."""

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
+from gateway.extras import missing
 from gateway.storage.cluster import Alone, Cluster
 from gateway.storage.database import Database, StorageError
 from gateway.storage.schema import migrate
@@ -78,9 +79,7 @@ class Storage:
 
     async def _open_postgres(self, stack: AsyncExitStack, create: bool) -> None:
         if not (find_spec("psycopg") and find_spec("procrastinate")):
-            raise StorageError(
-                "the postgres extra is missing; in a clone, run pip install '.[postgres]'"
-            )
+            raise StorageError(missing("postgres"))
         from gateway.storage.pg.cluster import Peers
         from gateway.storage.pg.database import Postgres
         from gateway.storage.pg.schema import prepare

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from gateway.extras import missing
 from gateway.masking import keep_secret
 from gateway.models.messages import File, ToolSpec
 from gateway.tools.tool import Output, Tool, ToolContext, ToolError, presentable
@@ -32,7 +33,13 @@ CONNECT_SECONDS = 30
 RETRY_SECONDS = 30
 # Schema keywords that can admit arguments which `properties` does not name.
 _ADMIT_MORE = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
+NAME_KEPT = 55  # characters of a long or doubled name that stand before its checksum
 _SECRET_NAME = re.compile("auth|cookie|key|password|secret|token", re.I)
+
+
+def spelt(name: str) -> str:
+    """As every provider accepts a tool's name."""
+    return re.sub(r"^(?=[\d-])|[^\w-]", "_", name, flags=re.A)
 
 
 class McpServer:
@@ -52,7 +59,7 @@ class McpServer:
         if bool(command) == bool(url):
             raise ValueError(f"MCP server {name} needs either a command or a url")
         if find_spec("mcp") is None:
-            raise ImportError("the mcp extra is missing; in a clone, run pip install '.[mcp]'")
+            raise ImportError(missing("mcp"))
         self.name = name
         self._command, self._args, self._env = command, list(args), dict(env or {})
         self._url, self._headers = url, dict(headers or {})
@@ -125,9 +132,9 @@ class McpServer:
             page = await client.list_tools(cursor=cursor)
             for listed in page.tools:
                 wanted = f"{self.name}_{listed.name}"
-                name = re.sub(r"^(?=[\d-])|[^\w-]", "_", wanted, flags=re.A)
+                name = spelt(wanted)
                 if len(name) > 64 or name in tools:
-                    name = f"{name[:55]}_{zlib.crc32(wanted.encode()):08x}"
+                    name = f"{name[:NAME_KEPT]}_{zlib.crc32(wanted.encode()):08x}"
                 tools[name] = _McpTool(name, listed, self._call)
             if not (cursor := page.next_cursor):
                 return list(tools.values())

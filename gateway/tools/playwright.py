@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from gateway.extras import missing
 from gateway.models.messages import File
 from gateway.tools.egress import Egress
 from gateway.tools.tool import ToolError
@@ -40,9 +41,7 @@ class PlaywrightBrowser:
         self, allowed_hosts: Iterable[str] = (), executable: Path | str | None = None
     ) -> None:
         if find_spec("playwright") is None:
-            raise ImportError(
-                "the browser extra is missing; in a clone, run pip install '.[browser]'"
-            )
+            raise ImportError(missing("browser"))
         self._egress = Egress(allowed_hosts)
         self._executable = executable
         self._driver: Playwright | None = None

@@ -61,7 +61,8 @@ class World(Stage):
                 self.address = await asyncio.to_thread(self.postgres.new_database)
                 drop = self.postgres.drop_database
                 stack.push_async_callback(asyncio.to_thread, drop, self.address)
-                self._env["GATEWAY_DATABASE_URL"] = self.address + _PATIENT
+                self.address += _PATIENT
+                self._env["GATEWAY_DATABASE_URL"] = self.address
             await stack.enter_async_context(self.model)
             await stack.enter_async_context(self.chat)
             self._watch_the_chat()
@@ -127,8 +128,7 @@ class World(Stage):
         return self.chat.connected.is_set() and not (waiting or self.unanswered)
 
     async def rows(self, *queries):
-        address = self.address + _PATIENT if self.postgres else self.address
-        storage = await Storage(address).open(exclusive=False, create=False)
+        storage = await Storage(self.address).open(exclusive=False, create=False)
         try:
             return [await storage._database.fetch(sql) for sql in queries]
         finally:
