@@ -72,14 +72,15 @@ class ChannelHost:
 
     async def receive(self, incoming: Incoming) -> Response:
         where = incoming.conversation
-        if isinstance(incoming, Click):  # it is about a card, so it waits for no message
-            return await router.route(self._hub, self._link, incoming)
-        async with self._turns.setdefault(where.key, asyncio.Lock()):
-            if where in self._gaps:
-                with contextlib.suppress(ChannelError, TimeoutError):
-                    async with asyncio.timeout(1.5):  # the platform is waiting for its answer
-                        await self._fill(where)
-            return await self._in_order(incoming)
+        with self._hub.database.urgently():  # the platform is waiting for its answer
+            if isinstance(incoming, Click):  # it is about a card, so it waits for no message
+                return await router.route(self._hub, self._link, incoming)
+            async with self._turns.setdefault(where.key, asyncio.Lock()):
+                if where in self._gaps:
+                    with contextlib.suppress(ChannelError, TimeoutError):
+                        async with asyncio.timeout(1.5):
+                            await self._fill(where)
+                return await self._in_order(incoming)
 
     async def connected(self) -> None:
         link = self._link

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 Row = Any  # indexed by column name
@@ -83,6 +83,16 @@ class Database(ABC):
     def __init__(self) -> None:
         self._endings: set[asyncio.Task[Any]] = set()
         self._failure = ("", 0.0)
+        self._urgent: set[asyncio.Task[Any] | None] = set()
+
+    @contextmanager
+    def urgently(self) -> Iterator[None]:
+        """Where tasks take turns, this one goes ahead of work that nobody outside is timing."""
+        self._urgent.add(task := asyncio.current_task())
+        try:
+            yield
+        finally:
+            self._urgent.discard(task)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:

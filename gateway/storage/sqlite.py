@@ -95,6 +95,7 @@ class Sqlite(Database):
         super().__init__()
         self._path = path
         self._turn = asyncio.Lock()
+        self._unhurried = asyncio.Lock()  # admits one at a time to the queue for `_turn`
         self._connection = _Connection(self._connect, iter_chunk_size=64)
 
     def _connect(self) -> sqlite3.Connection:
@@ -122,20 +123,30 @@ class Sqlite(Database):
         await self.fetch("PRAGMA journal_mode = WAL")
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
-        async with self._turn:
-            return await self._connection.batch([(sql, values)])
+        return await self._read((sql, values))
 
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
-        async with self._turn:
-            return next(iter(await self._connection.batch([(sql, values)], quick=True)), None)
+        return next(iter(await self._read((sql, values), quick=True)), None)
 
     async def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     async def _begin(self) -> Transaction:
-        await self._turn.acquire()
+        await self._take_turn()
         return _Transaction(self._connection, self._turn)
 
+    async def _read(self, statement: Statement, *, quick: bool = False) -> list[Row]:
+        await self._take_turn()
+        try:
+            return await self._connection.batch([statement], quick=quick)
+        finally:
+            self._turn.release()
+
+    async def _take_turn(self) -> None:
+        urgent = asyncio.current_task() in self._urgent
+        async with contextlib.nullcontext() if urgent else self._unhurried:
+            await self._turn.acquire()
+
     async def _close(self) -> None:
-        async with self._turn:
+        async with self._unhurried, self._turn:
             await self._connection.close()

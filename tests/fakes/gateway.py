@@ -21,6 +21,10 @@ from gateway.app.config import load_config
 from gateway.app.server import serving
 from gateway.app.settings import load_settings
 from gateway.app.wiring import Gateway
+
+# The gateway would import these on a thread, and so slow whichever test came first.
+from gateway.models import streaming  # noqa: F401
+from gateway.models.sdks import openai  # noqa: F401
 from rig.model import Model
 from rig.server import free_port
 from rig.stage import Stage, _simulator
@@ -226,6 +230,9 @@ class _Bot:
             await listen(host)
 
         channel.listen = listening
+
+    def is_hearing(self):
+        return self._hearing > 0
 
     def has_heard(self):
         if time.monotonic() - self._sent_at > _DROPPED_SECONDS:
