@@ -1,7 +1,6 @@
 """`gateway doctor`: says what would go wrong. It may run beside a running gateway."""
 
 import asyncio
-import contextlib
 import os
 import shutil
 import tempfile
@@ -24,6 +23,7 @@ from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
 from gateway.models.gateways import default_model, endpoint
 from gateway.storage import Storage, StorageError
+from gateway.storage.database import NotSetUp
 from gateway.tools.sandbox import Sandbox
 
 
@@ -113,9 +113,6 @@ async def _storage(settings: Settings) -> list[Finding]:
     if settings.database_url and not find_spec("procrastinate"):
         return []  # `_needs` has said so
     try:
-        if not await _is_set_up(settings.database):
-            where = "PostgreSQL answers" if settings.database_url else "there is no database yet"
-            return [Finding("ok", setting, f"{where}; gateway run will set it up")]
         async with await Storage(settings.database).open(exclusive=False, create=False) as storage:
             if problem := await storage._database.problem():
                 return [Finding("failure", setting, problem)]
@@ -123,17 +120,11 @@ async def _storage(settings: Settings) -> list[Finding]:
                 return [Finding("ok", setting, f"{settings.database} opens")]
             volume = await check_volume(storage, settings)
             return [Finding("ok", setting, "PostgreSQL opens"), *volume]
+    except NotSetUp:
+        where = "PostgreSQL answers" if settings.database_url else "there is no database yet"
+        return [Finding("ok", setting, f"{where}; gateway run will set it up")]
     except StorageError as error:
         return [Finding("failure", setting, str(error))]
-
-
-async def _is_set_up(address: str | Path) -> bool:
-    if isinstance(address, Path):
-        return os.path.exists(address) and os.path.getsize(address) > 0
-    from gateway.storage.pg.database import Postgres
-
-    async with contextlib.aclosing(Postgres(address)) as database, database.transaction() as tx:
-        return await database.has_table(tx, "meta")
 
 
 async def _repositories(settings: Settings, config: Config) -> list[Finding]:

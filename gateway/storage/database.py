@@ -19,6 +19,10 @@ class StorageError(Exception):
     """The database could not do it: it is full, locked, out of reach or not ours to open."""
 
 
+class NotSetUp(StorageError):
+    """There is no database there yet, and it was not to be created."""
+
+
 class Transaction(ABC):
     """Writes wait for the next read or for the commit, so that they share its round trip."""
 

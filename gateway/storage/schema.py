@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gateway.storage.database import Database, StorageError
+from gateway.storage.database import Database, NotSetUp, StorageError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 
@@ -17,7 +17,7 @@ async def migrate(database: Database, create: bool) -> None:
             [row] = await tx.fetch("SELECT value FROM meta WHERE key = 'schema'")
             version = int(row["value"])
         elif not create:
-            raise StorageError("the database is empty; `gateway run` sets it up")
+            raise NotSetUp("the database is empty; `gateway run` sets it up")
         if version > len(MIGRATIONS):
             raise StorageError(
                 f"the database has schema {version}, but this release knows only "

@@ -10,7 +10,7 @@ from typing import Self
 
 from gateway.extras import missing
 from gateway.storage.cluster import Alone, Cluster
-from gateway.storage.database import Database, StorageError
+from gateway.storage.database import Database, NotSetUp, StorageError
 from gateway.storage.schema import migrate
 from gateway.storage.sqlite import Sqlite
 
@@ -103,7 +103,7 @@ class Storage:
     async def _open_sqlite(self, stack: AsyncExitStack, exclusive: bool, create: bool) -> None:
         if path := self._path():
             if not (create or os.path.exists(path)):
-                raise StorageError(f"there is no database at {path}")
+                raise NotSetUp(f"there is no database at {path}")
             try:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not path.exists():
