@@ -41,6 +41,7 @@ plugin = Plugin(
     example_id="123456789012345678",
     check=_check,
     manifest=manifest,
+    settings=("DISCORD_API_URL", "DISCORD_GATEWAY_URL"),
 )
 
 

@@ -35,6 +35,7 @@ plugin = Plugin(
     example_id="U012AB3CD",
     check=setup.check,
     manifest=setup.manifest,
+    settings=("SLACK_API_URL",),
 )
 
 

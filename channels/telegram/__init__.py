@@ -19,6 +19,7 @@ plugin = Plugin(
     check=check,
     manifest=manifest,
     check_rivals=check_rivals,
+    settings=("TELEGRAM_API_URL", "TELEGRAM_WEBHOOK_URL"),
 )
 
 

@@ -85,4 +85,4 @@ def _incoming(event: dict[str, str]) -> port.Incoming:
     return port.Message(where, id, author, str(event["text"]), float(event["at"]))
 
 
-plugin = Plugin("relay", (Secret("RELAY_TOKEN"),), create=RelayChannel)
+plugin = Plugin("relay", (Secret("RELAY_TOKEN"),), create=RelayChannel, settings=("RELAY_URL",))

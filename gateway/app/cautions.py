@@ -17,8 +17,8 @@ def _half_set(settings: Settings) -> Iterator[tuple[str, str]]:
     for plugin in plugins().values():
         if not plugin.secrets or plugin.secrets[0].name in settings.env:
             continue
-        first, *others = (secret.name for secret in plugin.secrets)
-        for name in (*others, f"{plugin.name.upper()}_WEBHOOK_URL"):
+        first, *others = plugin.variables
+        for name in others:
             if name in settings.env:
                 yield first, f"is not set, so {plugin.name} is off although {name} is set"
 

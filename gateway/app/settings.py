@@ -20,12 +20,10 @@ from gateway.models.gateways import KEY_VARIABLES
 __all__ = ["VARIABLES", "Settings", "SettingsError", "load_environment", "load_settings"]
 
 _PREFIX = "GATEWAY_"
-# What the providers and channels read, beside the secrets that a plugin declares.
-_OTHERS = (
+_PROVIDER_VARIABLES = (
     *KEY_VARIABLES.values(),
     *(f"{provider.upper()}_BASE_URL" for provider in (*KEY_VARIABLES, "ollama")),
-    *("GEMINI_API_KEY", "OLLAMA_API_KEY", "SLACK_API_URL", "DISCORD_API_URL"),
-    *("DISCORD_GATEWAY_URL", "TELEGRAM_API_URL", "TELEGRAM_WEBHOOK_URL"),
+    *("GEMINI_API_KEY", "OLLAMA_API_KEY"),
 )
 
 
@@ -91,8 +89,8 @@ class Settings(BaseModel):
     @property
     def warnings(self) -> dict[str, str]:
         """What looks wrong but need not stop the start, by the setting that it is about."""
-        secrets = [secret.name for plugin in plugins().values() for secret in plugin.secrets]
-        known = (*VARIABLES, *secrets, *_OTHERS)
+        of_channels = [name for plugin in plugins().values() for name in plugin.variables]
+        known = (*VARIABLES, *of_channels, *_PROVIDER_VARIABLES)
         unset = [name for name in known if name not in self.env]
         found = {name: f"this channel is off: {why}" for name, why in broken_plugins().items()}
         for name, value in self.env.items():

@@ -41,3 +41,8 @@ class Plugin:
     manifest: Callable[[], str] | None = None  # the app definition, as in `manifests/`
     # Follows a `check` that passed, but not beside a running gateway, which it would disturb.
     check_rivals: Callable[[Environment], Awaitable[list[Finding]]] | None = None
+    settings: tuple[str, ...] = ()  # the other variables that it reads
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (*(secret.name for secret in self.secrets), *self.settings)

@@ -134,7 +134,7 @@ async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor):
     assert "GATEWAY_APPROVERS: " in found["warning"]
 
 
-@pytest.mark.parametrize("name", ["SLACK_APP_TOKEN", "TELEGRAM_WEBHOOK_URL"])
+@pytest.mark.parametrize("name", ["SLACK_APP_TOKEN", "TELEGRAM_WEBHOOK_URL", "DISCORD_API_URL"])
 async def test_a_half_set_platform_names_the_missing_token(doctor, name):
     missing = f"{name.partition('_')[0]}_BOT_TOKEN"
 
