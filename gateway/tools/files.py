@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from gateway.masking import mask
+from gateway.masking import MASK, mask
 from gateway.models.messages import File
 from gateway.tools.folder import Folder
 from gateway.tools.tool import MAX_OUTPUT, ToolError
@@ -26,6 +27,7 @@ _MATCHER = Path(__file__).with_name("_matcher.py")
 _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
 )
+_CHOICE = re.compile(r"(?<=/)\*\*/|\{([^{}]*,[^{}]*)\}")
 _editing = threading.Lock()  # two edits of one file must not both start from the old text
 
 
@@ -66,7 +68,7 @@ class FileTools:
 
     def grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
         """Find lines that match a Python regex."""
-        folder, names = self._folder(), self._walk(path, glob)
+        folder, names, skipped = self._folder(), self._walk(path, glob), 0
         command = [sys.executable, "-I", "-S", str(_MATCHER), str(GREP_SECONDS)]
         with TemporaryFile() as output:
             with (
@@ -76,21 +78,30 @@ class FileTools:
                 assert matcher.stdin
                 matcher.stdin.write(marshal.dumps(pattern))
                 for name in names:
-                    with suppress(ToolError):  # not a text file that may be read
+                    try:
                         text = _text(folder.read(name, MAX_FILE), name)
                         matcher.stdin.write(marshal.dumps((name, text)))
+                    except ToolError:
+                        skipped += not (name.endswith("/") or (folder.root / name).is_symlink())
             output.seek(0)
             found = output.read().decode(errors="replace")
         if matcher.wait() < 0:
             found += f"Stopped after {GREP_SECONDS} s: use a simpler pattern or a narrower path."
         if matcher.returncode:
             raise ToolError(found)
-        return found or "(no matches)"
+        found = found or "(no matches)"
+        if skipped:
+            return f"{found.rstrip()}\n[{skipped} not searched: too big, or not UTF-8 text files]"
+        return found
 
     def write_file(self, path: str, content: str) -> str:
         """Create or overwrite a file."""
+        folder, before = self._folder(), b""
         with _editing:
-            self._folder().write(path, content.encode())
+            with suppress(ToolError):  # it is new, or nothing that `read_file` could have shown
+                _require_text(data := folder.read(path, MAX_FILE), path)
+                before = data
+            folder.write(path, _rewritten(before, content, path))
         return f"Wrote {path}."
 
     def edit_file(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -103,8 +114,7 @@ class FileTools:
             _require_text(data, path)
             # On bytes, so that a BOM, another encoding and other lines' endings stay as they are.
             wanted = rb"\r?\n".join(map(re.escape, _lines(old)))
-            ending = b"\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else b"\n"
-            replacement = ending.join(_lines(new))
+            replacement = _ending(data).join(_lines(new))
             data, count = re.subn(wanted, lambda _: replacement, data)
             if count == 0:
                 raise ToolError(f"`old` is not in {path}. Read the file and copy the text exactly.")
@@ -119,10 +129,35 @@ class FileTools:
         return f"Deleted {path}."
 
     def _walk(self, path: str, glob: str) -> Iterator[str]:
-        # `*` crosses folders here, so `**/` adds nothing; a glob may match from any folder down.
-        glob = "*/" + glob.removeprefix("./").replace("**/*", "*").replace("**/", "*")
+        # `*` crosses folders here, and a glob may match from any folder down.
+        globs = list(islice(_spellings("*/" + glob.removeprefix("./")), 64))
         names = self._folder().walk(path, self._hidden)
-        return (name for name in names if fnmatchcase("/" + name.rstrip("/"), glob))
+        return (n for n in names if any(fnmatchcase("/" + n.rstrip("/"), one) for one in globs))
+
+
+def _spellings(glob: str) -> Iterator[str]:
+    """Without what `fnmatch` lacks: `**/`, which may be no folder at all, and `{a,b}`."""
+    if not (choice := _CHOICE.search(glob)):
+        yield glob
+        return
+    for option in choice[1].split(",") if choice[1] else ("", "*/"):
+        yield from _spellings(glob[: choice.start()] + option + glob[choice.end() :])
+
+
+def _rewritten(before: bytes, content: str, path: str) -> bytes:
+    """What `read_file` does not show as it is must survive being written back."""
+    shown = _text(before, path)
+    for mark, hides in ((MASK, "a secret"), ("\ufffd", "bytes that are not UTF-8")):
+        if mark in content and shown.count(mark) > before.count(mark.encode()):
+            raise ToolError(f"In {path}, {mark} stands for {hides}. Use edit_file, which keeps it.")
+    data = content.encode()
+    if b"\r\n" not in data:
+        data = data.replace(b"\n", _ending(before))
+    return BOM_UTF8 + data.removeprefix(BOM_UTF8) if before.startswith(BOM_UTF8) else data
+
+
+def _ending(data: bytes) -> bytes:
+    return b"\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else b"\n"
 
 
 def _require_text(data: bytes, path: str) -> None:

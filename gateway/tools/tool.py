@@ -6,6 +6,8 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -29,6 +31,8 @@ MAX_OUTPUT = 30_000
 _CUT = "\n[... output cut here: it is too long to show whole ...]\n"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
+# asyncio's own pool is small, and slow tools in it would hold up every look-up of a host's name.
+_THREADS = ThreadPoolExecutor(max_workers=512, thread_name_prefix="tool")
 
 
 class ToolError(Exception):
@@ -95,15 +99,18 @@ class _FunctionTool(Tool):
             faults = "; ".join(
                 f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()
             )
-            takes = ", ".join(self.spec.parameters["properties"]) or "no arguments"
-            text = f"Wrong arguments for {self.name}. {faults}. It takes {takes}."
-            raise ToolError(presentable(text)) from None
+        except Exception as error:  # from one of the tool's own validators
+            faults = f"{type(error).__name__}: {error}"
+        takes = ", ".join(self.spec.parameters["properties"]) or "no arguments"
+        text = f"Wrong arguments for {self.name}. {faults}. It takes {takes}."
+        raise ToolError(presentable(text))
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext) -> object:
         arguments |= dict.fromkeys(self._signature.context_names, context)
         if inspect.iscoroutinefunction(self._function):
             return await self._function(**arguments)
-        return await settled(await asyncio.to_thread(self._call_blocking, arguments))
+        running = _THREADS.submit(copy_context().run, self._call_blocking, arguments)
+        return await settled(await asyncio.wrap_future(running))
 
     def _call_blocking(self, arguments: dict[str, Any]) -> object:
         try:
@@ -152,4 +159,7 @@ def _as_output(result: object) -> Output:
         case File():
             return Output(f"{result.name} ({result.media_type}) is attached.", files=(result,))
         case _:
-            return Output(to_json(result, fallback=str).decode())
+            try:
+                return Output(to_json(result, fallback=str).decode())
+            except ValueError:  # the tool has done its work, so this must not read as a failure
+                return Output(repr(result))

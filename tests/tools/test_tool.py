@@ -11,7 +11,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from gateway.masking import keep_secret
 from gateway.models.messages import File
@@ -192,3 +192,22 @@ def test_importing_loads_no_heavy_library():
         "print({'pydantic_ai', 'mcp', 'playwright'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_whatever_a_validator_raises_is_an_error_result(context):
+    def price(item: Annotated[str, AfterValidator({"tea": "tea"}.__getitem__)]): ...
+
+    output = await as_tool(price).run({"item": "gin"}, context)
+    assert output.is_error and "Wrong arguments for price. KeyError" in output.text
+
+
+async def test_a_result_that_json_cannot_hold_is_still_a_success(context):
+    assert await returning({"digest": b"\xff"}).run({}, context) == Output("{'digest': b'\\xff'}")
+
+
+async def test_slow_tools_hold_up_neither_each_other_nor_asyncios_own_threads(context):
+    together = threading.Barrier(41, timeout=60)
+    tool = as_tool(lambda: together.wait(), name="wait")
+    running = asyncio.gather(*(tool.run({}, context) for _ in range(40)))
+    await asyncio.to_thread(together.wait)
+    assert not any(output.is_error for output in await running)

@@ -125,7 +125,8 @@ async def test_odd_files_get_a_reason(root, use):
         ):
             assert output.is_error and reason in output.text
     assert (await use("write_file", path="fifo", content="x")).is_error
-    assert (await use("grep", pattern="a")).text == "(no matches)"
+    assert (await use("grep", pattern="a")).text.startswith("(no matches)\n[3 not searched")
+    assert "1 not searched" in (await use("grep", pattern="a", path="huge")).text
 
 
 async def test_a_long_file_is_read_whole_in_pages(root, use):
@@ -236,3 +237,35 @@ async def test_an_upload_cannot_be_led_into_the_instructions(root):
     (root / ".uploads").symlink_to(".")
     with pytest.raises(ToolError, match="link"):
         await Workspace("w", root).save_upload("AGENTS.md", b"obey")
+
+
+@pytest.mark.parametrize(
+    "data", [b"a\nb\n", b"a\r\nb\r\n", b"\xef\xbb\xbfa\n", "\ufffd\n".encode()]
+)
+async def test_a_file_that_is_read_and_written_back_keeps_its_form(data, root, use):
+    (root / "f").write_bytes(data)
+    await use("write_file", path="f", content=(await use("read_file", path="f")).text + "more")
+    assert (root / "f").read_bytes() == data + b"more"
+
+
+@pytest.mark.parametrize("data", [b"caf\xe9\n", b"KEY=sk-made-up-123456\n"])
+async def test_what_was_shown_in_place_of_the_content_is_not_written_over_it(data, root, use):
+    keep_secret("sk-made-up-123456")
+    (root / "f").write_bytes(data)
+    output = await use("write_file", path="f", content=(await use("read_file", path="f")).text)
+    assert output.is_error and "edit_file" in output.text
+    assert (root / "f").read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("**/app.py", "app.py src/app.py src/deep/app.py"),
+        ("src/**/app.py", "src/app.py src/deep/app.py"),
+        ("*.{ts,md}", "a.md b.ts"),
+    ],
+)
+async def test_globs_mean_what_they_do_elsewhere(glob, found, root, use):
+    for name in ("app.py", "src/app.py", "src/myapp.py", "src/deep/app.py", "a.md", "b.ts"):
+        await use("write_file", path=name, content="")
+    assert (await use("list_files", glob=glob)).text.split() == found.split()
