@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _PAUSES = (0.5, 2.0)  # before the second and the third attempt
 _LONGEST_PAUSE = 30
 _SHORTENINGS = 6
-_HISTORY_SHARE = 0.7  # of the window; the rest is for instructions, tools and the reply
+_HISTORY_SHARE = 0.7  # of the window, with the notes; the rest is for the briefing and the reply
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +30,13 @@ async def ask(
     turn: Turn, briefing: Briefing, notes: str, history: Sequence[Message], *, shown: bool
 ) -> "tuple[str, Reply]":
     """The id of the model that answered, and its reply. If `shown`, the session streams it."""
-    instructions = "\n\n".join(filter(None, (briefing.instructions, notes)))
     choices = [model for model in (briefing.model, briefing.fallback_model) if model is not None]
     if not choices:
         raise Halt("No model is set: give the agent or the mode one.")
     while True:
         try:
             model = await turn.engine.catalogue.resolve(choices.pop(0))
-            return model.id, await _persist(turn, model, briefing, instructions, history, shown)
+            return model.id, await _persist(turn, model, briefing, notes, history, shown)
         except ModelError as error:
             if not choices:
                 raise
@@ -70,7 +69,7 @@ async def _persist(
     turn: Turn,
     model: "LanguageModel",
     briefing: Briefing,
-    instructions: str,
+    notes: str,
     history: Sequence[Message],
     shown: bool,
 ) -> "Reply":
@@ -78,16 +77,17 @@ async def _persist(
     most = int(model.context_tokens * _HISTORY_SHARE)
     pauses, shortenings = list(_PAUSES), _SHORTENINGS
     while True:
-        messages = window.fit(
-            history, most_tokens=most, last_messages=briefing.memory.last_messages
-        )
+        kept = window.fit_text(notes, most // 2)
+        instructions = "\n\n".join(filter(None, (briefing.instructions, kept)))
+        noted, last = window.text_tokens(kept), briefing.memory.last_messages
+        messages = window.fit(history, most_tokens=most - noted, last_messages=last)
         try:
             on_text = _streamer(turn) if shown else None
             return await complete(turn, model, instructions, messages, tools, on_text)
         except ContextTooLong:
             if not (shortenings := shortenings - 1):
                 raise
-            most = window.tokens(messages) // 2
+            most = (noted + window.tokens(messages)) // 2
         except ModelError as error:
             if not (error.retryable and pauses):
                 raise

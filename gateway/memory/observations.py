@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from gateway.memory.window import shorten, text_tokens, tokens
-from gateway.models.errors import ModelError
+from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.messages import Message
 
 Ask = Callable[[str, str], Awaitable[str]]
@@ -100,7 +100,17 @@ def as_instructions(record: OMRecord) -> str:
 
 
 async def _notes(ask: Ask, instructions: str, text: str) -> str:
-    if notes := (await ask(instructions, text)).strip():
+    """Text that is too long for the model is taken in halves."""
+    try:
+        notes = (await ask(instructions, text)).strip()
+    except ContextTooLong:
+        if len(text) < _MOST_DETAIL:
+            raise
+        middle = len(text) // 2
+        cut = text.rfind("\n", middle // 2, middle) + 1 or middle
+        halves = [await _notes(ask, instructions, half) for half in (text[:cut], text[cut:])]
+        notes = "\n\n".join(halves)
+    if notes:
         return notes
     raise ModelError("The memory model wrote no notes, so nothing was replaced.", retryable=True)
 

@@ -44,6 +44,10 @@ def fit(
     return messages[start:] if start else messages
 
 
+def fit_text(text: str, most_tokens: int) -> str:
+    return shorten(text, len(text) * most_tokens // max(text_tokens(text), 1))
+
+
 def shorten(text: str, most: int) -> str:
     """The start and end of `text`, in at most about `most` characters."""
     if len(text) <= max(most, len(_CUT)):

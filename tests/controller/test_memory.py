@@ -2,6 +2,8 @@
 
 import pytest
 from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.messages import ModelResponse, TextPart
+from pydantic_ai.models.function import FunctionModel
 
 from fakes.controller import call
 from gateway import Memory, OMConfig
@@ -70,3 +72,18 @@ async def test_a_failing_observer_drops_nothing_and_is_asked_again_only_next_tur
     assert (bench.model.last.prompts, len(observer.requests)) == ([LONG, "next"], 1)
     await session.send_message("last")
     assert bench.model.last.prompts == ["last"]
+
+
+async def test_notes_that_outgrow_a_small_model_are_condensed_and_never_block_the_thread(bench):
+    def small(messages, info):
+        instructions = info.instructions or ""
+        said = sum(len(str(part.content)) for message in messages for part in message.parts)
+        if len(instructions) + said > 12_000:
+            raise ModelHTTPError(400, "small", {"error": "maximum context length exceeded"})
+        return ModelResponse([TextPart("note\n" * 400 if "memory" in instructions else "ok")])
+
+    settings = observing(observer_model_id=None, reflection_threshold=4_000)
+    session = await bench.start(agent=bench.agent(model=FunctionModel(small)), **settings)
+
+    assert {(await session.send_message(LONG)).status for _ in range(12)} == {"complete"}
+    assert (await bench.controller.get_observational_memory_record(session)).generation > 0
