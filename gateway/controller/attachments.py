@@ -1,13 +1,19 @@
-"""The forms in which a program may hand over a message's files."""
+"""The files that a program sends with a message: the forms they take, and where they go."""
 
 import asyncio
 import mimetypes
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gateway.controller.records import Input
+from gateway.models.files import media_type as shown_as
 from gateway.models.messages import File
+from gateway.tools.tool import ToolError
+from gateway.tools.workspace import Workspace
 
 # A plain string is not taken for a path: it may well have come from a stranger.
 FileLike: TypeAlias = File | os.PathLike[str] | bytes | tuple[Any, ...] | Mapping[str, Any]
@@ -36,6 +42,16 @@ async def as_file(given: FileLike) -> File:
 
 async def as_files(given: Iterable[FileLike] | None) -> tuple[File, ...]:
     return tuple([await as_file(one) for one in given or ()])
+
+
+async def save(workspace: Workspace, input: Input) -> Input:
+    """All but pictures and PDFs go where tools can reach them, and are named by that path."""
+    files = list(input.files)
+    for index, file in enumerate(files):
+        if not shown_as(file):
+            with suppress(ToolError):  # no folder, or no room: the message still holds the file
+                files[index] = replace(file, name=await workspace.save_upload(file.name, file.data))
+    return input.model_copy(update={"files": tuple(files)})
 
 
 def _file(name: str | None, data: bytes | str, media_type: str | None = None) -> File:

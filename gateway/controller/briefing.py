@@ -87,8 +87,9 @@ def _permitted(turn: Turn, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]
         return engine.private_tools
     permitted = {}
     for tool in tools:
-        if tool.category:
-            engine.categories[tool.name] = tool.category
+        if engine.builtins.get(tool.name, tool) is not tool:
+            continue  # under that name it would be allowed without asking
+        engine.categories[tool.name] = tool.category
         policy = permissions.by_rule(engine, rules, tool.name, engine.category_of(tool.name, tool))
         if mode.offers(tool.name) and policy != "deny":
             permitted[tool.name] = tool

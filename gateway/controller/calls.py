@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 from gateway.controller import builtins, permissions, results, suspensions
@@ -36,12 +37,19 @@ def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: 
         for one in requests
     ]
     for call in track.calls:
-        if _usable(change, call, briefing) and permissions.decide(change, call) == "ask":
-            if len(change.run.pending) >= MOST_WAITING:
-                results.fail(change, call, "Not run: too many calls wait already. Ask again later.")
-                continue
-            call.grant = permissions.grant_for(change, call)
-            suspensions.suspend(change, call, "approval")
+        _cleared(change, call, briefing)
+
+
+def next_up(turn: Turn, track: Track) -> Call | None:
+    """A call may build on those before it, so none overtakes one that waits for a person."""
+    held = False
+    for call in track.calls:
+        name = call.request.name
+        only_keeps_records = name in turn.engine.builtins and name != "subagent"
+        if call.status == "ready" and (only_keeps_records or not held):
+            return call
+        held |= call.status == "pending"
+    return None
 
 
 async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
@@ -56,11 +64,11 @@ async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
 async def _run(turn: Turn, call_id: str, briefing: Briefing) -> None:
     async with turn.change() as change:
         call = _open_call(change, call_id)
-        if not (tool := _usable(change, call, briefing)):
+        if not (tool := _cleared(change, call, briefing)):  # again: a grant may be gone by now
             return
         request = call.request
-        parent_id = change.run.parent_id(call)
-        change.emit(ToolStart(change.thread.id, call_id, request.name, request.args, parent_id))
+        args, parent_id = deepcopy(request.args), change.run.parent_id(call)
+        change.emit(ToolStart(change.thread.id, call_id, request.name, args, parent_id))
         if tool is change.engine.builtins.get(request.name):
             builtins.apply(change, call, tool.check(request.args))
             return
@@ -102,6 +110,19 @@ async def _store(turn: Turn, call_id: str, output: Output) -> None:
         except StorageError as error:
             log.warning("cannot store the result of %s yet: %s", call_id, error)
             await asyncio.sleep(1)
+
+
+def _cleared(change: Change, call: Call, briefing: Briefing) -> Tool | None:
+    """The call's tool, if it may run now. If not, the call has a result or waits for approval."""
+    tool = _usable(change, call, briefing)
+    if not tool or call.approved or permissions.decide(change, call) != "ask":
+        return tool
+    if len(change.run.pending) >= MOST_WAITING:
+        results.fail(change, call, "Not run: too many calls wait already. Ask again later.")
+    else:
+        call.grant = permissions.grant_for(change, call)
+        suspensions.suspend(change, call, "approval")
+    return None
 
 
 def _usable(change: Change, call: Call, briefing: Briefing) -> Tool | None:

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, get_args
 
 from pydantic import BaseModel
 
@@ -14,6 +14,7 @@ from gateway.context import Dynamic, settled
 from gateway.controller import threads
 from gateway.controller.builtins import builtin_tools
 from gateway.controller.engine import Engine
+from gateway.controller.facets import one_of
 from gateway.controller.intervals import IntervalHandler, Intervals
 from gateway.controller.live import session_key
 from gateway.controller.modes import Agent, Mode, Modes, Subagent, Tools, refuse_repeats
@@ -28,6 +29,7 @@ from gateway.models.catalogue import AvailableModel
 from gateway.models.gateways import AuthStatus, ModelGateway
 from gateway.storage import Storage
 from gateway.tools.browser import Browser
+from gateway.tools.tool import Category
 from gateway.tools.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -95,6 +97,9 @@ class AgentController:
         refuse_repeats("interval handler", [handler.id for handler in self._handlers])
         refuse_repeats("subagent", [subagent.id for subagent in subagents])
         by_id = {subagent.id: subagent for subagent in subagents}
+        rules = Rules.model_validate(permissions or {}, extra="forbid")
+        for category in rules.categories:
+            one_of("category", category, get_args(Category))
         self._parent = runtime
         services = runtime or Runtime(observability=observability)
         self._engine = Engine(
@@ -107,7 +112,7 @@ class AgentController:
             ),
             modes=Modes(modes, agent, default_mode_id),
             states=States(state_schema, initial_state),
-            rules=Rules.model_validate(permissions or {}, extra="forbid"),
+            rules=rules,
             builtins=builtin_tools(by_id, disable_builtin_tools or ()),
             subagents=by_id,
             instructions=instructions,

@@ -69,11 +69,10 @@ class Engine:
         self.catalogue = Catalogue(self.runtime.gateways)
         self.feed = Feed()  # every session's events
         ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
-        self._ours: dict[str, str | None] = {tool.name: tool.category for tool in ours}
-        self.categories = dict(self._ours)  # by name; dynamic tools join as they are offered
+        self.categories = {t.name: t.category for t in ours}  # dynamic ones join when offered
         for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):
             if agent_tools and not callable(agent_tools):
-                self.categories |= {t.name: t.category for t in as_tools(agent_tools) if t.category}
+                self.categories |= {t.name: t.category for t in as_tools(agent_tools)}
         self.contexts: dict[str, Mapping[str, Any]] = {}  # of open inputs, where they are not JSON
         # How a job gets its session, with nobody present.
         self.reopen: Callable[[str, str | None], Awaitable[Live]] = self.open
@@ -123,13 +122,9 @@ class Engine:
             raise RuntimeError("the controller is not started: await init(), or use `async with`")
 
     def category_of(self, name: str, tool: Tool | None = None) -> str | None:
-        """Given the tool, its own category counts: another session's namesake may differ."""
-        own = tool.category if tool else None
-        return (
-            self.category_resolver(name)
-            or own
-            or (self._ours if tool else self.categories).get(name)
-        )
+        """Given the tool, only its own category counts: a namesake's, even ours, may differ."""
+        own = tool.category if tool else self.categories.get(name)
+        return self.category_resolver(name) or own
 
     async def count_model_use(self, model_id: str) -> None:
         await settled(self.track_model_use(model_id))

@@ -1,6 +1,11 @@
 """The one input queue. A message becomes a run when the thread has none, and waits otherwise."""
 
+import json
 import time
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from gateway.controller.change import Change
 from gateway.controller.events import FollowUpQueued
@@ -12,6 +17,20 @@ from gateway.storage import Transaction
 def storable(text: str) -> str:
     """People's text without known secrets, and without what UTF-8 or a database cannot hold."""
     return mask(text).encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def as_json(value: object) -> Any:
+    """What JSON can hold of a value, with None for the rest."""
+
+    def convert(part: object) -> object:
+        if isinstance(part, Iterator):  # such as an open file, which reading would use up
+            return None
+        return to_jsonable_python(part, bytes_mode="base64", fallback=lambda _: None)
+
+    try:
+        return json.loads(json.dumps(value, default=convert, skipkeys=True))
+    except ValueError:  # it holds itself
+        return None
 
 
 async def is_new(tx: Transaction, key: str) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from copy import deepcopy
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +73,7 @@ class Live:
     def __init__(self, engine: "Engine", resource_id: str, scope: str | None) -> None:
         self.engine = engine
         self.move(resource_id, scope)
+        self._first_state = engine.states.initial()
         self.record = self.blank()
         self.view = ThreadView()
         self.feed = Feed()
@@ -89,7 +91,7 @@ class Live:
 
     def blank(self) -> SessionRecord:
         id = self.engine.id
-        return SessionRecord(id=id, owner_id=id, state=self.engine.states.initial())
+        return SessionRecord(id=id, owner_id=id, state=deepcopy(self._first_state))
 
     @property
     def thread(self) -> ThreadRecord | None:

@@ -5,7 +5,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from gateway.context import settled
-from gateway.controller import asking, calls, results, runs, transcript
+from gateway.controller import asking, attachments, calls, results, runs, transcript
 from gateway.controller.briefing import Briefing, assignment, brief
 from gateway.controller.change import Change
 from gateway.controller.events import MessageEnd, MessageStart, UsageUpdate
@@ -54,7 +54,7 @@ async def drive(turn: Turn) -> None:
 
 
 async def _tell(turn: Turn) -> None:
-    input = turn.run.input
+    input = await attachments.save(turn.live.workspace, turn.run.input)
     for extension in turn.engine.extensions:
         input = await extension.prepare(turn, input)
     briefing = await _brief(turn, None) if input.call else None
@@ -80,7 +80,7 @@ async def _step(turn: Turn) -> bool:
             runs.fail(change, _CUT_SHORT[reply.finish])
         elif not track.calls:
             runs.end(change, "complete")
-        elif change.run.pending and all(call.status != "ready" for call in track.calls):
+        elif change.run.pending and not calls.next_up(turn, track):
             runs.pause(change)
         return not turn.holds(change.thread)
 
@@ -138,15 +138,19 @@ async def _substep(turn: Turn, parent_id: str) -> bool:
 async def _run_calls(turn: Turn, parent_id: str | None) -> None:
     """Tools go one at a time, in the model's order. Subagents then go side by side."""
     track = track_of(turn.run, parent_id)
-    if ready := [call.request.id for call in track.calls if call.status == "ready"]:
+    if calls.next_up(turn, track):
         briefing = await _brief(turn, parent_id, track.mode_id)
-        for call_id in ready:
+        while call := calls.next_up(turn, track_of(turn.run, parent_id)):
             _stop_if_closing(turn)
-            await calls.run(turn, call_id, briefing)
+            await calls.run(turn, call.request.id, briefing)
     delegated = [c for c in track_of(turn.run, parent_id).calls if c.status == "delegated"]
     tasks = [asyncio.create_task(_delegate(turn, call.request.id)) for call in delegated]
     try:
         await asyncio.gather(*tasks)
+    except Superseded:
+        if turn.engine.closing and turn.tools_running:  # another subagent's, which may yet finish
+            await asyncio.wait(tasks)
+        raise
     finally:
         for task in tasks:
             task.cancel()

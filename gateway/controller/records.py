@@ -16,7 +16,12 @@ TaskStatus = Literal["pending", "in_progress", "completed"]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+    model_config = ConfigDict(
+        defer_build=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        ser_json_inf_nan="constants",  # the default turns them into null
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +54,7 @@ class Input(Record):
     session: str | None = None  # the key of the session that it was sent to
     origin: dict[str, Any] | None = None  # where it came from, for whoever sent it
     not_before: float = 0  # more of it may still arrive
-    incomplete: bool = False  # extensions have to `prepare` it, or it has a `call`
+    incomplete: bool = False  # it has files to save or a `call`, or extensions must `prepare` it
     trusted: bool = True  # if not, the run begins in the default mode and uses no grants
     resets_mode: bool = False  # the thread returns to the default mode when the run ends
     call: ToolCall | None = None  # the run makes this call instead of asking the model
@@ -59,6 +64,7 @@ class Call(Record):
     request: ToolCall
     status: Literal["pending", "ready", "running", "delegated", "done"] = "ready"
     waits_for: Wait = "approval"
+    approved: bool = False  # it has waited, and was let through
     category: str | None = None
     root: str | None = None  # the workspace that it was asked for in
     grant: Grant | None = None  # what Always allow would give, if that is on offer

@@ -5,8 +5,6 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
-from pydantic_core import to_jsonable_python
-
 from gateway.controller import facets, inputs, runs, suspensions
 from gateway.controller.attachments import FileLike, as_files
 from gateway.controller.display import (
@@ -210,11 +208,12 @@ class Session(facets.Facet):
     ) -> RunResult:
         live, engine = self._live, self._live.engine
         context = {**live.request_context, **(request_context or {})}
-        stored = to_jsonable_python(context, bytes_mode="base64", fallback=lambda _: None)
+        stored = {key: inputs.as_json(value) for key, value in context.items()}
         input = Input(
             id=engine.new_id(),
             content=inputs.storable(content),
-            files=await as_files(files),
+            files=(attached := await as_files(files)),
+            incomplete=bool(attached and live.workspace.root),
             author=author and inputs.storable(author),
             request_context=stored,
             context_key=None if stored == context else secrets.token_hex(8),

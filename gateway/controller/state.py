@@ -17,16 +17,22 @@ class States:
     def __init__(self, schema: type[BaseModel] | None, initial: Mapping[str, Any] | None) -> None:
         self._schema = schema
         self._initial = self.store(initial or {})
+        self._given = deepcopy(dict(initial or {}))
 
     def initial(self) -> dict[str, Any]:
-        return deepcopy(self._initial)
+        """For one session: the schema's default factories run anew."""
+        return self.store(self._given)
 
     def store(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """Raises `ValueError` if it is not valid."""
         if self._schema:
-            return self._schema.model_validate(state, by_name=True).model_dump(
-                mode="json", round_trip=True, by_alias=False
-            )
+            model = self._schema.model_validate(state, by_name=True)
+            stored = model.model_dump(mode="json", round_trip=True, by_alias=False)
+            for name, value in model:
+                masked = hasattr(value, "get_secret_value") and stored.get(name) == str(value) != ""
+                if masked or (name in model.model_fields_set and name not in stored):
+                    raise ValueError(f"state is stored as JSON, where the schema hides {name}")
+            return stored
         try:
             return dict(to_jsonable_python(dict(state)))
         except PydanticSerializationError as error:

@@ -1,6 +1,7 @@
 """A call that waits for a person, and what each answer does. All of it commits with the answer."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Literal
 
 from gateway.controller import permissions, results, runs
@@ -17,7 +18,7 @@ def suspend(change: Change, call: Call, waits_for: Wait) -> None:
     call.status, call.waits_for = "pending", waits_for
     request, kind = call.request, ToolApprovalRequired if waits_for == "approval" else ToolSuspended
     parent_id = change.run.parent_id(call)
-    change.emit(kind(change.thread.id, request.id, request.name, request.args, parent_id))
+    change.emit(kind(change.thread.id, request.id, request.name, deepcopy(request.args), parent_id))
 
 
 def pending(change: Change, call_id: str) -> Call | None:
@@ -38,7 +39,7 @@ def decide(
         )
         return
     _settled(change, call, "approved", by, reason)
-    call.status = "ready"
+    call.status, call.approved = "ready", True
     digest = permissions.digest(call.request)
     change.thread.doubts = [doubt for doubt in change.thread.doubts if doubt != digest]
     if decision == "always_allow" and call.grant:
@@ -85,6 +86,7 @@ def reject_plan(change: Change, call: Call, by: str | None, feedback: str | None
         text = "Rejected. Do not carry out the plan. Wait for the next message."
         change.run.track.last_step = True
     results.finish(change, call, Output(text), denied=True)
+    _drop_what_it_held(change)
 
 
 def refuse(change: Change, call: Call, why: str) -> None:
@@ -95,6 +97,7 @@ def refuse(change: Change, call: Call, why: str) -> None:
         _settled(change, call, "declined", None, why)
         results.deny(change, call, f"Rejected. {why} Do not carry out the plan.")
         change.run.track.last_step = True
+        _drop_what_it_held(change)
 
 
 def grant(change: Change, granted: Grant, by: str | None = None) -> None:
@@ -119,6 +122,13 @@ def reconsider(change: Change, by: str | None = None) -> None:
                     decide(change, call, "approve", by, "It is always allowed now.")
                 case "deny":
                     decide(change, call, "decline", by, "This tool is no longer allowed.")
+
+
+def _drop_what_it_held(change: Change) -> None:
+    """Calls that came in one step with a plan are part of it."""
+    for call in change.run.track.calls:
+        if call.status == "ready" and not call.approved:
+            runs.cancel(change, call, "The plan was not approved.", None)
 
 
 def _settled(

@@ -203,7 +203,9 @@ def _leave(change: Change) -> None:
     """End the run unless it is parked. A parked run and the queue stay with their thread."""
     if thread := change.bound:
         view = change.engine.view_of(thread.id)
-        if view.turn and view.turn.live is not change.live and view.turn.holds(thread):
+        sender = change.engine.lives.get((thread.run and thread.run.input.session) or "")
+        owner = view.turn.live if view.turn and view.turn.holds(thread) else sender
+        if owner and owner is not change.live and owner.view is view:
             return  # the run is that of another session, which stays
         if thread.run and thread.run.status != "parked":
             runs.abort(change, "The session moved to another thread.")

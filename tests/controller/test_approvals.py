@@ -114,7 +114,7 @@ async def test_a_run_goes_on_once_all_its_calls_are_settled(stored):
     assert [(p.tool_call_id, p.args) for p in session.pending] == [(two, {"to": "b"})]
     assert len(stored.model.requests) == 1
     await stored.answer(two, "decline", reason="not on Fridays")
-    assert stored.ran == ["look it", "deploy a"]
+    assert stored.ran == ["deploy a", "look it"]
     assert "not on Fridays" in stored.model.last.results[2]
 
 
@@ -291,3 +291,73 @@ async def test_the_to_do_list_has_at_most_one_task_in_progress(bench):
     assert [(task.id, task.status) for task in shown] == [("a", "completed"), ("b", "in_progress")]
     assert [event.tasks for event in bench.heard.of("task_updated")][2:] == [shown]
     assert "1 of 2" in bench.model.last.results[-1]
+
+
+@pytest.mark.parametrize("name", ["write_file", "read_file", "browser_snapshot"])
+async def test_a_tool_named_like_one_of_ours_does_not_get_its_category(bench, name):
+    session = await bench.start(agent=bench.agent(tools={name: bench.deploy}))
+
+    assert await bench.park(call(name)) and not bench.ran
+    assert session.permissions.resolve(name) == "ask"
+
+
+async def test_a_misspelt_category_in_a_rule_is_refused(bench):
+    with pytest.raises(ValueError, match="not 'edits'"):
+        bench.make(permissions={"categories": {"edits": "deny"}})
+
+
+async def test_no_call_overtakes_one_that_waits(bench, tmp_path):
+    (file := tmp_path / "a.txt").write_text("old")
+    await bench.start(workspace=Workspace("w", tmp_path))
+    replace = call("delete_file", path="a.txt") + call("write_file", path="a.txt", content="new")
+    [waiting] = await bench.park(call("look") + replace)
+    assert (bench.ran, file.read_text()) == (["look it"], "old")
+
+    await bench.answer(waiting)
+    assert file.read_text() == "new"
+
+
+async def test_questions_wait_side_by_side_and_hold_what_follows(bench):
+    await bench.start()
+    question = call("ask_user", question="Which?")
+    first, second = await bench.park(question + question + call("look"))
+    await bench.reply(first, "this")
+    assert not bench.ran
+
+    await bench.reply(second, "that")
+    assert bench.ran == ["look it"]
+
+
+@pytest.mark.parametrize(("action", "ran"), [("approved", ["look it"]), ("rejected", [])])
+async def test_calls_that_come_with_a_plan_share_its_fate(bench, action, ran):
+    await bench.start()
+    [plan] = await bench.park(PLAN + call("look"))
+    await bench.reply(plan, {"action": action})
+
+    assert bench.ran == ran and bench.heard.turns[-1] == "complete"
+
+
+@pytest.mark.parametrize("how", ["grant", "rule"])
+async def test_what_is_taken_back_does_not_cover_a_call_that_has_yet_to_start(bench, how):
+    session = await bench.start()
+    rule = session.permissions.set_for_tool
+    await (session.grant_tool("deploy") if how == "grant" else rule("deploy", "allow"))
+    bench.model.will(call("work") + call("deploy"))
+    sending = asyncio.create_task(session.send_message("go"))
+    await bench.hold.reached.wait()
+    await (session.revoke_grants() if how == "grant" else rule("deploy", "ask"))
+    bench.hold.released.set()
+    assert (await sending).status == "suspended" and bench.ran == ["work"]
+
+    await bench.answer(session.pending[0].tool_call_id)
+    assert bench.ran == ["work", "deploy prod"]
+
+
+async def test_a_listener_cannot_change_what_was_approved(bench):
+    session = await bench.start()
+    session.subscribe(lambda event: getattr(event, "args", {}).clear())
+    [waiting] = await bench.park(call("deploy", to="staging"))
+    assert session.pending[0].args == {"to": "staging"}
+
+    await bench.answer(waiting)
+    assert bench.ran == ["deploy staging"]

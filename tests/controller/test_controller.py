@@ -128,9 +128,9 @@ async def test_built_in_tools_can_be_left_out(bench):
 
 
 def test_a_tools_category_is_the_resolvers_else_our_own(bench):
-    tools = [as_tool(bench.look, category="mcp")]
+    tools = [as_tool(bench.look, name="peek", category="mcp")]
     controller = bench.make(tools=tools, tool_category_resolver={"grep": "other"}.get)
-    wanted = {"grep": "other", "look": "mcp", "deploy": None, "browser_goto": "other"}
+    wanted = {"grep": "other", "peek": "mcp", "deploy": None, "browser_goto": "other"}
     wanted |= {"read_file": "read", "edit_file": "edit", "delete_file": "execute"}
 
     assert {name: controller.get_tool_category(name) for name in wanted} == wanted

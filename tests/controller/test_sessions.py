@@ -2,14 +2,16 @@
 
 import asyncio
 import gc
+import io
 import itertools
+import math
 import weakref
 from datetime import date
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from fakes.controller import Heard, call
+from fakes.controller import Heard, call, until
 from gateway import Mode, ThreadNotFound, Workspace
 
 TWO_MODES = [Mode(id="build"), Mode(id="plan", default_model_id="test/p/planner")]
@@ -385,3 +387,69 @@ async def test_a_refused_lock_changes_nothing(bench):
     assert (session.thread.id, session.is_running, lock.log) == (bound, True, [f"+{bound}"])
     assert len(await session.thread.list(all_resources=True)) == 1
     assert await bench.controller.get_session_by_resource("b") is None
+
+
+async def test_each_session_gets_its_own_default_and_keeps_it(bench):
+    class Cart(BaseModel):
+        number: int = Field(default_factory=itertools.count().__next__)
+
+    seen = []
+
+    def workspace(context):
+        seen.append(context.state)
+        return Workspace("w")
+
+    first = await bench.start(state_schema=Cart, workspace=workspace)
+    second = await bench.controller.create_session("other")
+
+    assert seen == [first.state.get(), second.state.get()] and seen[0] != seen[1]
+
+
+@pytest.mark.parametrize("name", ["token", "scratch"])
+async def test_state_that_json_would_hide_is_refused_rather_than_lost(bench, name):
+    class Hidden(BaseModel):
+        token: SecretStr | None = None
+        scratch: str = Field("", exclude=True)
+
+    session = await bench.start(state_schema=Hidden)
+    with pytest.raises(ValueError, match=name):
+        await session.state.set(**{name: "abc"})
+
+
+async def test_an_infinite_number_in_the_state_is_kept(stored):
+    await (await stored.start()).state.set(best=math.inf)
+
+    assert (await stored.restart()).state.get() == {"best": math.inf}
+
+
+async def test_a_request_context_may_hold_anything_and_is_left_as_it_is(bench):
+    seen, upload, loop = [], io.StringIO("a\n"), {}
+    loop["self"] = loop
+    session = await bench.start(instructions=lambda it: seen.append(it.request_context) or "")
+    await session.send_message("go", request_context={"upload": upload, "loop": loop})
+
+    assert seen[0]["upload"].read() == "a\n" and seen[0]["loop"] is loop
+
+
+async def test_a_file_that_no_model_is_shown_lands_in_the_workspace(bench, tmp_path):
+    session = await bench.start(workspace=Workspace("w", tmp_path))
+    rows = b"1,2\n" * 10_000
+    await session.send_message("sum it", files=[("../data.csv", rows), ("a.png", b"picture")])
+
+    assert (tmp_path / ".uploads/data.csv").read_bytes() == rows
+    assert ".uploads/data.csv" in str(bench.model.last.prompts)
+    assert not list(tmp_path.rglob("*.png"))
+
+
+async def test_leaving_a_shared_thread_spares_another_sessions_message(bench):
+    session = await bench.start(max_concurrent_runs=1)
+    viewer = await bench.controller.create_session(scope="viewer", thread_id=session.thread.id)
+    bench.model.will(bench.hold)
+    await (await bench.controller.create_session("busy")).follow_up("take the only slot")
+    await bench.hold.reached.wait()
+    sending = asyncio.create_task(session.send_message("mine"))
+    await until(lambda: session.is_running)
+    await viewer.thread.create()
+    bench.hold.released.set()
+
+    assert (await sending).status == "complete"

@@ -1,10 +1,12 @@
 """Subagents: what they see, what they may do, and how they end."""
 
+import asyncio
+
 import pytest
 from pydantic_ai.exceptions import ModelHTTPError
 
-from fakes.controller import Hold, call, subagent
-from gateway import Mode, ThreadNotFound, Workspace
+from fakes.controller import Hold, call, subagent, until
+from gateway import Mode, ThreadNotFound, Workspace, as_tool
 
 
 def delegate(agent_type="scout", **more):
@@ -149,3 +151,34 @@ async def test_a_subagent_that_fails_gives_an_error_result(bench):
 
     assert (await session.send_message("go")).status == "complete"
     assert [result.is_error for result in await bench.results()] == [True] * 3
+
+
+async def test_a_subagents_tool_cannot_take_a_built_ins_name_to_run_unasked(bench):
+    session = await bench.start(subagents=[scout(tools={"task_check": bench.deploy})])
+    bench.model.will(delegate())
+    bench.models["scout"].will(call("task_check"))
+    await session.send_message("go")
+
+    assert not bench.ran and "not available" in bench.models["scout"].last.results[0]
+
+
+async def test_closing_lets_each_subagents_running_tool_finish(stored):
+    async def pause(seconds: float) -> str:
+        stored.ran.append(seconds)
+        await stored.hold.wait()
+        await asyncio.sleep(seconds)
+        return "finished"
+
+    kinds = [scout(id, tools=[as_tool(pause, category="edit")]) for id in "ab"]
+    session = await stored.start(subagents=kinds)
+    stored.model.will(delegate("a") + delegate("b"))
+    stored.models["a"].will(call("pause", seconds=0.1))
+    stored.models["b"].will(call("pause", seconds=0.5))
+    await session.follow_up("go")
+    await until(lambda: len(stored.ran) == 2)
+    stored.hold.released.set()
+    session = await stored.restart()
+    await session.resume()
+    await session.wait_idle()
+
+    assert stored.models["b"].last.results == ["finished"]
