@@ -13,8 +13,9 @@ from gateway.app.errors import SettingsError
 from gateway.app.settings import Settings
 from gateway.app.tables import McpTable
 from gateway.chat.hub import Hub
-from gateway.chat.places import place_of
+from gateway.chat.places import Places, place_of
 from gateway.context import Context
+from gateway.team.settings import Repository
 from gateway.tools.mcp import McpServer
 from gateway.tools.playwright import PlaywrightBrowser
 from gateway.tools.sandbox import Sandbox
@@ -50,6 +51,7 @@ class Equipment:
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
         self._unchecked = set(config.mcp)
+        self._places: Places | None = None
         try:
             self._servers = [self._server(name, table) for name, table in config.mcp.items()]
             self.browser = (
@@ -68,6 +70,7 @@ class Equipment:
 
     def attach(self, hub: Hub) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
+        self._places = hub.places
         if self._config.repositories:
             from gateway.team.repository.keeper import attach
 
@@ -91,7 +94,7 @@ class Equipment:
                 for line in tool_names.not_served(self._config, server.name, names):
                     log.warning("%s", line)
         found = [*self._tools, *(tool for tools in offered for tool in tools)]
-        if self._config.repository_for(place_of(context.scope)):
+        if self._repository(context.scope):
             from gateway.team.repository.publishing import PUBLISH
 
             found.append(PUBLISH)
@@ -102,8 +105,12 @@ class Equipment:
         if self.browser:
             await self.browser.aclose()
 
+    def _repository(self, scope: str | None) -> Repository | None:
+        assert self._places
+        return self._config.repository_for(self._places.as_configured(place_of(scope)))
+
     def _home_of(self, resource_id: str, scope: str | None) -> "Home | None":
-        if not (table := self._config.repository_for(place_of(scope))):
+        if not (table := self._repository(scope)):
             return None
         from gateway.team.repository.branch import Home
         from gateway.team.repository.remote import Remote

@@ -6,7 +6,7 @@ from gateway.chat.config import ChannelsConfig
 from gateway.chat.policy import Approvals, Place
 from gateway.chat.port import Conversation
 from gateway.controller.engine import Defaults
-from gateway.controller.modes import Modes
+from gateway.controller.modes import Mode, Modes
 from gateway.storage import Database, Transaction
 
 _NOWHERE = Place()
@@ -30,7 +30,6 @@ def conversation_at(where: str) -> Conversation:
 class Places:
     def __init__(self, config: ChannelsConfig, modes: Modes) -> None:
         self._config, self._modes = config, modes
-        self._planning = next((mode.id for mode in modes.all if mode.transitions_to), None)
         self._moved: dict[str, str] = {}  # a place, and its room's new id
         self._aliases: dict[str, str] = {}  # a place, and its other name
         for place in config.places.values():
@@ -38,21 +37,24 @@ class Places:
                 modes[place.mode]
 
     def __getitem__(self, place: str) -> Place:
-        places = self._config.places
-        return places.get(place) or places.get(self._aliases.get(place, "")) or _NOWHERE
+        return self._config.places.get(self.as_configured(place)) or _NOWHERE
+
+    def as_configured(self, place: str) -> str:
+        """The settings may know a room by its old id or by its new one."""
+        return place if place in self._config.places else self._aliases.get(place, place)
 
     def approvals(self, place: str) -> Approvals:
         return self._config.approvals.overridden_by(self[place].approvals)
 
     def defaults(self, scope: str | None) -> Defaults:
         place = place_of(scope)
-        plans = self.approvals(place).plan_every_request and self._planning
+        plans = self.approvals(place).plan_every_request and self._planning(place)
         return Defaults(plans or self[place].mode, self[place].model)
 
     def plans_every_request(self, place: str) -> bool:
         approvals = self.approvals(place)
-        default = self._modes.get(self[place].mode) or self._modes.default
-        return approvals.plan_every_request or (approvals.strict and bool(default.transitions_to))
+        starts_with_a_plan = bool(self._mode(place).transitions_to)
+        return approvals.plan_every_request or (approvals.strict and starts_with_a_plan)
 
     def current(self, conversation: Conversation) -> Conversation:
         room = self._moved.get(conversation.place)
@@ -83,6 +85,18 @@ class Places:
             sql = "UPDATE cards SET copy = ?, copy_place = ? WHERE copy = ?"
             tx.execute(sql, new.key, new.place, row["key"])
         return moved
+
+    def _mode(self, place: str) -> Mode:
+        return self._modes.get(self[place].mode) or self._modes.default
+
+    def _planning(self, place: str) -> str:
+        """The mode whose plans lead to the place's own. Asking for plans must add no tools."""
+        own, modes = self._mode(place), self._modes
+        if own.transitions_to:
+            return own.id
+        leads = {mode.id: modes[mode.transitions_to] for mode in modes.all if mode.transitions_to}
+        exact = [id for id, to in leads.items() if to is own]
+        return next(iter(exact or [id for id, to in leads.items() if to.is_within(own)]), own.id)
 
     def _remember(self, place: str, to: str) -> None:
         new = f"{place.partition(':')[0]}:{to}"

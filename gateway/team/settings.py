@@ -52,7 +52,14 @@ class Repository(Table):
     def overridden_by(self, other: "Repository | None") -> "Repository":
         if other is None:
             return self
-        changes = other.model_dump(exclude_unset=True)
-        if changes.get("url", self.url) != self.url:
-            changes.setdefault("github", None)  # it names the other repository
-        return self.model_copy(update=changes)
+        changes, left_behind = other.model_dump(exclude_unset=True), set()
+        if (url := changes.get("url", self.url)) != self.url:
+            left_behind.add("github")  # it names the other repository
+            if self.url and _host(url) != _host(self.url):
+                left_behind.add("token_env")
+        inherited = self.model_dump(exclude_unset=True, exclude=left_behind)
+        return Repository.model_construct(**inherited | changes)
+
+
+def _host(url: str) -> str:
+    return re.split("[:/]", re.sub(r"^([\w+.-]+://)?([^/]*@)?", "", url))[0].lower()

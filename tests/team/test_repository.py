@@ -6,8 +6,10 @@ import pytest
 
 from fakes.gateway import running
 from fakes.repository import TOKEN, GitHub, Upstream, git
+from fakes.telegram import FakeTelegram, message
 from gateway.tools.sandbox import Sandbox
 from rig.script import call, marker, result, say
+from rig.talk import Talk
 
 BUILD = {"GATEWAY_DEFAULT_MODE": "build"}
 
@@ -294,3 +296,46 @@ async def test_publish_is_offered_only_in_build_mode_where_there_is_a_repository
         assert "publish" not in stage.model.requests[-1].tools
         assert "write_file" in stage.model.requests[-1].tools
         assert "needs a repository" in dm.screen
+
+
+async def test_text_typed_at_an_undo_card_denies_it_and_is_answered(upstream):
+    async with team(upstream) as stage:
+        await planned(talk := stage.dm(), "Two", write("two\n"))
+        await command(talk, "undo")
+        await talk.turn(text="wait, what would that remove?")
+
+        assert content(stage) == "two\n" and not talk.buttons
+
+
+async def test_undoing_merged_work_opens_a_pull_request_that_takes_it_back(upstream):
+    async with team(upstream) as stage:
+        await planned(talk := stage.dm(), "Two", write("two\n"), call("publish", title="Two"))
+        await approve(talk)
+        upstream("update-ref", "refs/heads/main", *upstream.published)
+        stage.github.pulls[0]["state"] = "closed"
+        await command(talk, "undo")
+        await approve(talk)
+        await talk.ask(call("publish", title="Back"), say("Finished."))
+        await approve(talk)
+
+        assert len(stage.github.pulls) == 2
+
+
+async def test_a_group_keeps_its_checkout_when_it_and_the_settings_get_a_new_id(upstream):
+    chat = FakeTelegram()
+    old, new = chat.group(), chat.group()
+
+    def toml(group):
+        return f'[places."telegram:{group.channel}".repository]\nurl = "{upstream.path}"'
+
+    async with running(chat, toml=toml(old), env=BUILD) as stage:
+        await Talk(stage, stage.alice, old).turn(write("our work\n"))
+        await chat.push(
+            message(chat=chat._chats[old.channel], number=90, migrate_to_chat_id=int(new.channel))
+        )
+        moved = Talk(stage, stage.alice, new)
+        await moved.turn(mention=True)
+        await stage.restart(toml=toml(new))
+        await moved.ask(call("read_file", path="a.txt"), result(), mention=True)
+
+        assert await moved.sees("our work")

@@ -290,3 +290,60 @@ async def test_a_github_token_goes_to_no_other_host_unless_named_for_it(home_of,
 )
 def test_the_github_name_is_read_from_the_url(url, name, tmp_path):
     assert Remote(Repository(url=url), {}, tmp_path).github == name
+
+
+async def test_a_look_at_the_files_does_not_stop_one_from_being_ignored_later(home):
+    put(home, {"local.cfg": "private"})
+    async with home.branch() as branch:
+        assert await branch.changed("HEAD", await branch.tree()) == ["local.cfg"]
+    put(home, {".gitignore": "local.cfg\n"})
+
+    assert "local.cfg" not in await commit(home)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "afresh"),
+    [
+        (["ours"], ["ours", "a colleague's"], True),  # squashed, then edited
+        (["ours", "one\n"], ["a colleague's"], True),  # undone, and never merged
+        (["ours", "one\n"], ["ours"], False),  # squashed, then undone here only
+        (["ours", "more"], ["ours"], False),
+        (["ours"], ["a colleague's"], False),
+    ],
+)
+async def test_a_branch_counts_as_merged_by_the_versions_of_its_files(
+    home, upstream, ours, theirs, afresh
+):
+    first = git(home.root, "branch", "--show-current")
+    for text in ours:
+        put(home, {"a.txt": text})
+        await commit(home)
+    for text in theirs:
+        upstream.commit({"a.txt": text, "odd\n:name": text})
+
+    await opened(home, "second thread")
+    assert (git(home.root, "branch", "--show-current") != first) is afresh
+
+
+async def test_a_shallow_clone_is_refused_with_the_remedy(home_of, upstream, tmp_path):
+    upstream.commit({"a.txt": "two\n"})
+    git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{upstream.path}", "shallow")
+
+    with pytest.raises(GitError, match="unshallow"):
+        await opened(home_of(url=str(tmp_path / "shallow")))
+
+
+@pytest.mark.parametrize(
+    ("general", "inherited"),
+    [
+        ("", {"branch", "token_env"}),
+        ("git@Forge.example:acme/other.git", {"branch", "token_env"}),
+        ("https://elsewhere.example/acme/other.git", {"branch"}),
+    ],
+)
+def test_a_place_inherits_nothing_that_was_meant_for_another_repository(general, inherited):
+    table = Repository(url=general, branch="develop", token_env="FORGE_TOKEN", github="acme/other")
+    own = table.overridden_by(Repository(url="https://ana@forge.example:8443/acme/app.git"))
+
+    assert own.model_fields_set == {"url", *inherited}
+    assert (own.token_env == "FORGE_TOKEN") is ("token_env" in inherited)

@@ -100,10 +100,11 @@ class Branch:
         if read(self._credit) != (text := credit.model_dump_json()):
             write(self._credit, text)
 
-    async def tree(self) -> str:
-        """The files as they are, committed or not."""
+    async def tree(self, *, track: bool = False) -> str:
+        """The files as they are, committed or not. Once tracked, .gitignore cannot cover a file."""
         if self.is_checked_out:
-            return await files.snapshot(self.git, self._root)
+            git = self.git if track else self.git.on_a_draft_index()
+            return await files.snapshot(git, self._root)
         return await self.git("rev-parse", "HEAD^{tree}")
 
     async def changed(self, before: str, after: str) -> list[str]:
@@ -111,7 +112,7 @@ class Branch:
 
     async def commit(self, credit: Credit, prefix: str = "") -> None:
         """Does nothing if nothing has changed."""
-        tree = await self.tree()
+        tree = await self.tree(track=True)
         if paths := await self.changed("HEAD", tree):
             commit = await self.git.commit(tree, credit.message(paths, prefix), "HEAD")
             await self.git("update-ref", "HEAD", commit)
@@ -179,14 +180,19 @@ class Branch:
         write(self._thread, thread_id)
 
     async def _is_merged(self, default: str) -> bool:
-        """A squashed merge shows only in the files."""
+        """A squashed merge shows only in the files, which others may have changed again since."""
         try:
             await self.commit_unfinished()
         except GitError:
             return False
-        ours = set(await self.changed(self.base, "HEAD"))
-        landed = ours.isdisjoint(await self.changed("HEAD", default))
-        return landed or await self.git.contains(default, "HEAD")
+        if await self.git.contains(default, "HEAD"):
+            return True
+        theirs = await self.git.versions(self.base, default)
+        for path, ours in (await self.git.versions(self.base, "HEAD")).items():
+            landed = [version for version in theirs.get(path, ours[:1]) if version in ours]
+            if landed[-1:] != ours[-1:]:
+                return False
+        return True
 
     async def _check_out(self) -> None:
         self._ready.unlink(missing_ok=True)

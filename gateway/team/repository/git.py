@@ -99,6 +99,11 @@ class Git:
         """For output that holds file names."""
         return (await self(command, "-z", *args)).split("\0")[:-1]
 
+    def on_a_draft_index(self) -> "Git":
+        """For a look at the files after which no new one is tracked."""
+        draft = shutil.copy2(self.directory / "index", self.directory / "index.draft")
+        return Git(self.directory, self._env | {"GIT_INDEX_FILE": str(draft)}, self._lock)
+
     async def create(self) -> None:
         """Also completes a directory that a crash left half made."""
         await self("init", "--quiet", "--template=")
@@ -107,6 +112,16 @@ class Git:
     async def commit(self, tree: str, message: str, *parents: str) -> str:
         options = (word for parent in parents for word in ("-p", parent))
         return await self("commit-tree", *options, tree, stdin=mask(message))
+
+    async def versions(self, start: str, end: str) -> dict[str, list[tuple[str, str]]]:
+        """For each file that changed on the way: every mode and content it had, oldest first."""
+        options = ("--reverse", "--first-parent", "--raw", "--no-abbrev", "--no-renames")
+        fields = await self.fields("log", *options, "--format=", f"{start}..{end}")
+        found: dict[str, list[tuple[str, str]]] = {}
+        for change, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, mode, old, new, _ = change.lstrip("\n:").split()
+            found.setdefault(path, [(old_mode, old)]).append((mode, new))
+        return found
 
     async def contains(self, commit: str, ancestor: str) -> bool:
         return not await self("rev-list", "-1", ancestor, f"^{commit}")

@@ -51,7 +51,7 @@ async def _publish(remote: Remote, branch: Branch, title: str, body: str) -> str
     try:
         if found := await pulls.find(name, commit):
             return f"{pushed} Its pull request is {found}"
-        if not has_changes:
+        if not (has_changes or await _takes_back(remote, branch, heads.default or "")):
             return f"{pushed} No pull request: it changes no file."
         opened = await pulls.open(name, commit, heads.default or "", title, body)
     except GitHubError as error:
@@ -59,6 +59,13 @@ async def _publish(remote: Remote, branch: Branch, title: str, body: str) -> str
             f"{pushed} Its pull request failed, and is safe to retry. {error}"
         ) from None
     return f"{pushed} Opened the pull request {opened}"
+
+
+async def _takes_back(remote: Remote, branch: Branch, default: str) -> bool:
+    """Files that are as they began are a change too, once part of the branch has been merged."""
+    tip = await remote.fetch(branch.git, default)
+    unmerged = (await branch.git("rev-list", "HEAD", f"^{tip}", f"^{branch.base}")).split()
+    return bool(unmerged and await branch.changed(f"{unmerged[-1]}^", "HEAD"))
 
 
 async def _joined(branch: Branch, ours: str, theirs: str) -> str:

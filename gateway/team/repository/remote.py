@@ -76,7 +76,9 @@ class Remote:
         refspec = f"+refs/heads/{branch}:{ref}"
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
         await git("fetch", *options, "--", self.url, refspec, env=self._login)
-        return await git("rev-parse", "--verify", ref)
+        if not (commit := await git("for-each-ref", "--format=%(objectname)", ref)):
+            raise GitError("it is a shallow clone; run `git fetch --unshallow` there")
+        return commit
 
     async def push(self, git: Git, commit: str, branch: str) -> None:
         refspec = f"{commit}:refs/heads/{branch}"
