@@ -20,6 +20,7 @@ FOR_APPROVERS = ("approve", "deny", "pending")  # open to approvers who may not 
 FOR_ROOMS = ("help", "usage", *FOR_APPROVERS)  # these make sense outside any thread
 _MOST_CHOICES = 12
 _MOST_LISTED = 25
+_AS_A_MESSAGE = "To send it as a message, put a word before it."
 
 
 async def run(request: Request, name: str) -> None:
@@ -28,12 +29,14 @@ async def run(request: Request, name: str) -> None:
             raise Refused(f"/{name} is not set up here. /help lists the commands.")
         near = get_close_matches(name[:40], request.hub.commands, 1)
         hint = f" Did you mean /{near[0]}?" if near else ""
-        raise Refused(f"/{name[:40]} is no command.{hint} /help lists them.")
+        raise Refused(f"/{name[:40]} is no command.{hint} /help lists them. {_AS_A_MESSAGE}")
     request.command = name
     await handler(request)
 
 
 async def new(request: Request) -> None:
+    if request.text:  # "/new is broken" may be about a page, and must not end the conversation
+        raise Refused(f"Send /new alone to start over. {_AS_A_MESSAGE}")
     live, thread_id = request.live, await threads.unused_id(request.live)
     async with live.binding, request.change(threads.moving(live, thread_id), read=True) as change:
         dropped = await _halt(request, change, "The conversation was started over.")

@@ -87,6 +87,16 @@ async def command(request: Request, choice: str) -> None:
         _decide(about, change, row.call_id, choice, reason or None)
 
 
+async def awaits(hub: "Hub", link: Link, incoming: Message | Command | Click) -> bool:
+    """Whether a card that the author may decide waits here, or its copy does."""
+    where = incoming.conversation
+    rows = await waiting.in_room(hub.database, where)
+    for place in {place_of(r.conversation) for r in rows if where.key in (r.conversation, r.copy)}:
+        if (await hub.speaker(link, place, incoming.author)).may_approve:
+            return True
+    return False
+
+
 async def shown_before(request: Request, sent_at: float) -> Collection[str]:
     """The calls whose cards somebody could have read before they sent a message at that time."""
     if request.hub.engine.cluster.is_shared:
@@ -112,12 +122,12 @@ def typed(request: Request, change: Change, message: Message, shown: Collection[
     questions = [call for call in calls if call.waits_for == "question"]
     if not ((text and calls) or (message.attachments and questions)):
         return False
-    is_whole = not (message.attachments or message.may_continue)
+    # Files and late parts reach the model only in a turn of their own; an `/undo` asks no model.
+    is_whole = not (message.attachments or message.may_continue or change.run.input.call)
     for call in questions[:1] or calls:
         _decide(request, change, call.request.id, "deny", text if is_whole else _FOLLOWS)
     if not is_whole:
-        # Files and late parts reach the model only in a turn of their own, so this one makes way.
-        change.run.track.last_step = True
+        change.run.track.last_step = True  # this run makes way
     return is_whole
 
 

@@ -1,4 +1,4 @@
-"""Completes an input after the platform has been acknowledged: its files and its background."""
+"""Completes an input after the platform has been acknowledged: its terms, files and background."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from gateway.chat.link import Link
 from gateway.chat.markdown import escape
 from gateway.chat.origin import Origin, Quote
 from gateway.chat.port import Attachment, ChannelError, Person, RateLimited, Rejected
+from gateway.controller import inputs
 from gateway.controller.extension import Extension, Halt
 from gateway.controller.inputs import storable
 from gateway.controller.records import Input
@@ -35,6 +36,15 @@ log = logging.getLogger(__name__)
 class Intake(Extension):
     def __init__(self, hub: "Hub") -> None:
         self._hub = hub
+
+    async def begin(self, turn: Turn) -> None:
+        """The approval policy may have been tightened since the message was stored."""
+        input, places = turn.run.input, self._hub.places
+        place = input.request_context.get("place", "")
+        if input.origin and input.trusted and places.approvals(place).strict:
+            async with turn.change() as change:
+                change.run.input.resets_mode = places.plans_every_request(place)
+                inputs.distrust(change)
 
     async def prepare(self, turn: Turn, input: Input) -> Input:
         origin = Origin.model_validate(input.origin) if input.origin else None

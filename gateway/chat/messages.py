@@ -54,6 +54,8 @@ async def accept(request: Request, message: Message) -> None:
             return
         if decisions.typed(request, change, message, shown):
             return
+        if not request.speaker.may_talk:
+            raise Refused("You may decide cards, but are not on this bot's list of users.")
         if change.thread.queued >= (most := request.hub.config.limits.queue_length):
             raise Refused(f"{most} messages are queued here already. Send that one again later.")
         where = message.conversation

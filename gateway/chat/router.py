@@ -60,7 +60,10 @@ async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) 
         return
     speaker = await hub.speaker(link, where.place, incoming.author)
     name, text = _command_in(incoming)
-    if not (speaker.may_talk or (speaker.may_approve and name in commands.FOR_APPROVERS)):
+    let_in = speaker.may_talk or (speaker.may_approve and name in commands.FOR_APPROVERS)
+    if not let_in and addressed and name in ("", "approve", "deny"):
+        let_in = await decisions.awaits(hub, link, incoming)
+    if not let_in:
         if addressed:
             await _turn_away(hub, incoming, speaker)
         return

@@ -59,10 +59,17 @@ def enqueue(change: Change, input: Input) -> bool:
 def start(change: Change, input: Input) -> None:
     thread = change.thread
     track = Track(thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length)
-    default = change.live.default_mode
-    # Somebody who may not approve gets nothing from what was approved for somebody else.
-    mode_id = None if input.trusted or change.mode.is_within(default) else default.id
-    thread.run = Run(input=input, track=track, mode_id=mode_id)
+    thread.run = Run(input=input, track=track)
+    if not input.trusted:
+        distrust(change)
+
+
+def distrust(change: Change) -> None:
+    """The run gets nothing from what was approved before it began."""
+    run, default = change.run, change.live.default_mode
+    run.input.trusted = False
+    if not (run.track.steps or change.mode.is_within(default)):
+        run.mode_id = default.id
 
 
 async def start_next(change: Change) -> None:

@@ -141,3 +141,11 @@ async def test_a_command_for_a_thread_is_refused_in_the_room_also_after_help_the
             await stage.idle()
         await room.until(lambda: "in the thread that it is for" in room.screen, "a hint")
         assert "Nothing is running" not in room.screen
+
+
+async def test_a_sentence_that_starts_with_slash_new_does_not_end_the_conversation():
+    async with running() as stage:
+        await ask(dm := stage.dm(), say("noted"), text="maple")
+        await tell(dm, "/new crashes on load, please fix")
+
+        assert "put a word before it" in dm.screen and "maple" in await prompt(dm)

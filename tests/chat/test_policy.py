@@ -264,3 +264,60 @@ async def test_a_plans_commands_are_allowed_to_the_letter_until_the_work_ends():
         await ask(dm, listed)
         assert dm.buttons
         assert len(ran(stage)) == 2
+
+
+@pytest.mark.parametrize("mode", ["ask", "draft", "docs"])
+async def test_planning_every_request_gives_a_place_no_more_tools(mode):
+    toml = f"""
+        approvals.plan_every_request = true
+        places."telegram:{FORUM}".mode = "{mode}"
+        modes.ask.available_tools = ["read_file"]
+        modes.draft = {{ available_tools = ["submit_plan"], transitions_to = "docs" }}
+        modes.docs.available_tools = ["write_file"]"""
+    async with running(toml=toml) as stage:
+        await ask(thread := stage.thread(), plan(commands=["echo ran >> log"]), command(), WRITE)
+        assert not ran(stage)
+        if mode != "ask":
+            await click(thread, "Approve")
+
+        assert "execute_command" not in {name for r in stage.model.requests for name in r.tools}
+        assert ran(stage) == ([] if mode == "ask" else ["written"])
+
+
+@strictly
+async def test_tightening_the_policy_ends_old_grants_for_work_that_waits(toml):
+    async with running(env=BUILD) as stage:
+        await ask(thread := stage.thread(), command("granted"))
+        await click(thread, "Always allow")
+        await ask(thread, command("other"), command("granted"))
+        await stage.restart(toml=toml)
+        await click(thread, "Deny")
+
+        assert ran(stage) == ["granted"] and len(codes(thread)) == 1
+
+
+async def test_an_approver_who_may_not_ask_can_still_type_what_should_change():
+    env = {"GATEWAY_ALLOWED_USERS": "$bob", "GATEWAY_APPROVERS": "$carol"}
+    async with running(env=env) as stage:
+        await ask(thread := stage.thread(), plan(), by=stage.bob)
+        await tell(thread, "from a stranger", by=stage.mallory)
+        await tell(thread, "use staging", by=stage.carol)
+        await tell(thread, "and a new request", by=stage.carol)
+
+        assert stage.model_saw("use staging")
+        assert not (stage.model_saw("a new request") or stage.model_saw("a stranger"))
+
+
+async def test_a_places_own_approver_can_deny_by_command_where_the_copy_is():
+    def toml(stage):
+        place = f'[places."telegram:{FORUM}"]\napprovers = ["$mallory"]\n'
+        return f'{place}approvals.notify = "telegram:{stage.mallory.id}"'
+
+    async with running(toml=toml) as stage:
+        dm = direct(stage, stage.mallory)
+        await ask(stage.thread(), plan())
+        [code] = codes(dm)
+        await tell(dm, "a request of my own")
+        await give(dm, "deny", f"{code} use staging")
+
+        assert stage.model_saw("use staging") and not stage.model_saw("of my own")
