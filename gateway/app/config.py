@@ -102,7 +102,9 @@ class Config(Table):
         )
 
     def repository_for(self, place: str) -> Repository | None:
-        table = self.places.get(place)
+        return self.repository_under(self.places.get(place))
+
+    def repository_under(self, table: tables.PlaceTable | None) -> Repository | None:
         repository = self.repository.overridden_by(table.repository if table else None)
         return repository if repository.url else None
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ from gateway.app import tool_names
 from gateway.app.config import Config
 from gateway.app.errors import SettingsError
 from gateway.app.settings import Settings
-from gateway.app.tables import McpTable
+from gateway.app.tables import McpTable, PlaceTable
 from gateway.chat.hub import Hub
-from gateway.chat.places import Places, place_of
+from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.team.settings import Repository
 from gateway.tools.mcp import McpServer
@@ -36,8 +37,10 @@ def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
 
 
 class Equipment:
-    def __init__(self, settings: Settings, config: Config) -> None:
-        self._settings, self._config = settings, config
+    def __init__(
+        self, settings: Settings, config: Config, table_for: Callable[[str], PlaceTable | None]
+    ) -> None:
+        self._settings, self._config, self._table_for = settings, config, table_for
         # The sandbox shows a checkout at its real path, and git must find its history from there.
         self._repositories = settings.data_dir.resolve() / "repositories"
         table, browser = config.sandbox, config.browser
@@ -51,7 +54,6 @@ class Equipment:
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
         self._unchecked = set(config.mcp)
-        self._places: Places | None = None
         try:
             self._servers = [self._server(name, table) for name, table in config.mcp.items()]
             self.browser = (
@@ -70,7 +72,6 @@ class Equipment:
 
     def attach(self, hub: Hub) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
-        self._places = hub.places
         if self._config.repositories:
             from gateway.team.repository.keeper import attach
 
@@ -106,8 +107,7 @@ class Equipment:
             await self.browser.aclose()
 
     def _repository(self, scope: str | None) -> Repository | None:
-        assert self._places
-        return self._config.repository_for(self._places.as_configured(place_of(scope)))
+        return self._config.repository_under(self._table_for(place_of(scope)))
 
     def _home_of(self, resource_id: str, scope: str | None) -> "Home | None":
         if not (table := self._repository(scope)):

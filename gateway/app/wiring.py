@@ -76,7 +76,7 @@ class Gateway:
     def __init__(self, settings: Settings, config: Config) -> None:
         self._settings, self._config = settings, config
         self.storage = Storage(settings.database)
-        self.equipment = equipment = Equipment(settings, config)
+        self.equipment = equipment = Equipment(settings, config, self._table_for)
         channels, self._broken = _platforms(settings)
         self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
         _check_prices(config, self.model)

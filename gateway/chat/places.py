@@ -37,11 +37,8 @@ class Places:
                 modes[place.mode]
 
     def __getitem__(self, place: str) -> Place:
-        return self._config.places.get(self.as_configured(place)) or _NOWHERE
-
-    def as_configured(self, place: str) -> str:
-        """The settings may know a room by its old id or by its new one."""
-        return place if place in self._config.places else self._aliases.get(place, place)
+        places = self._config.places
+        return places.get(place) or places.get(self._aliases.get(place, "")) or _NOWHERE
 
     def approvals(self, place: str) -> Approvals:
         return self._config.approvals.overridden_by(self[place].approvals)

@@ -4,14 +4,14 @@ from gateway.models.messages import File
 
 MOST_INLINE_BYTES = 32_000
 
-_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 PDF = "application/pdf"
+SEEN_BY_MODELS = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", PDF})
 
 
 def media_type(file: File) -> str | None:
     """The type of an image or PDF that providers take; `None` for any other file."""
     kind = file.media_type.partition(";")[0].strip().lower()
-    return kind if file.data and (kind in _IMAGES or kind == PDF) else None
+    return kind if file.data and kind in SEEN_BY_MODELS else None
 
 
 def as_text(file: File) -> str:

@@ -9,6 +9,9 @@ from pydantic import AfterValidator, Field, field_validator
 
 from gateway.chat.policy import Duration, Table
 
+_URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<login>[^/]*)@)?(?P<host>[^/]*)(?P<path>.*)")
+_SCP = re.compile(r"(?:[^/@]*@)?(?P<host>[^/:]+):(?P<path>.*)")
+
 
 def known_zone(name: str) -> str:
     try:
@@ -55,11 +58,17 @@ class Repository(Table):
         changes, left_behind = other.model_dump(exclude_unset=True), set()
         if (url := changes.get("url", self.url)) != self.url:
             left_behind.add("github")  # it names the other repository
-            if self.url and _host(url) != _host(self.url):
+            if self.url and host_of(url) != host_of(self.url):
                 left_behind.add("token_env")
         inherited = self.model_dump(exclude_unset=True, exclude=left_behind)
         return Repository.model_construct(**inherited | changes)
 
 
-def _host(url: str) -> str:
-    return re.split("[:/]", re.sub(r"^([\w+.-]+://)?([^/]*@)?", "", url))[0].lower()
+def url_parts(url: str) -> re.Match[str] | None:
+    """Of a URL, or of `user@host:path`, which has no scheme. None for a local path."""
+    return _URL.fullmatch(url) or _SCP.fullmatch(url)
+
+
+def host_of(url: str) -> str:
+    parts = url_parts(url)
+    return parts["host"].partition(":")[0].lower() if parts else ""

@@ -146,9 +146,8 @@ def _spellings(glob: str) -> Iterator[str]:
 
 def _rewritten(before: bytes, content: str, path: str) -> bytes:
     """What `read_file` does not show as it is must survive being written back."""
-    shown = _text(before, path)
     for mark, hides in ((MASK, "a secret"), ("\ufffd", "bytes that are not UTF-8")):
-        if mark in content and shown.count(mark) > before.count(mark.encode()):
+        if mark in content and _text(before, path).count(mark) > before.count(mark.encode()):
             raise ToolError(f"In {path}, {mark} stands for {hides}. Use edit_file, which keeps it.")
     data = content.encode()
     if b"\r\n" not in data:

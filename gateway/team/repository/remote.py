@@ -9,11 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from gateway.masking import keep_secret
 from gateway.team.repository.git import Git, GitError, locked
-from gateway.team.settings import Repository
+from gateway.team.settings import Repository, host_of, url_parts
 
 PREFIX = "threadgate/"  # of every branch that we make
-_URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<login>[^/]*)@)?(?P<host>[^/]*)(?P<path>.*)")
-_SCP = re.compile(r"(?:[^/@]*@)?(?P<host>[^/:]+):(?P<path>.*)")
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$GIT_LOGIN" "$GIT_PASSWORD"; }; f"""
 _TOKEN_LENGTH = 20  # a "user name" this long is a token
 
@@ -34,13 +32,13 @@ class Remote:
             "GIT_CONFIG_KEY_0": "credential.helper",
             "GIT_CONFIG_VALUE_0": "",  # turns off the system's, which might store the password
         }
-        parts = _URL.fullmatch(table.url) or _SCP.fullmatch(table.url)
-        host, path = (parts["host"], parts["path"]) if parts else ("", table.url)
+        parts = url_parts(table.url)
+        path = parts["path"] if parts else table.url
         api_host = urlsplit(table.api_url).hostname or ""
-        on_github = host.partition(":")[0].lower() in (api_host, api_host.removeprefix("api."))
+        on_github = host_of(table.url) in (api_host, api_host.removeprefix("api."))
         name = path.strip("/").removesuffix(".git")
         self.github = table.github or (name if on_github and name.count("/") == 1 else None)
-        if parts and parts.re is _URL:
+        if parts and "scheme" in parts.groupdict():
             self._take_login(parts, on_github)
         digest = hashlib.sha256(self.url.encode()).hexdigest()[:10]
         self.folder = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', Path(name).name)[:40]}-{digest}"
