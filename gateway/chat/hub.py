@@ -13,7 +13,7 @@ from gateway.chat.access import Access, Speaker
 from gateway.chat.bindings import Bindings, Declined
 from gateway.chat.config import ChannelsConfig
 from gateway.chat.courier import Courier
-from gateway.chat.host import CATCH_UP_DAYS, ChannelHost
+from gateway.chat.host import ChannelHost
 from gateway.chat.intake import Intake
 from gateway.chat.link import Link
 from gateway.chat.messages import Rate
@@ -23,6 +23,7 @@ from gateway.chat.port import Person
 from gateway.chat.present import Presenter
 from gateway.chat.progress import Progress
 from gateway.chat.send_file import SendFile
+from gateway.chat.sequence import CATCH_UP_DAYS
 from gateway.controller.controller import AgentController
 from gateway.controller.live import Live
 from gateway.controller.modes import refuse_repeats

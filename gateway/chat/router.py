@@ -66,6 +66,9 @@ async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) 
     if not let_in:
         if addressed:
             await _turn_away(hub, incoming, speaker)
+        if binding and link.history:  # or it would be fetched and obeyed once they are let in
+            async with hub.database.transaction() as tx:
+                await receipt(tx, incoming)
         return
     if isinstance(incoming, Message) and not addressed:
         if not (binding and await messages.is_awaited(hub, binding.thread, incoming, speaker)):

@@ -106,7 +106,7 @@ class Life:
     async def _is_idle(self):
         await asyncio.sleep(0.02)
         hub = self.hub
-        if not self.hosts or any(host._gaps for host in self.hosts) or hub.engine.turns:
+        if not self.hosts or any(host._sequencer._gaps for host in self.hosts) or hub.engine.turns:
             return False
         return not (self.calls or await hub.database.fetch(_BUSY) or self.calls)
 
