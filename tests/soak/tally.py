@@ -6,6 +6,7 @@ from collections import Counter
 from soak.people import GAVE_UP
 
 REPEAT = "This may be a repeat."
+UNDER_WAY = "messages overtaken before Slack had its acknowledgement"
 PROMISES = (
     "messages lost",
     "tools run twice",
@@ -21,7 +22,7 @@ OTHERS = (
         "answers repeated, unmarked",
     ),
     *("calls with an unknown outcome", "runs given up"),
-    *("opening messages Discord never redelivered", "messages overtaken during Slack's retries"),
+    *("opening messages Discord never redelivered", UNDER_WAY),
 )
 
 
@@ -87,9 +88,10 @@ class Tally:
 
     def _order(self, answered):
         pairs = itertools.combinations(answered, 2)
-        overtaken = {a.event.id: a for (here, a), (there, _) in pairs if here > there}
-        ours = [sent for id, sent in overtaken.items() if id not in self._world.retried]
-        self.counts["messages overtaken during Slack's retries"] += len(overtaken) - len(ours)
+        swapped = [(a, b) for (here, a), (there, b) in pairs if here > there]
+        ours = [a for a, b in swapped if not self._world.was_under_way(a.event, b.event.at)]
+        others = {a.event.id for a, _ in swapped} - {a.event.id for a in ours}
+        self.counts[UNDER_WAY] += len(others)
         if ours:
             down = self._world.was_down(ours[0].event.at)
             self._break("conversations out of order", ours[0], f"a later one came first, {down=}")

@@ -22,7 +22,8 @@ class World:
         self.seats = [(chat, chat.user(f"person{n}")) for n, chat in enumerate(places)]
         self.members, self.outages = [], []
         self.retried = set()  # ids of the messages that Slack had to try again
-        self._note_retries()
+        self.acknowledged = {}  # when Slack first heard back, by message id
+        self._note_deliveries()
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -64,20 +65,28 @@ class World:
     def was_down(self, moment):
         return any(start <= moment <= end for start, end in self.outages)
 
+    def was_under_way(self, event, moment):
+        """Whether Slack was retrying it, or had handed it to one of several gateways unanswered."""
+        unanswered = self.server and self.acknowledged.get(event.id, -math.inf) > moment
+        return event.id in self.retried or bool(unanswered)
+
     def ran(self):
         """The mark of each command, once for each time that it ran."""
         path = self.home / "workspace" / "ran"
         return path.read_text().split() if path.exists() else []
 
-    def _note_retries(self):
+    def _note_deliveries(self):
         send = self.slack.delivery._send
 
         async def noting(payload, attempt, reason):
+            message = payload.get("event", {}).get("ts")
             try:
-                return await send(payload, attempt, reason)
+                answer = await send(payload, attempt, reason)
             except Missed:
-                if attempt == 0 and "event" in payload:
-                    self.retried.add(payload["event"].get("ts"))
+                if attempt == 0:
+                    self.retried.add(message)
                 raise
+            self.acknowledged.setdefault(message, time.monotonic())
+            return answer
 
         self.slack.delivery._send = noting
