@@ -100,7 +100,7 @@ class Store:
             f"""INSERT INTO messages
                 (thread, id, typed, state, text, plain, files, sent_at, revision)
                 VALUES (?, ?, 1, 'sending', ?, 1, ?, ?, {_NEXT})
-                ON CONFLICT (thread, id) DO UPDATE SET id = id RETURNING *""",
+                ON CONFLICT (thread, id) DO UPDATE SET revision = excluded.revision RETURNING *""",
             *(thread, id, text, _json(files), time.time()),
         )
         return row

@@ -188,3 +188,15 @@ def test_an_edited_secret_is_read_as_saved_or_refused_by_name(tmp_path):
     (tmp_path / "secret").write_text("")
     with pytest.raises(Misconfigured, match=r"secret must hold 16"):
         link_of(tmp_path)
+
+
+async def test_a_message_sent_again_hides_no_later_post_from_an_open_page(chat):
+    await chat.client.say("t1", "hi", id="m1")
+    await chat.channel.send(HERE, Post("one"), "k1")
+    revision = (await chat.client.changes("t1"))["revision"]
+    await chat.client.say("t1", "hi", id="m1")
+    await chat.channel.send(HERE, Post("two"), "k2")
+
+    assert (await chat.client.changes("t1"))["revision"] > revision
+    news = await chat.client.changes("t1", after=revision)
+    assert news["messages"][-1]["id"] == "k2"
