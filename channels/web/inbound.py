@@ -22,6 +22,8 @@ class Typed(BaseModel):
     thread: Id
     text: str = ""
     files: Annotated[list[Id], Field(max_length=MOST_FILES)] = []
+    # Seconds since it was typed. Not a time, as a tunnel's other end has a clock of its own.
+    waited: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
 
 
 class Pressed(BaseModel):

@@ -134,7 +134,11 @@ class Server:
             raise web.HTTPBadRequest(text="A file is missing. Attach it again.")
         if not (typed.text.strip() or files):
             raise web.HTTPBadRequest(text="The message is empty.")
-        row = await self._store.add_typed(typed.thread, typed.id, typed.text.strip(), files)
+        # An `/approve` that waited in the browser is not about a card posted in the meantime.
+        sent_at = time.time() - typed.waited
+        row = await self._store.add_typed(
+            typed.thread, typed.id, typed.text.strip(), files, sent_at
+        )
         if row["state"] == "sending":
             await self._deliver(row)
         return web.json_response({})

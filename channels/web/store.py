@@ -94,14 +94,16 @@ class Store:
         self.changed.set()
         self.changed = asyncio.Event()
 
-    async def add_typed(self, thread: str, id: str, text: str, files: Sequence[Attachment]) -> Row:
+    async def add_typed(
+        self, thread: str, id: str, text: str, files: Sequence[Attachment], sent_at: float
+    ) -> Row:
         """Keep the message's place above its answer. A repeat gives the first one back."""
         (row,) = await self._write(
             f"""INSERT INTO messages
                 (thread, id, typed, state, text, plain, files, sent_at, revision)
                 VALUES (?, ?, 1, 'sending', ?, 1, ?, ?, {_NEXT})
                 ON CONFLICT (thread, id) DO UPDATE SET revision = excluded.revision RETURNING *""",
-            *(thread, id, text, _json(files), time.time()),
+            *(thread, id, text, _json(files), sent_at),
         )
         return row
 

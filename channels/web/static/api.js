@@ -55,7 +55,8 @@ async function drain(thread) {
   draining.add(thread);
   for (let message; (message = outbox.list().find((each) => each.thread === thread)); ) {
     try {
-      await post("messages", { ...message, files: message.files.map((file) => file.ref) });
+      const waited = Math.max(0, Date.now() / 1000 - message.sent_at);
+      await post("messages", { ...message, waited, files: message.files.map((file) => file.ref) });
     } catch (error) {
       if (!error.final) {
         await sleep(1000);

@@ -1,6 +1,7 @@
 """The page in a real browser, against the port."""
 
 import base64
+import time
 
 import pytest
 
@@ -103,3 +104,22 @@ async def test_a_wrong_link_shows_nothing_and_the_right_one_shows_what_waits(cha
     await expect(page.get_by_role("link", name="Open thread")).to_have_count(1)
     await expect(page.get_by_text("Decide in Slack")).to_be_visible()
     assert await page.evaluate("() => document.documentElement.scrollWidth") == 360
+
+
+async def test_a_message_that_waited_in_the_browser_keeps_the_time_it_was_typed(start, page):
+    """An `/approve` counts only for a card that was shown before that time."""
+    async with start() as chat:
+        await page.goto(chat.link)
+        await expect(page.locator("#connection")).to_have_text("Connected")
+    await say(page, "/approve")
+    await expect(page.locator(".sending")).to_have_count(1)
+    # As if the page had been closed for a day. This also outweighs any delay on the way.
+    await page.evaluate("""() => {
+        const key = Object.keys(localStorage).find((key) => key.startsWith("outbox:"));
+        const message = JSON.parse(localStorage.getItem(key));
+        localStorage.setItem(key, JSON.stringify({ ...message, sent_at: message.sent_at - 86400 }));
+    }""")
+    card_shown = time.time()
+
+    async with start() as chat:
+        assert (await chat.host.next(30)).sent_at < card_shown
