@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 
-from channels.web.inbound import conversation
+from channels.web.inbound import conversation, thread_of
 from channels.web.store import Row
 
 _OWN = conversation("").key
@@ -45,7 +45,7 @@ def waiting(card: dict[str, Any]) -> dict[str, Any]:
     """A card on any platform. Only the web chat's own have a `thread` to go and decide in."""
     key = card["conversation"]
     shown = ("conversation", "code", "kind", "summary", "asked_by", "since")
-    own = key.removeprefix(_OWN) if key.startswith(_OWN) else None
+    own = thread_of(conversation(key.removeprefix(_OWN))) if key.startswith(_OWN) else None
     return {name: card[name] for name in shown} | {"thread": own}
 
 

@@ -79,8 +79,11 @@ async def test_a_post_to_the_room_itself_has_a_thread_and_working_buttons(chat):
     await chat.channel.send(room, CARD, "k1")
     [thread] = (await chat.client.changes(""))["threads"]
     await chat.client.press(thread["id"], "c1:yes")
+    card = {"code": "a1", "kind": "plan", "summary": "Ship", "asked_by": "", "since": 1.0}
+    chat.cards.append(card | {"conversation": room.key})
 
     assert (await chat.host.next()).conversation == room
+    assert (await chat.client.call("GET", "/web/waiting"))[0]["thread"] == thread["id"]
 
 
 async def test_the_operator_sees_every_card_and_decides_only_the_chats_own(chat):
