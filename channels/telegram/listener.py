@@ -15,7 +15,7 @@ from channels.telegram.errors import Competing
 from channels.telegram.inbound import Json, Move, Reader
 from channels.telegram.setup import MENU, UPDATES
 from gateway.chat.plugin import Finding
-from gateway.chat.port import Click, Host, Message, Misconfigured, Rejected
+from gateway.chat.port import Click, Host, Message, Misconfigured, Rejected, Unavailable
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -165,6 +165,9 @@ class Webhook:
                 "setWebhook", url=self._url, secret_token=self._secret, allowed_updates=UPDATES
             )
         except Rejected as error:
+            # Telegram's resolver fails now and then, and takes minutes to learn a new name.
+            if "failed to resolve host" in str(error).lower():
+                raise Unavailable(f"TELEGRAM_WEBHOOK_URL: {error}") from None
             raise Misconfigured(
                 f"TELEGRAM_WEBHOOK_URL: {error}. It must be a public https address "
                 "on port 443, 80, 88 or 8443."

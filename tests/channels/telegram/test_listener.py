@@ -144,3 +144,12 @@ async def test_the_webhook_stores_nothing_without_the_secret_or_an_update(header
         url = driver.env()["TELEGRAM_WEBHOOK_URL"]
         async with aiohttp.request("POST", url, headers=headers, **body) as response:
             assert (response.status, driver.host.received) == (status, [])
+
+
+async def test_a_webhook_host_that_does_not_resolve_yet_is_tried_again(chat):
+    said = "Bad Request: bad webhook: Failed to resolve host: Temporary failure in name resolution"
+    chat.refuse("setWebhook", 400, said)
+    env = {"TELEGRAM_WEBHOOK_URL": chat.url, "TELEGRAM_WEBHOOK_SECRET": "secret"}
+    with pytest.raises(Unavailable, match=r"TELEGRAM_WEBHOOK_URL.*resolve host"):
+        async with listening(plugin.create(chat.env() | env)):
+            pass
