@@ -103,7 +103,8 @@ class Reader:
             to_others = self._opens_with_another(raw)
         return Message(
             where,
-            message_id(raw),
+            # With the time, because another bot counts from 1 again in the same private chat.
+            MessageId(f"{message_id(raw)}/{raw['date']}"),
             _author(raw),
             text,
             float(raw["date"]),

@@ -164,3 +164,11 @@ def test_a_press_on_a_message_too_old_to_show_still_counts():
     query = {"id": "q", "from": ANA, "message": old, "data": "card:1"}
     click = Reader(BOT).read({"update_id": 1, "callback_query": query})
     assert (click.data, click.author) == ("card:1", Person("7", "Ana Lima"))
+
+
+def test_a_new_bots_messages_are_not_taken_for_repeats_of_the_old_ones():
+    """A private chat has the person's id whatever the bot, and each bot counts from 1."""
+    raw = message("hi", chat=PRIVATE, number=1, date=1_800_000_000)
+    old, again = (Reader(BOT).read({"update_id": 1, "message": raw}) for _ in range(2))
+    later = {"update_id": 1, "message": raw | {"date": 1_800_000_600}}
+    assert old.id == again.id != Reader(BOT | {"id": 99}).read(later).id
