@@ -76,6 +76,8 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
     quoted = message(parent, at, bot) if parent and not own_parent else None
     content = payload["content"].strip()
     opening = _MENTION.match(content)
+    calls_another = bool(opening and not bot.goes_by(opening[1]))
+    calls_bot = any(bot.goes_by(mention[1]) for mention in _MENTION.finditer(content))
     return Message(
         conversation=conversation,
         id=MessageId(payload["id"]),
@@ -83,8 +85,9 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
         text=_text(payload, bot),
         sent_at=time_of(payload["id"]),
         attachments=attachments(payload),
-        to_bot=bool(own_parent) or any(bot.goes_by(m[1]) for m in _MENTION.finditer(content)),
-        to_others=bool(opening and not bot.goes_by(opening[1]))
+        # To answer the bot with `@ben, look` is to talk to Ben.
+        to_bot=calls_bot or bool(own_parent and not calls_another),
+        to_others=calls_another
         or bool(quoted and not quoted.author.is_bot and quoted.author.id != author.id),
         opens_thread=opens_thread,
         quoted=quoted,

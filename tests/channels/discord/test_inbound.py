@@ -106,3 +106,13 @@ async def test_a_voice_note_is_marked(server, host, ana):
     server.write(ana, "", attachments=[file], flags=1 << 13)
     [note] = (await host.next()).attachments
     assert (note.voice, note.media_type) == (True, "audio/ogg")
+
+
+async def test_pointing_someone_at_the_bots_post_is_not_for_the_bot(
+    server, channel, host, ana, thread
+):
+    posted, ben = await channel.send(thread[1], Post("A plan"), "k"), server.user("ben")
+    for text in (f"<@{ben.id}> thoughts?", f"<@{ben.id}> <@{server.bot_id}> thoughts?"):
+        server.write(ana, text, thread[1].thread, reply_to=posted)
+    aside, both = await host.next(), await host.next()
+    assert (aside.to_bot, aside.to_others, both.to_bot) == (False, True, True)
