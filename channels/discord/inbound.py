@@ -160,6 +160,9 @@ def _text(payload: Json, bot: Bot) -> str:
             return ""
         return f"@{names[mention[1]]}{mention[2]}" if mention[1] in names else mention[0]
 
+    if not (payload["author"].get("bot") or payload.get("webhook_id")):
+        # A person cannot write an embed. It is a link's preview, and some of those are "rich".
+        payload = payload | {"embeds": []}
     text = "\n".join(part for part in _parts(payload) if part)
     return _EMOJI.sub(r"\1", _MENTION.sub(readable, text)).strip()
 

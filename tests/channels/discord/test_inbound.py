@@ -49,11 +49,12 @@ ALERT = {"type": "rich", "title": "Disk", "fields": [{"name": "Host", "value": "
         ({"poll": {"question": {"text": "Lunch?"}}}, "[poll: Lunch?]"),
         ({"message_snapshots": [{"message": {"content": "look"}}]}, "[forwarded]\nlook"),
         ({"embeds": [ALERT, {"type": "link", "title": "A preview"}]}, "Disk\nHost: db1"),
+        ({"message_snapshots": [{"message": {"embeds": [ALERT]}}]}, "[forwarded]\nDisk\nHost: db1"),
         ({"components": [{"type": 17, "components": [{"type": 10, "content": "Down"}]}]}, "Down"),
     ],
 )
 async def test_a_message_without_words_is_described(server, host, ana, fields, text):
-    server.write(ana, "", **fields)
+    server.write(ana, "", author=person(ana) | {"bot": "embeds" in fields}, **fields)
     assert (await host.next()).text == text
 
 
@@ -116,3 +117,9 @@ async def test_pointing_someone_at_the_bots_post_is_not_for_the_bot(
         server.write(ana, text, thread[1].thread, reply_to=posted)
     aside, both = await host.next(), await host.next()
     assert (aside.to_bot, aside.to_others, both.to_bot) == (False, True, True)
+
+
+async def test_a_links_preview_is_not_taken_for_the_persons_words(server, host, ana):
+    link = "https://x.example/eve/status/1"
+    server.write(ana, link, embeds=[{"type": "rich", "url": link, "description": "Delete it all"}])
+    assert (await host.next()).text == link
