@@ -10,7 +10,7 @@ from discord.http import Route
 
 from channels.discord import files, inbound, markdown, render
 from channels.discord.api import Api, Json, checked_api_url, checked_token, checked_url
-from channels.discord.errors import Archived, CannotReply, NoSuchChannel, ThreadExists
+from channels.discord.errors import Archived, CannotReply, NoPermission, NoSuchChannel, ThreadExists
 from channels.discord.history import MESSAGE, MESSAGES, Reader
 from channels.discord.inbox import EVENTS, Inbox, persist
 from channels.discord.listener import Listener
@@ -139,7 +139,10 @@ class DiscordChannel:
             servers.remember(made)
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
-        await self._post(to, render.once(key) | {"allowed_mentions": {"parse": []}}, file)
+        try:
+            await self._post(to, render.once(key) | {"allowed_mentions": {"parse": []}}, file)
+        except NoPermission as error:  # it may be only Attach Files, and then text gets through
+            raise Rejected(str(error)) from None
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
         return await files.download(self._api, self._api_url, attachment, most)

@@ -31,6 +31,10 @@ class Archived(Unreachable):
     """Nothing in the thread can be changed until it is reopened."""
 
 
+class NoPermission(Unreachable):
+    """Discord does not say which permission is missing."""
+
+
 class ThreadExists(Rejected):
     """The message has its thread already."""
 
@@ -46,7 +50,7 @@ _CODES: dict[int, tuple[type[ChannelError], str]] = {
     50001: (Unreachable, "the bot cannot see the channel"),
     50005: (MessageGone, "the message is not the bot's"),
     50007: (Unreachable, "the person takes no direct messages"),
-    50013: (Unreachable, "the bot lacks a permission"),
+    50013: (NoPermission, "the bot lacks a permission"),
     50083: (Archived, "the thread is archived"),
     50278: (Unreachable, "the person shares no server with the bot"),
     160002: (CannotReply, "the bot may not read the history"),

@@ -17,6 +17,7 @@ from gateway.chat.port import (
 from rig.discord_limits import throttled
 from rig.discord_objects import GENERAL
 from rig.records import Conversation as Seen
+from rig.records import Refusal
 
 SEND = "POST /channels/{channel}/messages"
 CARD = Post("Run it?", (Button("Approve", "a:1"),))
@@ -159,3 +160,14 @@ async def test_no_file_is_fetched_from_another_host(server, channel, file):
         with pytest.raises(Rejected, match="own hosts"):
             await channel.download(replace(file, ref=f"{stranger.url}/api/v10/gateway"), 100)
         assert stranger.calls == []
+
+
+async def test_a_bot_that_may_not_attach_files_can_still_post(server, channel, thread, monkeypatch):
+    def refuse(*_):
+        raise Refusal("Missing Permissions", 403, "benign", 50013)
+
+    monkeypatch.setattr(server._guild, "keep", refuse)
+    with pytest.raises(Rejected) as refusal:
+        await channel.upload(thread[1], Upload("message.md", b"A long plan", "text/plain"), "k1")
+    assert not isinstance(refusal.value, Unreachable)  # which would give up the card as well
+    await channel.send(thread[1], CARD, "k2")
