@@ -18,6 +18,7 @@ from channels.discord.manifest import commands
 from channels.discord.servers import Servers
 from gateway.chat.port import (
     Attachment,
+    ChannelError,
     Conversation,
     Host,
     Limits,
@@ -94,7 +95,9 @@ class DiscordChannel:
         sent = await self._post(to, body | render.once(key))
         message = inbound.post_id(to, sent)
         if not render.shows(sent, body):  # a repeated nonce returns what was first sent with it
-            await self.edit(to, message, post)
+            # The post is there, and an error would say that it is not. The caller edits it too.
+            with suppress(ChannelError):
+                await self.edit(to, message, post)
         return message
 
     async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:

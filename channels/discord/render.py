@@ -35,7 +35,8 @@ def shows(stored: Json, body: Json) -> bool:
     def look(payload: Json) -> tuple[str, list[str]]:
         rows = payload.get("components") or ()
         buttons = [button.get("custom_id") for row in rows for button in row.get("components", ())]
-        return payload["content"].strip(), buttons
+        # Discord strips some invisible characters, and does not say which.
+        return "".join(filter(str.isprintable, "".join(payload["content"].split()))), buttons
 
     return look(stored) == look(body)
 

@@ -20,6 +20,7 @@ from rig.records import Conversation as Seen
 from rig.records import Refusal
 
 SEND = "POST /channels/{channel}/messages"
+EDIT = "PATCH /channels/{channel}/messages/{message}"
 CARD = Post("Run it?", (Button("Approve", "a:1"),))
 
 
@@ -171,3 +172,24 @@ async def test_a_bot_that_may_not_attach_files_can_still_post(server, channel, t
         await channel.upload(thread[1], Upload("message.md", b"A long plan", "text/plain"), "k1")
     assert not isinstance(refusal.value, Unreachable)  # which would give up the card as well
     await channel.send(thread[1], CARD, "k2")
+
+
+async def test_a_post_is_known_although_discord_has_cleaned_its_text(
+    server, channel, thread, monkeypatch
+):
+    def cleaned(message, params, allowed, post=server._guild.post):
+        content = params["content"].replace("\u202e", "").replace("\t", "    ")
+        return post(message, params | {"content": content}, allowed)
+
+    monkeypatch.setattr(server._guild, "post", cleaned)
+    monkeypatch.setattr(module, "_NONCE_SECONDS", 0)
+    post, since = Post("```\na\tb\u202e\n```"), time.time() - 1
+    sent = await channel.send(thread[1], post, "k")
+    assert server.made(EDIT) == []
+    assert await channel.find(thread[1], post, "k", since) == sent
+
+
+async def test_a_post_that_arrived_is_not_reported_as_failed(server, channel, thread):
+    first = await channel.send(thread[1], Post("Half"), "k")
+    server.faults.inject("429", method="PATCH /channels")
+    assert await channel.send(thread[1], Post("Half and the rest"), "k") == first
