@@ -64,6 +64,9 @@ def refused(error: discord.HTTPException) -> ChannelError:
     if error.status == 401:
         # Not `Rejected`: replies must wait for the new token, not be given up.
         return Unavailable(BAD_TOKEN)
+    if error.status != 413 and "json" not in error.response.headers.get("Content-Type", ""):
+        # A page from a proxy or from Discord's edge. The request never reached the API.
+        return Unavailable(f"Discord cannot be reached (HTTP {error.status})")
     kind, why = _CODES.get(error.code, (Rejected, "the request was refused"))
     return kind(f"Discord: {why} (HTTP {error.status}, code {error.code})")
 

@@ -2,6 +2,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
 from channels.discord import channel as module
 from fakes.discord import Server, opened
@@ -11,6 +12,7 @@ from gateway.chat.port import (
     Post,
     RateLimited,
     Rejected,
+    Unavailable,
     Unreachable,
     Upload,
 )
@@ -193,3 +195,13 @@ async def test_a_post_that_arrived_is_not_reported_as_failed(server, channel, th
     first = await channel.send(thread[1], Post("Half"), "k")
     server.faults.inject("429", method="PATCH /channels")
     assert await channel.send(thread[1], Post("Half and the rest"), "k") == first
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"), [(403, Unavailable), (404, Unavailable), (413, Rejected)]
+)
+async def test_a_proxys_error_page_gives_up_no_post(server, channel, thread, status, kind):
+    server._refused = lambda _: web.Response(status=status, text="<h1>No</h1>")
+    server.forbid(thread[0])
+    with pytest.raises(kind):
+        await channel.send(thread[1], CARD, "k")
