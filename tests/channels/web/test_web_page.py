@@ -119,7 +119,9 @@ async def test_a_message_that_waited_in_the_browser_keeps_the_time_it_was_typed(
         const message = JSON.parse(localStorage.getItem(key));
         localStorage.setItem(key, JSON.stringify({ ...message, sent_at: message.sent_at - 86400 }));
     }""")
+    await page.goto("about:blank")
     card_shown = time.time()
 
     async with start() as chat:
+        await page.goto(chat.link)
         assert (await chat.host.next(30)).sent_at < card_shown
