@@ -8,7 +8,7 @@ from channels.discord import inbound
 from channels.discord.api import Api, Json
 from channels.discord.errors import NoSuchChannel
 from channels.discord.servers import Servers
-from gateway.chat.port import Conversation, Message, Rejected
+from gateway.chat.port import ChannelError, Conversation, Message, Rejected
 
 MESSAGES = "/channels/{channel_id}/messages"
 MESSAGE = MESSAGES + "/{message_id}"
@@ -55,6 +55,16 @@ class Reader:
             found.insert(0, replace(first, conversation=where, opens_thread=True))
         return found
 
+    async def read(self, payload: Json, place: inbound.Place) -> Message:
+        """A reply does not give the roles of the person it quotes, and access may rest on them."""
+        message = inbound.message(payload, place, self._servers.bot)
+        quoted = message.quoted.author if message.quoted and message.to_bot else None
+        if place.space and quoted and not quoted.is_bot and quoted.id != message.author.id:
+            with suppress(ChannelError):  # better without its quote than late
+                payload["referenced_message"]["member"] = await self._member(place.space, quoted.id)
+                return inbound.message(payload, place, self._servers.bot)
+        return message
+
     async def _opening(self, where: Conversation) -> Json | None:
         """It has the thread's id. A forum post holds it; any other thread hangs under it."""
         for channel_id in (where.room, where.thread):
@@ -75,7 +85,7 @@ class Reader:
         place, author = await self._servers.place(payload["channel_id"]), payload["author"]
         if place.space and not author.get("bot"):
             payload["member"] = await self._member(place.space, author["id"])
-        return inbound.message(payload, place, self._servers.bot)
+        return await self.read(payload, place)
 
     async def _member(self, guild: str, user: str) -> Json | None:
         if user not in self._members:

@@ -73,6 +73,8 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
         conversation = Conversation("discord", conversation.room, thread or payload["id"])
 
     author = _person(payload["author"], payload.get("member"))
+    if parent and parent["author"]["id"] == author.id:
+        parent = parent | {"member": payload.get("member")}
     quoted = message(parent, at, bot) if parent and not own_parent else None
     content = payload["content"].strip()
     opening = _MENTION.match(content)

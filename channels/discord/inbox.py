@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from channels.discord import inbound, interactions, servers
 from channels.discord.api import Api, Json
+from channels.discord.history import Reader
 from gateway.chat.port import ChannelError, Host, Incoming, RateLimited, Rejected, Response
 
 T = TypeVar("T")
@@ -85,7 +86,7 @@ class Inbox:
             place = await persist(lambda: self._servers.place(data["channel_id"]))
         else:
             place = inbound.place({"id": data["channel_id"], "type": 1})
-        message = inbound.message(data, place, self._servers.bot)
+        message = await Reader(self._api, self._servers).read(data, place)
         return await self._store(message)
 
     async def _interaction(self, data: Json) -> Response:

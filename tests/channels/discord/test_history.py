@@ -50,3 +50,15 @@ async def test_background_is_the_opening_and_the_latest_replies(server, channel,
     opening, *replies, last = [await host.next() for _ in range(121)]
     found = await channel.earlier(last.conversation, last.id, 110)
     assert found == [replace(opening, opens_thread=True), *replies[-110:]]
+
+
+async def test_the_author_of_a_quoted_message_has_their_roles(
+    server, channel, host, ana, thread, everyone_has_role_7
+):
+    where, ben = thread[1], server.user("ben")
+    first = server.write(ben, "the build is red", where.thread)
+    server.write(ana, f"<@{server.bot_id}> why?", where.thread, reply_to=first["id"])
+    server.write(ben, "since Monday", where.thread, reply_to=first["id"])
+    _, *replies = [await host.next() for _ in range(3)]
+    assert [reply.quoted.author.groups for reply in replies] == [("role:7",)] * 2
+    assert [message async for message in channel.missed(where, first["id"])] == replies
