@@ -6,19 +6,18 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import cache
 from html import escape
+from itertools import groupby
 from typing import Any
-
-from markdown_it import MarkdownIt
-from markdown_it.renderer import RendererHTML
-from markdown_it.token import Token
 
 from channels.web.inbound import conversation, thread_of
 from channels.web.store import Row
+from gateway.chat.markdown import Block, Code, Prose, Span, Table, parse
 
 _OWN = conversation("").key
 _ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,;:!?)])""")
+_TAGS = {"bold": "strong", "italic": "em", "strikethrough": "s"}
+_SIDES = {"<": "left", "^": "center", ">": "right"}
 
 
 def thread(row: Row, now: float) -> dict[str, Any]:
@@ -50,61 +49,82 @@ def waiting(card: dict[str, Any]) -> dict[str, Any]:
 
 
 def html(markdown: str) -> str:
-    return str(_parser().render(markdown))
+    """Read as on every platform: plain CommonMark drops text, and makes `__init__` bold."""
+    parts: list[str] = []
+    lists: list[tuple[int, str]] = []  # the indent and tag of each that is open
+    was_quoted = False
+    for block in (*parse(markdown), None):
+        prose = block if isinstance(block, Prose) else Prose()
+        kind = "" if not prose.marker else "ul" if prose.marker == "- " else "ol"
+        while lists and (
+            prose.quoted != was_quoted
+            or (lists[-1][0] >= prose.indent and lists[-1] != (prose.indent, kind))
+        ):
+            parts.append(f"</li></{lists.pop()[1]}>")
+        if prose.quoted != was_quoted:
+            parts.append("<blockquote>" if prose.quoted else "</blockquote>")
+            was_quoted = prose.quoted
+        if kind:
+            goes_on = (prose.indent, kind) in lists
+            lists += [] if goes_on else [(prose.indent, kind)]
+            parts.append("</li>" if goes_on else f"<{kind}>")
+            parts.append("<li>" if kind == "ul" else f'<li value="{int(prose.marker[:-2])}">')
+        if block:
+            parts.append(f"{_block(block)}\n")
+    return "".join(parts)
 
 
 def plain_html(text: str) -> str:
     return f'<p class="plain">{escape(text)}</p>' if text else ""
 
 
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://", "mailto:"))
+def _block(block: Block) -> str:
+    if isinstance(block, Code):
+        return f"<pre><code>{escape(block.text)}\n</code></pre>"
+    if isinstance(block, Table):
+        return _table(block)
+    if block.is_rule:
+        return "<hr>"
+    text = _inline(block.spans)
+    if block.heading:
+        return f"<h{block.heading}>{text}</h{block.heading}>"
+    return text if block.marker else f"<p>{text}</p>"
 
 
-class _Renderer(RendererHTML):
-    def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        env["in_link"] = True
-        return _link(tokens[idx].attrs["href"])
+def _table(table: Table) -> str:
+    # The page's policy forbids the inline style that would align a cell.
+    sides = [_SIDES[align] for align in table.aligns.ljust(table.columns, "<")]
 
-    def link_close(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        env["in_link"] = False
-        return "</a>"
+    def row(cells: Sequence[Sequence[Span]], tag: str) -> str:
+        pairs = zip(cells, sides, strict=False)
+        written = (f'<{tag} class="{side}">{_inline(cell)}</{tag}>' for cell, side in pairs)
+        return f"<tr>{''.join(written)}</tr>"
 
-    def text(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """A bare address is a link too, as it is in any chat."""
-        text = tokens[idx].content
-        pieces = [text] if env.get("in_link") else _ADDRESS.split(text)
-        return "".join(
-            f"{_link(piece)}{escape(piece)}</a>" if number % 2 else escape(piece)
-            for number, piece in enumerate(pieces)
-        )
-
-    def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
-        """A link: loading a picture would tell its server whatever the address holds."""
-        source = tokens[idx].attrs["src"]
-        return f"{_link(source)}{escape(tokens[idx].content or str(source))}</a>"
-
-    def table_open(self, *_: Any) -> str:
-        return '<div class="table" tabindex="0"><table>'
-
-    def table_close(self, *_: Any) -> str:
-        return "</table></div>"
-
-    def td_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        """The page's policy forbids the inline style that would align the cell."""
-        side = str(tokens[idx].attrs.get("style", "left")).removeprefix("text-align:")
-        return f'<{tokens[idx].tag} class="{side}">'
-
-    th_open = td_open
+    head, body = row(table.rows[0], "th"), "".join(row(cells, "td") for cells in table.rows[1:])
+    return (
+        '<div class="table" tabindex="0">'
+        f"<table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
+    )
 
 
-def _link(address: object) -> str:
-    target = escape(str(address))
-    return f'<a href="{target}" title="{target}" target="_blank" rel="noopener noreferrer">'
+def _inline(spans: Sequence[Span]) -> str:
+    """A picture comes as a link: loading it would tell its server whatever the address holds."""
+    runs = ((url, "".join(map(_span, run))) for url, run in groupby(spans, lambda span: span.url))
+    return "".join(_link(url, text) if url else text for url, text in runs)
 
 
-@cache
-def _parser() -> MarkdownIt:
-    parser = _Parser("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
-    return parser.enable(["table", "strikethrough"])
+def _span(span: Span) -> str:
+    # The parser leaves as text a link that another platform would refuse, such as to localhost.
+    pieces = [span.text] if span.url or span.code else _ADDRESS.split(span.text)
+    text = "".join(
+        _link(piece, escape(piece)) if number % 2 else escape(piece).replace("\n", "<br>\n")
+        for number, piece in enumerate(pieces)
+    )
+    for tag in ["code"] * span.code + [_TAGS[style] for style in span.styles if style != "link"]:
+        text = f"<{tag}>{text}</{tag}>"
+    return text
+
+
+def _link(address: str, label: str) -> str:
+    to = escape(address)
+    return f'<a href="{to}" title="{to}" target="_blank" rel="noopener noreferrer">{label}</a>'

@@ -1,12 +1,15 @@
 from html.parser import HTMLParser
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from channels.web.render import html, plain_html
+from fakes.markdown import LOOKALIKES, commands, documents, letters, seeded, seen
+from gateway.chat.markdown import code_block
 
 TAGS = "p br hr a em strong s code pre blockquote ul ol li div table thead tbody tr th td"
-ATTRIBUTES = {"href", "title", "target", "rel", "class", "start", "tabindex"}
+ATTRIBUTES = {"href", "title", "target", "rel", "class", "value", "tabindex"}
 PIECES = [
     *"[]()<>\"'`*!|#-\n\\ ",
     "<script>",
@@ -28,11 +31,14 @@ PIECES = [
 class Markup(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.tags = []
+        self.tags, self.text = [], ""
         self.feed(source)
 
     def handle_starttag(self, tag, attrs):
         self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -62,3 +68,39 @@ def test_a_bare_address_is_one_link_without_its_punctuation():
 
 def test_a_table_keeps_its_alignment_without_inline_styles():
     assert '<td class="right">1</td>' in html("|n|\n|-:|\n|1|")
+
+
+@pytest.mark.parametrize(
+    "text", [*LOOKALIKES, "src/**/*.py and a*b*c", "2**8 + 2**9", "[1]: https://example.com/a"]
+)
+def test_lookalikes_arrive_as_text(text):
+    assert Markup(html(text)).text.strip() == text
+
+
+def test_a_bar_in_code_does_not_cut_off_a_table_row():
+    assert "<code>str | None</code> at most" in html("|a|b|\n|-|-|\n|x|`str | None` at most|")
+
+
+def test_a_deep_list_keeps_its_last_item():
+    assert "item12" in html("".join(f"{'  ' * depth}- item{depth}\n" for depth in range(13)))
+
+
+def test_lists_and_quotes_nest_and_close():
+    text = "# A\n3. *b*\n   - c\n   - ~~d~~\n4. e\n\n   f\n\n> - g\n\n---\nh\ni"
+    assert html(text).replace("\n", "") == (
+        '<h1>A</h1><ol><li value="3"><em>b</em><ul><li>c</li><li><s>d</s></li></ul></li>'
+        '<li value="4">e<p>f</p></li></ol><blockquote><ul><li>g</li></ul></blockquote>'
+        "<hr><p>h<br>i</p>"
+    )
+
+
+@seeded
+@given(commands)
+def test_code_is_shown_exactly(command):
+    assert seen(Markup(html(code_block(command))).text) == f"{command}\n\n"
+
+
+@seeded
+@given(documents)
+def test_nothing_is_dropped(text):
+    assert letters(Markup(html(text)).text) == letters(text)
