@@ -135,9 +135,8 @@ class Server:
         if not (typed.text.strip() or files):
             raise web.HTTPBadRequest(text="The message is empty.")
         # An `/approve` that waited in the browser is not about a card posted in the meantime.
-        sent_at = time.time() - typed.waited
         row = await self._store.add_typed(
-            typed.thread, typed.id, typed.text.strip(), files, sent_at
+            typed.thread, typed.id, typed.text.strip(), files, typed.waited
         )
         if row["state"] == "sending":
             await self._deliver(row)

@@ -95,7 +95,7 @@ class Store:
         self.changed = asyncio.Event()
 
     async def add_typed(
-        self, thread: str, id: str, text: str, files: Sequence[Attachment], sent_at: float
+        self, thread: str, id: str, text: str, files: Sequence[Attachment], waited: float = 0
     ) -> Row:
         """Keep the message's place above its answer. A repeat gives the first one back."""
         (row,) = await self._write(
@@ -103,7 +103,7 @@ class Store:
                 (thread, id, typed, state, text, plain, files, sent_at, revision)
                 VALUES (?, ?, 1, 'sending', ?, 1, ?, ?, {_NEXT})
                 ON CONFLICT (thread, id) DO UPDATE SET revision = excluded.revision RETURNING *""",
-            *(thread, id, text, _json(files), sent_at),
+            *(thread, id, text, _json(files), time.time() - waited),
         )
         return row
 
