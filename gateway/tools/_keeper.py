@@ -1,6 +1,9 @@
 """Runs an unsandboxed command and ends all that it started, when it exits or stdin closes.
 
 The gateway holds the other end of stdin, so that also happens when the gateway is killed.
+
+A command that tidies up with `pkill` must not take this process with it. So it ignores the polite
+signals, and the command's text comes in a variable, where `pkill -f` does not look.
 """
 
 import ctypes
@@ -11,18 +14,22 @@ import threading
 from contextlib import suppress
 
 PR_SET_CHILD_SUBREAPER = 36
+IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
 def main() -> int:
     if sys.platform == "linux":  # orphans become our children, even those that left the group
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for number in IGNORED:
+        signal.signal(number, signal.SIG_IGN)
+    command = os.environ.pop("THREADGATE_COMMAND")
     shell = os.posix_spawn(
         sys.argv[1],
-        sys.argv[1:],
+        [*sys.argv[1:], command],
         os.environ,
         file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
         setpgroup=0,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these; a shell must not
+        setsigdef=(*IGNORED, signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores the last two
     )
     threading.Thread(target=kill_when_abandoned, args=(shell,), daemon=True).start()
     while (ended := os.wait())[0] != shell:

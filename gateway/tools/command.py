@@ -5,9 +5,10 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 from gateway.tools.folder import Folder
 from gateway.tools.sandbox import Sandbox, probe
@@ -18,7 +19,7 @@ _KEEPER = Path(__file__).with_name("_keeper.py")
 _KEPT = MAX_OUTPUT * 4
 
 
-class _Capture(asyncio.SubprocessProtocol):
+class _Capture(asyncio.Protocol):
     """The first and last bytes that a process printed."""
 
     def __init__(self) -> None:
@@ -28,14 +29,13 @@ class _Capture(asyncio.SubprocessProtocol):
         self.drained = asyncio.Event()
         self.over = asyncio.Event()  # it exited, or nobody waits for it any more
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:
         self.size += len(data)
         self.data += data
         del self.data[_KEPT:-_KEPT]
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
-            self.drained.set()
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -51,7 +51,7 @@ async def run_command(command: str, folder: Folder, sandbox: Sandbox, timeout: f
     capture = _Capture()
     work = asyncio.create_task(_supervise(command, folder, sandbox, not obstacle, timeout, capture))
     try:
-        # Cancelled while it starts, asyncio would kill only the launcher and strand its child.
+        # Cancelling must not cut short the ending of the command.
         status = await asyncio.shield(work)
     except asyncio.CancelledError:
         capture.over.set()
@@ -73,32 +73,47 @@ async def _supervise(
     capture: _Capture,
 ) -> int | None:
     """The exit status, or None if the command had to be ended."""
-    launcher = sandbox.launcher(folder) if sandboxed else [sys.executable, "-I", "-S", str(_KEEPER)]
-    transport, _ = await asyncio.get_running_loop().subprocess_exec(
-        lambda: capture,
-        *launcher,
-        shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh",
-        "-c",
-        command,
+    shell = [shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh", "-c"]
+    env = sandbox.environment(sandboxed=sandboxed)
+    if sandboxed:
+        words = [*sandbox.launcher(folder), *shell, command]
+    else:
+        words = [sys.executable, "-I", "-S", str(_KEEPER), *shell]
+        env["THREADGATE_COMMAND"] = command
+    # Not the loop's own way: uvloop passes on our open files, and for output it gives a socket,
+    # which a command cannot open as /dev/stdout or /dev/stderr.
+    process = Popen(
+        words,
         stdin=DEVNULL if sandboxed else PIPE,
         stdout=PIPE,
         stderr=STDOUT,
         cwd=folder.root,
-        env=sandbox.environment(sandboxed=sandboxed),
+        env=env,
         start_new_session=True,  # also takes our terminal out of the command's reach
     )
+    loop, output = asyncio.get_running_loop(), None
+
+    def watch() -> None:
+        process.wait()
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(capture.process_exited)
+
     try:
+        threading.Thread(target=watch, name="command", daemon=True).start()
+        output, _ = await loop.connect_read_pipe(lambda: capture, process.stdout)
         await _within(timeout, capture.over)
-        return transport.get_returncode()
+        return process.returncode
     finally:
-        if lifeline := transport.get_pipe_transport(0):
-            lifeline.close()  # tells the keeper to end the command
-        if sandboxed and not capture.exited.is_set():
+        if process.stdin:
+            process.stdin.close()  # tells the keeper to end the command
+        elif process.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(transport.get_pid(), signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGKILL)
         await _within(10, capture.exited)
         await _within(1, capture.drained)
-        transport.close()
+        process.kill()
+        if output:
+            output.close()
 
 
 async def _within(seconds: float, event: asyncio.Event) -> None:

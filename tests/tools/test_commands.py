@@ -1,9 +1,11 @@
 import asyncio
 import fcntl
+import os
 import sys
 import tracemalloc
 
 import pytest
+import uvloop
 
 from gateway.tools import sandbox
 from gateway.tools.sandbox import Sandbox
@@ -57,6 +59,19 @@ async def test_a_command_starts_in_the_root_without_input_and_reports_its_status
     assert output.text == "y\n[exit status 0]" and not output.is_error
 
 
+def test_on_the_gateways_loop_output_can_be_opened_by_name(mode, run):
+    output = uvloop.run(run("echo a > /dev/stderr; echo b | tee /dev/stdout", mode))
+    assert output.text == "a\nb\nb\n[exit status 0]"
+
+
+def test_on_the_gateways_loop_no_open_file_is_passed_on(mode, run, tmp_path):
+    (tmp_path / "key").write_text("private")
+    with (tmp_path / "key").open() as key:
+        os.set_inheritable(key.fileno(), True)  # as if the gateway had been started with it
+        output = uvloop.run(run(f"cat <&{key.fileno()}", mode))
+    assert output.is_error and "private" not in output.text
+
+
 async def test_only_chosen_variables_are_passed(mode, run, monkeypatch):
     monkeypatch.setenv("BOT_TOKEN", "private")
     assert "private" not in (await run("env", mode)).text
@@ -77,6 +92,19 @@ async def test_a_flood_is_cut_in_bounded_memory(mode, run):
 async def test_a_background_child_ends_with_the_command(mode, run, root):
     output = await run(f"{STRAY} until [ -e started ]; do sleep 0.01; done", mode)
     assert not output.is_error and await stray_is_gone(root)
+
+
+@pytest.mark.parametrize(
+    "tidying",
+    [
+        "kill $PPID; kill -INT $PPID; kill -HUP $PPID",
+        "grep -q my-server /proc/$PPID/cmdline && kill -KILL $PPID",  # as `pkill -9 -f` chooses
+    ],
+)
+async def test_a_command_that_kills_too_widely_leaves_nothing_running(run, root, tidying):
+    command = f"{STRAY} until [ -e started ]; do sleep 0.01; done; {tidying}; echo done"
+    assert (await run(command, "off")).text == "done\n[exit status 0]"
+    assert await stray_is_gone(root)
 
 
 async def test_a_timeout_ends_the_whole_tree(mode, run, root):
