@@ -14,7 +14,7 @@ from typing import Literal
 from gateway.tools.folder import Folder
 
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-_PRIVATE = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
+_PRIVATE = {"/proc": "--proc", "/dev": "--dev", "/tmp": "--tmpfs"}
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
     *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/group"),
@@ -72,6 +72,11 @@ class Sandbox:
             for path in (*readable, root / ".git")
             if not path.is_relative_to(root) or os.path.realpath(path) == str(path)
         ]
+        # A link that shows through another mount cannot be mounted on, but its target can.
+        readable = [
+            Path(os.path.realpath(path)) if set(path.parents) & set(readable) else path
+            for path in readable
+        ]
         covered = [place for path in folder.protected for place in _places(path, root, readable)]
         # A mount point cannot be renamed, so nothing guarded can be moved out from its guard.
         pinned = {
@@ -81,13 +86,14 @@ class Sandbox:
             if root in parent.parents and parent.is_dir()
         }
         pinned = {path for path in pinned if not set(path.parents) & {*covered, *readable}}
-        mounts = [(path, ["--bind", path, path]) for path in (root, *pinned)]
+        mounts = [(Path(path), [kind, Path(path)]) for path, kind in _PRIVATE.items()]
+        mounts += [(path, ["--bind", path, path]) for path in (root, *pinned)]
         mounts += [(path, ["--ro-bind-try", path, path]) for path in readable]
         mounts += [
             (path, ["--tmpfs", path] if path.is_dir() else ["--ro-bind", os.devnull, path])
             for path in covered
         ]
-        words = [_bwrap(), *_ISOLATE, *["--share-net"] * self.network, *_PRIVATE]
+        words = [_bwrap(), *_ISOLATE, *["--share-net"] * self.network]
         for _, mount in sorted(mounts, key=lambda mount: len(mount[0].parts)):
             words += map(str, mount)
         for path in (*filter(Path.is_dir, covered), Path("/")):
@@ -121,10 +127,11 @@ def _bwrap() -> str:
 def _obstacle() -> str | None:
     if not _bwrap():
         return "bubblewrap is not installed"
+    private = [word for path, kind in _PRIVATE.items() for word in (kind, path)]
     system = [word for path in _SYSTEM for word in ("--ro-bind-try", path, path)]
     try:
         trial = subprocess.run(
-            [_bwrap(), *_ISOLATE, *_PRIVATE, *system, "/bin/sh", "-c", ":"],
+            [_bwrap(), *_ISOLATE, *private, *system, "/bin/sh", "-c", ":"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env={},

@@ -186,6 +186,19 @@ class TestInTheSandbox:
         assert "seen seen" in (await run(command, read_only=[root.parent / "tools"])).text
         assert (root / ".git/f").exists() and (root.parent / "tools/f").exists()
 
+    async def test_a_read_only_link_may_lie_in_a_read_only_folder(self, run, root):
+        tools, real = root.parent / "tools", root.parent / "real"
+        tools.mkdir()
+        real.write_text("seen")
+        (tools / "link").symlink_to(real)
+        output = await run("cat ../tools/link", read_only=[tools, tools / "link"])
+        assert output.text == "seen\n[exit status 0]"
+        assert not (await run("true", read_only=["/etc"], network=True)).is_error
+
+    async def test_a_read_only_host_brings_none_of_its_processes_or_devices(self, run):
+        output = await run(": > /dev/null; cat /proc/1/comm", read_only=["/"])
+        assert output.text == "bwrap\n[exit status 0]"
+
     async def test_a_link_named_git_brings_nothing_in(self, run, root):
         (root.parent / "f").write_text("private")
         (root / ".git").symlink_to(root.parent)
