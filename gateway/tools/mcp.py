@@ -25,11 +25,13 @@ from gateway.models.messages import File, ToolSpec
 from gateway.tools.tool import Output, Tool, ToolContext, ToolError, presentable
 
 if TYPE_CHECKING:
+    from httpx2 import Request
     from mcp import Client, types
 
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 30
+CLOSE_SECONDS = 2
 RETRY_SECONDS = 30
 # Schema keywords that can admit arguments which `properties` does not name.
 _ADMIT_MORE = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
@@ -121,6 +123,7 @@ class McpServer:
             transport = stdio_client(server, stack.enter_context(open(os.devnull, "w")))  # noqa: SIM115
         else:
             http = AsyncClient(headers=self._headers, timeout=Timeout(CONNECT_SECONDS, read=None))
+            http.event_hooks["request"].append(_hurry_goodbye)
             await stack.enter_async_context(http)
             transport = streamable_http_client(str(self._url), http_client=http)
         return await stack.enter_async_context(Client(transport, cache=None))
@@ -178,7 +181,9 @@ class _McpTool(Tool):
         listed: types.Tool,
         call: Callable[[str, dict[str, Any]], Awaitable[Output]],
     ) -> None:
-        schema = {"properties": {}, **listed.input_schema}
+        # Some servers write an empty list or object as null.
+        given = {key: value for key, value in listed.input_schema.items() if value is not None}
+        schema = {"properties": {}, **given}
         super().__init__(ToolSpec(name, listed.description or "", schema), "mcp")
         self._send = partial(call, listed.name)
 
@@ -194,6 +199,12 @@ class _McpTool(Tool):
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext) -> Output:
         return await self._send(arguments)
+
+
+async def _hurry_goodbye(request: Request) -> None:
+    """The SDK ends a session with a DELETE, and would wait for a silent server for ever."""
+    if request.method == "DELETE":
+        request.extensions["timeout"] = dict.fromkeys(request.extensions["timeout"], CLOSE_SECONDS)
 
 
 async def _is_alive(client: Client) -> bool:

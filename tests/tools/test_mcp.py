@@ -6,6 +6,8 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from gateway.tools import mcp
 from gateway.tools.mcp import McpServer
@@ -27,6 +29,38 @@ async def serving(port):
         if process.returncode is None:
             process.kill()
         await process.wait()
+
+
+@asynccontextmanager
+async def scripted(schema, silent_on=()):
+    """The URL of a server with sessions and one tool. It never answers the methods named."""
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "scripted", "version": "1"},
+        },
+        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object", **schema}}]},
+        "tools/call": {"content": [{"type": "text", "text": "pong"}]},
+    }
+    over = asyncio.Event()
+
+    async def answer(request):
+        asked = await request.json() if request.method == "POST" else {}
+        if (method := asked.get("method", request.method)) in silent_on:
+            await over.wait()
+        if "id" not in asked:
+            return web.Response(status=202 if asked else 405)
+        body = {"error": {"code": -32601, "message": "unknown method"}}
+        body = {"result": results[method]} if method in results else body
+        body |= {"jsonrpc": "2.0", "id": asked["id"]}
+        return web.json_response(body, headers={"Mcp-Session-Id": "1"})
+
+    async with RawTestServer(answer) as server:
+        try:
+            yield f"http://127.0.0.1:{server.port}/mcp"
+        finally:
+            over.set()
 
 
 async def by_name(server):
@@ -94,6 +128,29 @@ async def test_closing_releases_whoever_waits_for_a_silent_server(tmp_path):
         await asyncio.sleep(0.01)
     await server.aclose()
     assert await waiting == []
+
+
+@pytest.mark.parametrize("silent_on", [["DELETE"], ["tools/list", "DELETE"]])
+async def test_an_http_server_that_falls_silent_holds_up_nobody(silent_on, monkeypatch):
+    monkeypatch.setattr(mcp, "CLOSE_SECONDS", 0.1, raising=False)
+    lists = "tools/list" not in silent_on
+    if not lists:
+        monkeypatch.setattr(mcp, "CONNECT_SECONDS", 1)
+    async with scripted({}, silent_on) as url, asyncio.timeout(20):
+        server = McpServer("web", url=url)
+        assert bool(await server.tools()) == lists
+        await server.aclose()
+
+
+async def test_a_null_in_a_schema_counts_as_left_out(context):
+    async with (
+        scripted({"properties": None, "required": None}) as url,
+        aclosing(McpServer("web", url=url)) as server,
+    ):
+        [tool] = await server.tools()
+        assert (await tool.run({}, context)).text == "pong"
+        assert "a is unknown" in (await tool.run({"a": 1}, context)).text
+        assert tool.spec.parameters == {"type": "object", "properties": {}}
 
 
 def test_a_server_needs_one_way_to_reach_it():
