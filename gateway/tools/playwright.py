@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 MAX_CONTEXTS = 8
 ACTION_SECONDS = 10
 PAGE_SECONDS = 30
+BROWSER_SECONDS = 30  # for Chromium itself to answer or to close something
+START_SECONDS = 180
 
 _FLAGS = (
     # These close the ways round the proxy: Chromium's own traffic, and WebRTC's UDP.
@@ -82,42 +84,55 @@ class PlaywrightBrowser:
 
     async def aclose(self) -> None:
         async with self._opening:
-            if self._browser:
-                await self._browser.close()
-            if self._driver:
-                await self._driver.stop()
+            await self._discard()
             await self._egress.aclose()
-            self._browser = self._driver = None
-            self._contexts.clear()
 
     @asynccontextmanager
     async def _page(self, thread_id: str, *, create: bool = False) -> AsyncIterator[Page]:
         """The thread's newest tab. Playwright's errors leave as `ToolError`."""
         api = await asyncio.to_thread(import_module, "playwright.async_api")
         try:
-            async with self._opening:
-                context = await self._context(thread_id, create)
-                page = context.pages[-1] if context.pages else await context.new_page()
-            # A script that never yields blocks even the calls that have a timeout of their own.
-            async with asyncio.timeout(PAGE_SECONDS + ACTION_SECONDS):
-                for older in context.pages[:-1]:
-                    await older.close()
-                yield page
+            # Cancelled halfway, it would leave a process or a context that nothing closes.
+            page = await asyncio.shield(self._newest(thread_id, create))
+            try:
+                # A script that never yields blocks even the calls that have a timeout of their own.
+                async with asyncio.timeout(PAGE_SECONDS + ACTION_SECONDS):
+                    for older in page.context.pages[:-1]:
+                        await older.close()
+                    yield page
+            except api.Error as error:
+                if "net::ERR_" in error.message:  # its error page would interrupt the next `goto`
+                    await _tried(page.close())
+                elif await _is_stuck(page):
+                    await _tried(page.close())
+                    raise ToolError(f"{error.message.rstrip()}\nThe page was closed.") from None
+                raise
         except TimeoutError:
             if stuck := self._contexts.pop(thread_id, None):
-                await stuck.close()
+                await _tried(stuck.close())
             raise ToolError("The page stopped responding and was closed.") from None
         except api.Error as error:
-            if "net::ERR_" in error.message:  # its error page would interrupt the next `goto`
-                await page.close()
             if "ERR_SOCKS" in error.message:
                 raise ToolError("The page is unreachable, or leads to a private address.") from None
             raise ToolError(error.message) from None
 
+    async def _newest(self, thread_id: str, create: bool) -> Page:
+        async with self._opening, asyncio.timeout(START_SECONDS):
+            if self._driver and not (self._browser and await _tried(_ping(self._browser))):
+                await self._discard()
+            context = await self._context(thread_id, create)
+            return context.pages[-1] if context.pages else await context.new_page()
+
+    async def _discard(self) -> None:
+        """Either process may be dead or frozen."""
+        browser, driver, self._browser, self._driver = self._browser, self._driver, None, None
+        self._contexts.clear()
+        if browser:
+            await _tried(browser.close())
+        if driver:
+            await _tried(driver.stop())
+
     async def _context(self, thread_id: str, create: bool) -> BrowserContext:
-        if self._browser and not self._browser.is_connected():
-            self._browser = None
-            self._contexts.clear()
         context = self._contexts.pop(thread_id, None)
         if context is None:
             if not create:
@@ -130,8 +145,8 @@ class PlaywrightBrowser:
                 proxy={"server": await self._egress.start(), "bypass": "<-loopback>"},
                 accept_downloads=False,
             )
-            context.set_default_timeout(ACTION_SECONDS * 1000)
-            context.set_default_navigation_timeout(PAGE_SECONDS * 1000)
+        context.set_default_timeout(ACTION_SECONDS * 1000)
+        context.set_default_navigation_timeout(PAGE_SECONDS * 1000)
         self._contexts[thread_id] = context
         return context
 
@@ -148,6 +163,34 @@ class PlaywrightBrowser:
         with suppress(Error):  # Chromium's own sandbox does not start as root or in most containers
             return await launch(chromium_sandbox=True)
         return await launch()
+
+
+async def _tried(step: Awaitable[None]) -> bool:
+    """Whether it was done, in time."""
+    with suppress(Exception):
+        async with asyncio.timeout(BROWSER_SECONDS):
+            await step
+        return True
+    return False
+
+
+async def _ping(browser: Browser) -> None:
+    """`is_connected` stays true when Chromium freezes, or Playwright's driver dies."""
+    await (await browser.new_browser_cdp_session()).detach()
+
+
+async def _is_stuck(page: Page) -> bool:
+    """A tab that has crashed, or whose script never yields, opens no other page."""
+    from playwright.async_api import Error
+
+    try:
+        async with asyncio.timeout(ACTION_SECONDS):
+            await page.evaluate("0")
+    except TimeoutError:
+        return True
+    except Error as error:
+        return "crashed" in error.message
+    return False
 
 
 async def _describe(page: Page) -> str:

@@ -1,7 +1,11 @@
+import asyncio
+import os
 import shutil
+import signal
 import socket
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,11 +17,13 @@ from gateway.tools import playwright
 from gateway.tools.browser import browser_tools
 from gateway.tools.egress import is_public
 from gateway.tools.playwright import PlaywrightBrowser
+from gateway.tools.tool import ToolError
 
 in_one_loop = pytest.mark.asyncio(loop_scope="module")
 
 FORM = """<title>Form</title><form action=/hello><input name=who aria-label=Who>
 <button>Send</button></form>"""
+SPIN = "<script>for (;;);</script>"
 NOSY = """<img src={url}/img><iframe src={url}/frame></iframe><script>
 const socket = new Promise(end => new WebSocket("{url}".replace("http", "ws")).onclose = end);
 Promise.allSettled([fetch("{url}/fetch"), socket]).then(() => document.body.append("Tried"));
@@ -39,7 +45,7 @@ async def site():
         if request.path == "/away":
             raise web.HTTPFound(private)
         who = request.query.get("who") or request.cookies.get("who", "nobody")
-        pages = {"/": FORM, "/nosy": NOSY.format(url=private)}
+        pages = {"/": FORM, "/spin": SPIN, "/nosy": NOSY.format(url=private)}
         response = web.Response(text=pages.get(request.path, f"Hi {who}"), content_type="text/html")
         response.set_cookie("who", who)
         return response
@@ -65,6 +71,40 @@ def browse(site, context):
         return await tools[f"browser_{action}"].run(args, replace(context, thread_id=thread))
 
     return browse
+
+
+def descendants():
+    """The command line of each living process below this one, by its id."""
+    parents, lines = {}, {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            parents[int(folder.name)] = int(parent)
+    below = [os.getpid()]
+    for pid in below:
+        below += [child for child, parent in parents.items() if parent == pid]
+    for pid in below:
+        with suppress(OSError):
+            lines[pid] = Path(f"/proc/{pid}/cmdline").read_text()
+    # One that has only just forked still looks like its parent.
+    return {pid: line for pid, line in lines.items() if line != lines.get(parents[pid], line)}
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def own(site):
+    """A browser to break, and a way to find its processes."""
+    await site.browser.aclose()  # it starts again on its next use
+    others = descendants()
+    marks = {"driver": "run-driver", "renderer": "--type=renderer"}
+
+    def processes(part):
+        ours = {pid: line for pid, line in descendants().items() if pid not in others}
+        if part == "chromium":
+            return [p for p, line in ours.items() if "-pipe" in line and "--type=" not in line]
+        return [pid for pid, line in ours.items() if marks[part] in line]
+
+    async with aclosing(PlaywrightBrowser([site.url.removeprefix("http://")])) as browser:
+        yield SimpleNamespace(browser=browser, processes=processes)
 
 
 @in_one_loop
@@ -96,6 +136,60 @@ async def test_an_unlisted_private_server_is_never_reached(site, browse):
         assert output.is_error and "private address" in output.text
     assert site.reached == []
     assert "Form" in (await browse("goto", url=site.url)).text
+
+
+@in_one_loop
+@pytest.mark.parametrize("part", ["renderer", "chromium", "driver"])
+async def test_a_page_opens_again_after_a_crash(site, own, part):
+    await own.browser.goto("a", site.url)
+    for pid in own.processes(part):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    with pytest.raises(ToolError):
+        for _ in range(100):
+            await own.browser.snapshot("a")
+    assert "Form" in await own.browser.goto("a", site.url)
+
+
+@in_one_loop
+async def test_a_page_that_never_yields_is_closed(site, own, monkeypatch):
+    with monkeypatch.context() as hurried:
+        hurried.setattr(playwright, "PAGE_SECONDS", 0.5)
+        hurried.setattr(playwright, "ACTION_SECONDS", 0.5)
+        said = ""
+        async with asyncio.timeout(60):
+            while "was closed" not in said:  # at first it may only be slow to load
+                with pytest.raises(ToolError) as caught:
+                    await own.browser.goto("a", f"{site.url}/spin")
+                said = str(caught.value)
+    assert "Form" in await own.browser.goto("a", site.url)
+
+
+@in_one_loop
+async def test_a_frozen_chromium_is_replaced(site, own, monkeypatch):
+    await own.browser.goto("a", site.url)
+    [frozen] = own.processes("chromium")
+    os.kill(frozen, signal.SIGSTOP)
+    try:
+        with monkeypatch.context() as hurried:
+            hurried.setattr(playwright, "BROWSER_SECONDS", 0.2, raising=False)
+            async with asyncio.timeout(90):
+                assert "Form" in await own.browser.goto("b", site.url)
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(frozen, signal.SIGKILL)
+
+
+@in_one_loop
+@pytest.mark.parametrize("part", ["driver", "chromium"])
+async def test_a_call_stopped_while_the_browser_starts_leaves_no_second_one(site, own, part):
+    call = asyncio.create_task(own.browser.goto("a", site.url))
+    while not (own.processes(part) or call.done()):
+        await asyncio.sleep(0.005)
+    call.cancel()
+    await asyncio.wait([call])
+    assert "Form" in await own.browser.goto("a", site.url)
+    assert len(own.processes(part)) == 1
 
 
 @in_one_loop
