@@ -1,6 +1,7 @@
 """Moves a whole SQLite store to PostgreSQL."""
 
 import contextlib
+import logging
 import os
 
 from gateway.storage.database import Database, StorageError, Transaction
@@ -11,6 +12,8 @@ _SERIALS = """
     SELECT table_name, column_name FROM information_schema.columns
     WHERE table_schema = current_schema() AND is_identity = 'YES' AND table_name = ANY (?)"""
 _ROWS_AT_ONCE = 200
+
+log = logging.getLogger(__name__)
 
 
 async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str, int]:
@@ -27,11 +30,14 @@ async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str
     async with await old.open(create=False), new:
         from gateway.storage.pg.database import Postgres
 
-        tables = [row["name"] for row in await old._database.fetch(_TABLES)]
+        found = [row["name"] for row in await old._database.fetch(_TABLES)]
         async with (
             contextlib.aclosing(Postgres(target, patient=True)) as database,
             database.transaction() as tx,
         ):
+            tables = [table for table in found if await database.has_table(tx, table)]
+            for table in sorted({*found} - {*tables}):  # a backup program's, for example
+                log.warning("the table %s is not the gateway's, and is not copied", table)
             await _refuse_if_used(tx, tables)
             tx.execute("DELETE FROM meta")
             counts = {table: await _copy(old._database, tx, table) for table in tables}

@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 import pytest
 
 from fakes.gateway import running
@@ -37,6 +40,15 @@ async def test_every_row_arrives_and_new_ids_follow_the_old(tmp_path, postgres_u
     async with Storage(postgres_url) as new:
         assert await new._database.fetch("SELECT * FROM posts ORDER BY id") == rows
         assert await new._database.fetch(PUT, "new", None) == [{"id": 451}]
+
+
+async def test_another_programs_table_is_left_behind(tmp_path, postgres_url, caplog):
+    async with Storage(tmp_path) as old:
+        await old._database.fetch(PUT, "kept", None)
+    with contextlib.closing(sqlite3.connect(tmp_path / "gateway.db")) as backup:
+        backup.execute("CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER)")
+    assert (await copy_database(tmp_path, postgres_url))["posts"] == 1
+    assert "_litestream_seq" in caplog.text
 
 
 async def test_a_copy_that_cannot_be_right_is_refused(tmp_path, postgres_url):
