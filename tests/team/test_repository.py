@@ -321,6 +321,24 @@ async def test_undoing_merged_work_opens_a_pull_request_that_takes_it_back(upstr
         assert len(stage.github.pulls) == 2
 
 
+async def test_a_failure_after_the_push_says_that_the_branch_is_pushed(upstream):
+    async with team(upstream) as stage:
+        await planned(talk := stage.dm(), "Two", write("two\n"), call("publish", title="Two"))
+        await approve(talk)
+        stage.github.pulls[0]["state"] = "closed"
+        await command(talk, "undo")
+        await approve(talk)
+        hook = upstream.path / "hooks" / "post-receive"  # nothing is left to fetch after a push
+        hook.write_text("#!/bin/sh\ngit update-ref -d refs/heads/main\n")
+        hook.chmod(0o755)
+        await talk.ask(call("publish", title="Back"), result())
+        await approve(talk)
+
+        said = talk.messages[-1].text
+        assert "Pushed the branch" in said and "safe to retry" in said
+        assert "Not published" not in said
+
+
 async def test_a_group_keeps_its_checkout_when_it_and_the_settings_get_a_new_id(upstream):
     chat = FakeTelegram()
     old, new = chat.group(), chat.group()

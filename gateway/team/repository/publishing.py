@@ -54,7 +54,7 @@ async def _publish(remote: Remote, branch: Branch, title: str, body: str) -> str
         if not (has_changes or await _takes_back(remote, branch, heads.default or "")):
             return f"{pushed} No pull request: it changes no file."
         opened = await pulls.open(name, commit, heads.default or "", title, body)
-    except GitHubError as error:
+    except (GitError, GitHubError) as error:
         raise ToolError(
             f"{pushed} Its pull request failed, and is safe to retry. {error}"
         ) from None
