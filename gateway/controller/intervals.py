@@ -36,8 +36,9 @@ class Intervals:
         self._stopping: set[asyncio.Task[None]] = set()
 
     def start(self, handler: IntervalHandler) -> None:
-        replaced = self._stop(handler.id)
-        self._running[handler.id] = (handler, asyncio.create_task(_tick(handler, replaced)))
+        old, stopping = self._running.get(handler.id), self._stop(handler.id)
+        replaced = [old[1], stopping] if old and stopping else []
+        self._running[handler.id] = (handler, asyncio.create_task(self._tick(handler, replaced)))
 
     async def stop(self, id: str) -> None:
         if stopping := self._stop(id):
@@ -53,24 +54,28 @@ class Intervals:
         if id not in self._running:
             return None
         handler, ticking = self._running.pop(id)
-        ticking.cancel()
-        self._stopping.add(task := asyncio.create_task(_shut_down(handler, ticking)))
+        # A handler that stops itself, or closes the controller, is left to finish that.
+        cancelled = ticking is not asyncio.current_task() and ticking.cancel()
+        task = asyncio.create_task(_shut_down(handler, ticking if cancelled else None))
+        self._stopping.add(task)
         task.add_done_callback(self._stopping.discard)
         return task
 
+    async def _tick(self, handler: IntervalHandler, replaced: list[asyncio.Task[None]]) -> None:
+        if replaced:
+            await asyncio.wait(replaced)
+        if not handler.immediate:
+            await asyncio.sleep(handler.seconds)
+        while True:
+            await _call(handler.id, handler.handler)
+            if self._running.get(handler.id) != (handler, asyncio.current_task()):
+                return
+            await asyncio.sleep(handler.seconds)
 
-async def _tick(handler: IntervalHandler, replaced: asyncio.Task[None] | None) -> None:
-    if replaced:
-        await asyncio.wait([replaced])
-    if not handler.immediate:
-        await asyncio.sleep(handler.seconds)
-    while True:
-        await _call(handler.id, handler.handler)
-        await asyncio.sleep(handler.seconds)
 
-
-async def _shut_down(handler: IntervalHandler, ticking: asyncio.Task[None]) -> None:
-    await asyncio.wait([ticking])
+async def _shut_down(handler: IntervalHandler, ticking: asyncio.Task[None] | None) -> None:
+    if ticking:
+        await asyncio.wait([ticking])
     if handler.shutdown:
         await _call(handler.id, handler.shutdown)
 

@@ -287,6 +287,20 @@ async def test_init_starts_once_and_destroy_stops_only_the_intervals(bench):
     assert log == ["tick", "end"]
 
 
+async def test_an_interval_handler_can_close_the_controller(bench):
+    ended = []
+
+    async def close():
+        await controller.aclose()
+        ended.append("closed")
+
+    handler = IntervalHandler("a", 0.001, close, shutdown=lambda: ended.append("shut down"))
+    await (controller := bench.make(interval_handlers=[handler])).init()
+    await until(lambda: "closed" in ended)
+
+    assert (ended, controller.get_runtime()) == (["shut down", "closed"], None)
+
+
 async def test_ticks_never_overlap_and_outlive_their_errors(bench, caplog):
     log = []
 
