@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.chat import router
 from gateway.chat.courier import Courier
 from gateway.chat.link import Link
-from gateway.chat.port import ChannelError, Click, Incoming, Misconfigured, Response
+from gateway.chat.port import ChannelError, Click, Incoming, Misconfigured, RateLimited, Response
 from gateway.chat.sequence import Sequencer
 from gateway.masking import mask
 from gateway.storage import StorageError
@@ -40,6 +40,8 @@ class ChannelHost:
                 pause = 1  # the platform is not the one to be spared
             except ChannelError as error:
                 self.disconnected(str(error))
+                if isinstance(error, RateLimited):
+                    await asyncio.sleep(error.retry_after)
             except Exception as error:
                 log.exception("%s failed", link.name)
                 self.disconnected(type(error).__name__)
