@@ -76,6 +76,8 @@ class Reader:
             return Move(str(raw["migrate_from_chat_id"]), str(raw["chat"]["id"]))
         message = self._message(raw, _conversation(raw))
         parent = raw.get("reply_to_message")
+        if message and "external_reply" in raw and "quote" in raw:
+            message = replace(message, quoted=_from_elsewhere(message, raw))
         return self._reply(message, raw, parent) if message and parent else message
 
     def _is_mine(self, raw: Json) -> bool:
@@ -178,6 +180,14 @@ def _name(who: Json) -> str:
 def _origin(origin: Json) -> str:
     who = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or {}
     return _name(who) or str(origin.get("sender_user_name", "someone"))
+
+
+def _from_elsewhere(reply: Message, raw: Json) -> Message:
+    """The words that `reply` quotes from another chat or topic. They keep their own author."""
+    origin = raw["external_reply"]["origin"]
+    user = origin.get("sender_user")
+    author = _author({"from": user}) if user else Person("", _origin(origin))
+    return Message(reply.conversation, reply.id, author, raw["quote"]["text"], origin["date"])
 
 
 def _entities(raw: Json) -> list[Json]:

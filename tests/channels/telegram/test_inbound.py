@@ -104,6 +104,16 @@ def test_other_bots_are_marked_and_our_own_is_not_reported():
     assert read("hi", by=BOT) is None
 
 
+@pytest.mark.parametrize(
+    ("origin", "author"),
+    [({"sender_user": BEN}, str(BEN["id"])), ({"sender_user_name": "Ben"}, "")],
+)
+def test_a_quote_from_another_chat_keeps_its_words_and_their_author(origin, author):
+    elsewhere = {"origin": origin | {"date": 1}}
+    got = read("@rig_bot explain", external_reply=elsewhere, quote={"text": "it broke"})
+    assert (got.text, got.quoted.text, got.quoted.author.id) == ("explain", "it broke", author)
+
+
 def test_a_forwarded_command_is_no_command():
     got = read("/approve", forward_origin={"type": "hidden_user", "sender_user_name": "Eve"})
     assert (got.text, got.to_bot) == ("[forwarded from Eve]\n/approve", False)
