@@ -203,7 +203,7 @@ class Store:
 
 
 def _attachment(id: str, name: str, media_type: str, size: int) -> Attachment:
-    return Attachment(id, name, media_type, size, voice=media_type.startswith("audio/"))
+    return Attachment(id, name, media_type, size)
 
 
 def _json(records: Sequence[Any]) -> str:

@@ -145,6 +145,13 @@ async def test_before_it_listens_only_the_page_is_served(tmp_path):
     assert page.headers["Content-Security-Policy"].startswith("default-src 'none'")
 
 
+async def test_an_attached_sound_file_is_a_file_and_no_voice_note(chat):
+    ref = await chat.client.upload("beep.mp3", b"ID3", "audio/mpeg")
+    await chat.client.say("t1", "add it", files=[ref])
+
+    assert [file.voice for file in (await chat.host.next()).attachments] == [False]
+
+
 async def test_a_file_is_never_served_as_active_content(chat):
     ref = await chat.client.upload("../x.html", b"<script>1</script>", "text/html")
     headers = (await chat.client.request("GET", f"/web/files/{ref}")).headers
