@@ -137,7 +137,9 @@ def _obstacle() -> str | None:
             env={},
             timeout=10,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        return None  # a busy moment is no reason to run every command without a sandbox
+    except OSError as error:
         return f"bubblewrap does not start ({type(error).__name__})"
     if trial.returncode:
         return f"bubblewrap does not work here ({trial.stderr.decode(errors='replace').strip()})"

@@ -1,6 +1,7 @@
 import asyncio
 import fcntl
 import os
+import subprocess
 import sys
 import tracemalloc
 
@@ -150,6 +151,17 @@ async def test_without_bubblewrap_required_refuses_and_auto_runs(run, root, monk
     assert "not installed" in (await run("touch ran")).text and not (root / "ran").exists()
     assert not (await run("true", "auto")).is_error
     assert not Workspace("w", root).is_sandboxed
+
+
+@pytest.mark.usefixtures("bubblewrap")
+async def test_a_slow_trial_of_bubblewrap_does_not_turn_the_sandbox_off(run, root, monkeypatch):
+    def slow(words, timeout, **_):
+        raise subprocess.TimeoutExpired(words, timeout)
+
+    monkeypatch.setattr(subprocess, "run", slow)
+    monkeypatch.setattr(sandbox, "_obstacle", sandbox._obstacle.__wrapped__)  # not yet tried
+    await run("touch ran ../escaped", "auto")
+    assert (root / "ran").exists() and not (root.parent / "escaped").exists()
 
 
 @pytest.mark.usefixtures("bubblewrap")
