@@ -23,6 +23,12 @@ async def test_a_lock_holds_across_processes(postgres_url):
         assert sorted(await asyncio.gather(*map(add, storages * 20))) == list(range(40))
 
 
+async def test_a_database_that_cannot_hold_every_character_is_refused(postgres_server):
+    postgres_server.sql("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    with pytest.raises(StorageError, match=r"LATIN1.*UTF8"):
+        await Storage(postgres_server.url("latin")).open()
+
+
 async def test_a_deadlock_fails_one_side_with_a_storage_error(postgres_url):
     both = asyncio.Barrier(2)
 

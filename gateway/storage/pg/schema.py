@@ -2,6 +2,7 @@
 
 import contextlib
 
+from gateway.storage.database import StorageError
 from gateway.storage.pg.database import Postgres
 from gateway.storage.schema import migrate
 
@@ -14,6 +15,12 @@ _LEASES = """
 
 async def prepare(url: str, create: bool) -> None:
     async with contextlib.aclosing(Postgres(url, patient=True)) as database:
+        [row] = await database.fetch("SHOW server_encoding")
+        if (encoding := row["server_encoding"]) not in ("UTF8", "SQL_ASCII"):
+            raise StorageError(
+                f"the database's encoding is {encoding}, which cannot hold all that people write: "
+                "create it with ENCODING 'UTF8'"
+            )
         await migrate(database, create)
         async with database.transaction() as tx:
             tx.lock("schema")
