@@ -1,7 +1,7 @@
 """What the commands that work on the stored data do. All can run beside a running gateway."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
@@ -98,8 +98,7 @@ def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
     """Each entry of each list: the id, what it may do, and the setting."""
     found = []
     for id in settings.allowed_users:
-        one_person = id.count(":") == 1 and not id.endswith("*")
-        approves = settings.approvers is None and one_person
+        approves = settings.approvers is None and ids.is_one_person(id)
         found.append((id, "talk, approve" if approves else "talk", "GATEWAY_ALLOWED_USERS"))
     found += [(id, "approve", "GATEWAY_APPROVERS") for id in settings.approvers or ()]
     for name, place in load_config(settings).places.items():
@@ -135,7 +134,7 @@ async def trail(
     kinds: Sequence[str],
     as_csv: bool,
 ) -> None:
-    kinds = [kind.strip().lower() for given in kinds for kind in given.split(",")]
+    kinds = [kind.lower() for given in kinds for kind in ids.entries(given)]
     async with _opened(settings) as storage:
         if unknown := [kind for kind in kinds if kind not in audit.KINDS]:
             raise SettingsError(f"{unknown[0]!r} is no kind; {suggestion(unknown[0], audit.KINDS)}")
@@ -211,7 +210,9 @@ async def forget(
     async with _opened(settings) as storage:
         forgetter = Forgetter(storage, folders(settings))
         if person:
-            accounts = _accounts(settings, _checked(ids.person, person))
+            if not ids.is_one_person(person := _checked(ids.person, person)):
+                raise SettingsError(f"{person} is not one person's id")
+            accounts = _accounts(settings, person)
             found = {one for id in accounts for one in await forgetter.where_they_spoke(id)}
             count = f"{len(found)} conversation{'' if len(found) == 1 else 's'}"
             print(f"This removes what {' and '.join(accounts)} said in {count}.")
@@ -262,8 +263,13 @@ def _checked(check: Callable[[str], str], text: str) -> str:
 
 
 def _place(text: str) -> str:
-    channel, colon, rest = text.strip().partition(":")
-    return f"{channel.lower()}:{rest}" if colon else channel
+    """A place or conversation as it is stored. A thread's id stays as it is."""
+    parts = [part.strip() for part in text.split(":", 2)]
+    if len(parts) > 1:
+        parts[0] = parts[0].lower()
+        with suppress(ValueError):  # its channel may have been uninstalled
+            parts[:2] = [ids.room(":".join(parts[:2]))]
+    return ":".join(parts)
 
 
 def _moment(option: str, text: str | None) -> float | None:

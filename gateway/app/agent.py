@@ -1,6 +1,6 @@
 """The gateway's own agent: the built-in modes and subagent, with `gateway.toml` laid over them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from gateway.app.tables import PlaceTable
 from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent
+from gateway.models.cost import has_price
 
 _READING = ("read_file", "list_files", "grep")
 _PLANNING = (
@@ -81,6 +82,16 @@ def subagents(config: Config) -> list[Subagent]:
         )
         found[id] = replace(known, **given) if known else Subagent(id, **{"name": id, **given})
     return list(found.values())
+
+
+def unpriced(config: Config, default: str) -> Iterator[tuple[str, str]]:
+    """Each setting and its model, where a place with a cap in dollars can reach it for free."""
+    shared = {key: id for key, id in config.models.items() if not key.startswith("places.")}
+    for place in ("", *config.places):
+        if config.budget_for(place).usd_per_day:
+            own = config.places[place].model if place else None
+            first = {f'places."{place}".model': own} if own else {"GATEWAY_MODEL": default}
+            yield from ((key, id) for key, id in (first | shared).items() if not has_price(id))
 
 
 def _renamed(given: dict[str, Any], **names: str) -> dict[str, Any]:

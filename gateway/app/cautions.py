@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.app.config import Config, dotted
+from gateway.app.ids import is_one_person
 from gateway.app.plugins import plugins
 from gateway.app.settings import Settings
 from gateway.app.tables import PlaceTable
@@ -33,8 +34,8 @@ def _quorums(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
         allowed = settings.allowed_users if place.allowed_users is None else place.allowed_users
         approvers = settings.approvers if place.approvers is None else place.approvers
         if approvers is None:
-            approvers = tuple(filter(_is_one_person, allowed))
-        if not (rules.strict and all(map(_is_one_person, approvers))):
+            approvers = tuple(filter(is_one_person, allowed))
+        if not (rules.strict and all(map(is_one_person, approvers))):
             continue
         people = {owners.get(id, id) for id in approvers}
         only_they_ask = {owners.get(id, id) for id in allowed} <= people
@@ -46,7 +47,3 @@ def _quorums(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
             remedy = "name more, or pair them with --approver" if pairs else "name more"
             setting = dotted([*(("places", name) if name else ()), "approvals", "quorum"])
             yield setting, f"{rules.quorum} cannot be reached: {why}; {remedy}"
-
-
-def _is_one_person(id: str) -> bool:
-    return id.count(":") == 1 and not id.endswith("*")

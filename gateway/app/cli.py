@@ -26,7 +26,7 @@ app = typer.Typer(
 
 def main() -> None:
     try:
-        app(prog_name="gateway")
+        _dispatch()
     except* SettingsError as group:
         error: BaseException = group
         while isinstance(error, BaseExceptionGroup):
@@ -35,6 +35,15 @@ def main() -> None:
     else:
         return
     sys.exit(2)
+
+
+def _dispatch() -> None:
+    try:
+        app(prog_name="gateway")
+    except OSError as error:  # such as a data folder that is another user's
+        if not error.filename:
+            raise
+        raise SettingsError(f"{error.filename}: {error.strerror}") from None
 
 
 def _complete(work: Coroutine[Any, Any, T]) -> T:

@@ -35,7 +35,7 @@ class Config(Table):
     instructions: str = ""
     fallback_model: ModelId | None = None
     tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
-    modes: dict[ModeId, tables.ModeTable] = Field(default_factory=dict)
+    modes: Annotated[dict[ModeId, tables.ModeTable], tables.OnceEach] = Field(default_factory=dict)
     permissions: tables.PermissionsTable = Field(default_factory=tables.PermissionsTable)
     subagents: dict[str, tables.SubagentTable] = Field(default_factory=dict)
     mcp: dict[str, tables.McpTable] = Field(default_factory=dict)
@@ -133,7 +133,7 @@ def _import(path: str) -> Callable[..., Any]:
 
 
 def load_config(settings: Settings) -> Config:
-    """Also has the secrets that the file names or holds masked from now on."""
+    """Also adds its spelling of variables to `settings.env`, and has its secrets masked."""
     path = settings.config
     if "config" in settings.model_fields_set and not path.exists():
         raise SettingsError(f"GATEWAY_CONFIG: there is no file {path}")
@@ -145,6 +145,7 @@ def load_config(settings: Settings) -> Config:
     _check_modes(config, settings)
     if config.repository.model_fields_set and not config.repositories:
         raise SettingsError(f"{path.name}: repository: needs a url, here or in a place")
+    _spell_variables(config, settings)
     _keep_secrets(config, settings)
     return config
 
@@ -173,6 +174,16 @@ def _check_modes(config: Config, settings: Settings) -> None:
     for setting, used in uses.items():
         if used is not None and used not in known:
             raise SettingsError(f"{setting}: {used!r} is no mode; {suggestion(used, known)}")
+
+
+def _spell_variables(config: Config, settings: Settings) -> None:
+    """`.env` is read in upper case, but a variable must be found as this file spells it."""
+    names = [*config.sandbox.pass_env, *(one.token_env for one in config.repositories)]
+    for server in config.mcp.values():
+        names += [*server.pass_env, server.token_env or ""]
+    for name in names:
+        if value := settings.env.get(name.upper()):
+            settings.env.setdefault(name, value)
 
 
 def _keep_secrets(config: Config, settings: Settings) -> None:

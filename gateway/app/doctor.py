@@ -12,14 +12,16 @@ from gateway.app import agent
 from gateway.app.cautions import cautions
 from gateway.app.checks import attempt, check_channel, check_model, show
 from gateway.app.config import Config, load_config
+from gateway.app.equipment import Equipment
+from gateway.app.ids import is_one_person
 from gateway.app.logs import configure_logs
 from gateway.app.plugins import enabled_plugins
 from gateway.app.settings import Settings, SettingsError, load_environment, load_settings
 from gateway.app.tool_names import own_tools
+from gateway.app.tour import TOUR_MODEL
 from gateway.app.volume import check_volume
 from gateway.chat.plugin import Finding
 from gateway.extras import missing
-from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
 from gateway.models.gateways import default_model, endpoint
 from gateway.storage import Storage, StorageError
@@ -35,7 +37,8 @@ async def doctor() -> bool:
         return show([Finding("failure", "settings", str(error))])
     configure_logs(settings)
     config, file = _config(settings)
-    passed = show([*_settings(settings, config), file, *_needs(settings, config)])
+    lacking = [*_needs(settings, config)] or _equipment(settings, config)
+    passed = show([*_settings(settings, config), file, *lacking])
     checks = [
         attempt("storage", _storage(settings)),
         attempt("sandbox.mode", _sandbox(config)),
@@ -62,8 +65,8 @@ def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
     elif not allowed:
         text = "is empty, so only people let in by gateway pair or a [places] table may talk"
         yield Finding("warning", "GATEWAY_ALLOWED_USERS", text)
-    elif approvers == () or (not approvers and all(it.endswith(":*") for it in allowed)):
-        text = "names nobody, and * does not make approvers; list who may decide cards"
+    elif approvers == () or (not approvers and not any(map(is_one_person, allowed))):
+        text = "names nobody, and * or a group does not make approvers; list who may decide cards"
         yield Finding("warning", "GATEWAY_APPROVERS", text)
 
 
@@ -106,6 +109,15 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
         nearest = next(filter(os.path.exists, [folder, *folder.parents])) if folder else None
         if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             yield Finding("failure", setting, f"cannot write in {nearest}; name another folder")
+
+
+def _equipment(settings: Settings, config: Config) -> list[Finding]:
+    """What the browser and the MCP servers refuse. Making them starts nothing."""
+    try:
+        Equipment(settings, config, config.places.get)
+    except SettingsError as error:
+        return [Finding("failure", settings.config.name, str(error))]
+    return []
 
 
 async def _storage(settings: Settings) -> list[Finding]:
@@ -168,8 +180,9 @@ async def _models(settings: Settings, config: Config) -> list[Finding]:
         return [Finding("failure", "GATEWAY_MODEL", "is not set; gateway init asks for a model")]
     if main is None:
         text = "is not set, so the web chat gives a scripted tour; gateway init asks for a model"
-        return [Finding("warning", "GATEWAY_MODEL", text)]
-    findings = await check_model(settings.env, main)
+        findings = [Finding("warning", "GATEWAY_MODEL", text)]
+    else:
+        findings = await check_model(settings.env, main)
     others = config.models
     if settings.transcription_model:
         others["GATEWAY_TRANSCRIPTION_MODEL"] = settings.transcription_model
@@ -178,7 +191,7 @@ async def _models(settings: Settings, config: Config) -> list[Finding]:
             endpoint(settings.env, model)
         except ModelError as error:
             findings.append(Finding("failure", setting, str(error)))
-    if config.budget.usd_per_day and not has_price(main):
-        text = f"{main} has no known price; use tokens_per_day"
+    for model in dict.fromkeys(model for _, model in agent.unpriced(config, main or TOUR_MODEL)):
+        text = f"{model} has no known price; use tokens_per_day"
         findings.append(Finding("failure", "budget.usd_per_day", text))
     return findings

@@ -19,7 +19,7 @@ from gateway.masking import keep_secret
 ENV_FILE = Path(".env")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
-_CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
+CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 _SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PASSWORD)$")
 
 
@@ -76,7 +76,7 @@ def _lines() -> Iterator[Binding]:
         where = f"{ENV_FILE}, line {number}"
         if line.error or (line.key and (line.value is None or not _NAME.fullmatch(line.key))):
             raise SettingsError(f"{where}: write it as NAME=value, and close any quotes")
-        if line.value and line.value.startswith(_CURLY_QUOTES):
+        if line.value and line.value.startswith(CURLY_QUOTES):
             raise SettingsError(f"{where}: {line.key} has curly quotes; use straight ones or none")
         yield line
 

@@ -39,6 +39,10 @@ def person(entry: str) -> str:
     raise ValueError(f"{entry!r} must hold an id, not a name, like {channel}:{plugin.example_id}")
 
 
+def is_one_person(id: str) -> bool:
+    return id.count(":") == 1 and not id.endswith("*")
+
+
 def room(entry: str) -> str:
     channel, name, plugin = _split(entry)
     numbered = plugin and re.fullmatch(r"[A-Z]*\d[A-Z\d]*", plugin.example_id)

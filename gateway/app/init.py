@@ -11,6 +11,7 @@ import typer
 from gateway.app import ids
 from gateway.app.checks import check_channel, check_model, show
 from gateway.app.environment import (
+    CURLY_QUOTES,
     ENV_FILE,
     keep_secrets,
     load_environment,
@@ -101,6 +102,8 @@ def _form(changes: Changes) -> list[Finding]:
         warnings = load_settings(changes).warnings
     except SettingsError as error:
         return [Finding("failure", *str(error).split(": ", 1))]
+    if curly := [name for name, value in changes.items() if value.startswith(CURLY_QUOTES)]:
+        return [Finding("failure", name, "has curly quotes; leave them out") for name in curly]
     return [Finding("warning", name, text) for name, text in warnings.items()]
 
 

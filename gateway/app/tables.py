@@ -38,6 +38,21 @@ def _with_units(table: Any) -> Any:
     return table
 
 
+def _not_months(span: Any) -> Any:
+    """Read as minutes, "6M" would remove nearly every conversation."""
+    if isinstance(span, str) and re.fullmatch(r"[\d.\s]+M\s*", span):
+        raise ValueError('there is no unit for months; write days, like "180d", or m for minutes')
+    return span
+
+
+def _once_each(table: Any) -> Any:
+    """Of two keys that differ only in case, one would be lost."""
+    keys = [key.strip().lower() for key in table] if isinstance(table, dict) else []
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"{twice[0]} is there twice, spelt in two ways")
+    return table
+
+
 def _notifying_a_room(rules: Approvals) -> Approvals:
     return rules.model_copy(update={"notify": room(rules.notify)}) if rules.notify else rules
 
@@ -50,6 +65,7 @@ def _located(repository: Repository, info: ValidationInfo) -> Repository:
 
 
 WithUnits = BeforeValidator(_with_units)
+OnceEach = BeforeValidator(_once_each)
 
 Names = tuple[Annotated[str, AfterValidator(str.strip)], ...]
 Count = Annotated[int, Field(ge=1)]
@@ -73,7 +89,7 @@ class ModeTable(Table):
 
 class PermissionsTable(Table):
     tools: dict[str, Policy] = Field(default_factory=dict)
-    categories: dict[Category, Policy] = Field(default_factory=dict)
+    categories: Annotated[dict[Category, Policy], OnceEach] = Field(default_factory=dict)
 
 
 class SubagentTable(Table):
@@ -143,7 +159,7 @@ class LimitsTable(ChatLimits):
 
 
 class RetentionTable(Table):
-    keep_for: Duration | None = None
+    keep_for: Annotated[Duration, BeforeValidator(_not_months)] | None = None
 
 
 class PlaceTable(Place):

@@ -25,7 +25,6 @@ from gateway.chat.port import Channel, Misconfigured
 from gateway.controller.controller import AgentController
 from gateway.masking import keep_secret
 from gateway.memory.settings import Memory, OMConfig
-from gateway.models.cost import has_price
 from gateway.models.errors import ModelError
 from gateway.models.gateways import ModelGateway, Providers, default_model, endpoint
 from gateway.models.transcription import transcribe
@@ -222,15 +221,8 @@ def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, 
 
 
 def _check_prices(config: Config, default: str) -> None:
-    """A cap in dollars means nothing if its place can reach a model that counts as free."""
-    shared = {key: id for key, id in config.models.items() if not key.startswith("places.")}
-    for place in ("", *config.places):
-        if config.budget_for(place).usd_per_day:
-            own = config.places[place].model if place else None
-            first = {f'places."{place}".model': own} if own else {"GATEWAY_MODEL": default}
-            for setting, model_id in (first | shared).items():
-                if not has_price(model_id):
-                    raise SettingsError(
-                        f"budget.usd_per_day: {model_id} ({setting}) has no known price; "
-                        "choose another model, or use tokens_per_day"
-                    )
+    for setting, model_id in agent.unpriced(config, default):
+        raise SettingsError(
+            f"budget.usd_per_day: {model_id} ({setting}) has no known price; "
+            "choose another model, or use tokens_per_day"
+        )

@@ -175,3 +175,29 @@ async def test_copy_database_carries_a_waiting_card_over_to_postgres(postgres_ur
         await chat.sees("carried out")
         kinds = [one["kind"] for one in await json_lines(stage, "audit")]
         assert kinds[0] == "request" and "vote" in kinds
+
+
+async def test_places_and_kinds_are_read_as_the_settings_read_them():
+    async with running("slack") as stage:
+        await stage.dm().turn(text=(word := marker()))
+        key = await conversation_of(stage, word)
+        typed = key.rpartition(":")[0].swapcase().replace(":", ": ")
+
+        assert key in await command(stage, "threads", "--place", typed)
+        assert await json_lines(stage, "audit", "--place", typed, "--kind", "request,")
+        assert await json_lines(stage, "export", key.lower())
+
+
+@pytest.mark.parametrize("many", ["slack:*", "slack:group:S1"])
+async def test_forget_does_not_claim_to_have_forgotten_a_group(many):
+    async with running() as stage:
+        with pytest.raises(SettingsError, match="not one person's id"):
+            await command(stage, "forget", "--person", many, "-y")
+
+
+@pytest.mark.parametrize("setting", ["DATA_DIR", "CONFIG"])
+async def test_a_path_that_the_system_refuses_is_one_line(gateway, home, setting):
+    (home / ".env").write_text(f"GATEWAY_{setting}={'x' * 300}")
+
+    status, printed = await gateway("users")
+    assert status == 2 and printed.endswith(": File name too long\n")

@@ -83,6 +83,9 @@ def test_a_file_as_people_save_it_gives_the_same_config(config_from, text):
         ("[approvals]\nquorum = 0", "approvals.quorum: must be greater than or equal to 1"),
         ("[approvals]\nexpire_after = 24", 'expire_after needs a unit, like "24h"'),
         ("[retention]\nkeep_for = 30", "keep_for needs a unit"),
+        ("[retention]\nkeep_for = '6M'", "keep_for: there is no unit for months"),
+        ("[modes.Plan]\n[modes.plan]", "modes: plan is there twice"),
+        ("[permissions.categories]\nEdit = 'deny'\nedit = 'allow'", "edit is there twice"),
         ("[retention]\nkeep_for = 'a month'", "retention.keep_for: 'a month' is no duration"),
         ("[approvals]\nnotify = 'slack:#ops'", "'slack:#ops' must hold the id"),
         ('[places."slack:general"]', "'slack:general' must hold the id"),
@@ -174,3 +177,10 @@ def test_secrets_that_the_file_names_or_holds_are_masked(config_from):
 
     for secret in ("in-url-1", "in-header-1", "in-table-1", "in-variable-1"):
         assert mask(secret) == MASK and secret not in repr(config)
+
+
+def test_a_variable_is_found_by_the_name_that_both_files_give_it(settings_from, home):
+    (home / "gateway.toml").write_text("mcp.docs = {url = 'http://127.0.0.1', token_env = 'docs'}")
+    load_config(settings := settings_from("docs=a-long-enough-token"))
+
+    assert (settings.env["docs"], mask("a-long-enough-token")) == ("a-long-enough-token", MASK)

@@ -108,6 +108,9 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
         ({}, "[sandbx]", "did you mean sandbox?"),
         ({}, "modes.plan.model = 'anthropic/x'", "modes.plan.model: anthropic/x needs a key"),
         ({}, "budget.usd_per_day = 5", "openai/rig has no known price"),
+        ({}, "places.'slack:C1'.budget.usd_per_day = 5", "openai/rig has no known price"),
+        ({"GATEWAY_MODEL": "", "OPENAI_API_KEY": ""}, "fallback_model = 'anthropic/x'", "a key"),
+        ({}, "browser = {enabled = true, allowed_hosts = ['http://a/b']}", "`host:port`"),
         ({}, "mcp.docs.command = 'no-such-server'", "mcp.docs.command: needs no-such-server"),
         ({}, "mcp.docs = {url = 'http://127.0.0.1', token_env = 'DOCS'}", "token_env: set DOCS"),
     ],
@@ -127,9 +130,10 @@ async def test_no_model_is_a_failure_only_in_a_real_chat(doctor):
         assert (await doctor(nothing | telegram.env()))["failure"].startswith("GATEWAY_MODEL: ")
 
 
-async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor):
+@pytest.mark.parametrize("allowed", ["telegram:*", "slack:group:S1"])
+async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor, allowed):
     async with Telegram() as telegram:
-        found = await doctor(telegram.env() | {"GATEWAY_ALLOWED_USERS": "telegram:*"})
+        found = await doctor(telegram.env() | {"GATEWAY_ALLOWED_USERS": allowed})
 
     assert "GATEWAY_APPROVERS: " in found["warning"]
 

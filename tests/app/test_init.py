@@ -121,3 +121,10 @@ async def test_no_check_saves_without_asking_anyone(gateway, model):
 
     assert (status, model.requests) == (0, [])
     assert load_environment()["GATEWAY_MODEL"] == "openai/rig"
+
+
+async def test_a_value_that_would_make_the_file_unreadable_is_not_saved(gateway, home):
+    status, said = await gateway("init", "--no-check", "--set", "A_TOKEN=\u201cabc\u201d")
+
+    assert status == 1 and "A_TOKEN: has curly quotes" in said
+    assert not (home / ".env").exists()
