@@ -24,6 +24,7 @@ _LITERAL = re.compile(
     r"(?<!\w)__[^\W_]\w{,80}__(?!\w)"  # __init__
     r"|(?<=[A-Za-z0-9])\*(?=[A-Za-z0-9])|(?<=\d)\*\*(?=\d)"  # a*b*c, 2**8
     r"|(?<=/)\*\*(?=/)|(?<=/)\*(?=\.\w)"  # src/**/*.py
+    r"|(?:(?<=http)|(?<=https))://[\w.:/?#=%+-]*(?:[^\W_]|/)"  # https://a.bc/_next_/
     r"|\*{7,}|_{7,}|~{5,}|\[+(?=\[\[)"  # runs that would cost a token for each character
 )
 

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
 
 _STYLES = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 _MARKUP = re.compile(r"[\\`*_~\[<&\n]|://")
-_ADDRESS = re.compile(r"(https?://\w(?:[\w.:/?#=&%+,!@~-]|\([\w,.-]*\))*(?<![.:?,!]))")
+_ADDRESS = re.compile(
+    r"(https?://\w(?:[\w.:/?#=&%+,!@~-]|\([\w,.-]*\)"
+    r"|(?<=[?&])\$|;(?=\w+=)|'(?!s\b)(?=\w)|\[\w*\](?==)"  # ?$top, ;id=, O'Brien, ids[]=
+    r")*(?<![.:?,!]))"
+)
 # What every platform takes as the target of a link: Telegram refuses a host without a dot.
 _WEB = re.compile(r"https?://[\w-]+\.[\w.-]+(?::\d+)?(?:[/?#]|$)")
 

@@ -53,6 +53,29 @@ def test_a_picture_is_a_link_and_other_addresses_are_spelled_out():
     ]
 
 
+@pytest.mark.parametrize("form", ["See {}.", "**{}**, or", "_{}_, or", "('{}')", "{}; then"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://a.bc/_next_/b",
+        "https://a.bc/d/1x-_yz_-9/edit",
+        "https://a.bc/wiki/Moore's_law",
+        "https://a.bc/wiki/O'Brien",
+        "https://a.bc/b;id=1",
+        "https://a.bc/users?$top=1&$skip=2",
+        "https://a.bc/?ids[]=1&by[name]=c",
+    ],
+)
+def test_a_bare_address_is_linked_whole(form, address):
+    [block] = parse(form.format(address))
+    assert [(span.text, span.url) for span in block.spans if span.url] == [(address, address)]
+
+
+def test_what_follows_an_address_is_no_part_of_it():
+    for after in ("'s front page", "[1]", ":$PORT"):
+        assert parse(f"https://a.bc{after}")[0].spans[0].url == "https://a.bc"
+
+
 def test_code_on_the_line_of_the_fence_is_kept():
     assert shown("```ls -la\npwd\n```") == ["ls -la\npwd"]
 
