@@ -104,13 +104,22 @@ class Delivery:
             return True
         digests = list(map(_digest, parts))
         for index, (part, digest) in enumerate(zip(parts, digests, strict=True)):
-            if index >= len(shown.parts) or shown.parts[index][1] != digest:
+            if not self._is_shown(index, part, digest):
                 await self._show(index, part, digest)
                 break
         else:
             if len(shown.parts) > len(parts):
                 await self._remove(len(shown.parts) - 1)
-        return digests == [digest for _, digest in shown.parts]
+        return len(parts) == len(shown.parts) and all(
+            map(self._is_shown, range(len(parts)), parts, digests)
+        )
+
+    def _is_shown(self, index: int, part: Part, digest: str) -> bool:
+        """A post that was lost while it was progress is due again once it is not."""
+        if index >= len(self._shown.parts):
+            return False
+        message, shown = self._shown.parts[index]
+        return shown == digest and bool(message or self.notice.progress or isinstance(part, Upload))
 
     async def _drafted(self, parts: list[Part]) -> bool:
         drafts, shown = self._link.drafts, self._shown

@@ -6,7 +6,15 @@ import time
 import pytest
 
 from fakes.talk import BUILD, ask, command, everywhere, give, ran, running
-from gateway.chat.port import OutcomeUnknown, RateLimited, Rejected, Unreachable
+from gateway.chat.outbox import Notice
+from gateway.chat.port import (
+    Conversation,
+    MessageGone,
+    OutcomeUnknown,
+    RateLimited,
+    Rejected,
+    Unreachable,
+)
 from rig.scenarios.steps import has_all
 from rig.script import say, stream, words
 
@@ -171,3 +179,20 @@ async def test_a_channel_that_cannot_edit_gets_each_thing_once():
         card, settled, answer = (message.text for message in thread.messages)
         assert "echo ran" in card and "alice" in settled and "echo ran" not in settled
         assert answer.split() == words(100)
+
+
+async def test_an_answer_whose_last_progress_edit_found_it_gone_is_posted_again():
+    async with running("slack") as stage:
+        dm = stage.dm()
+        to = Conversation("slack", dm.conversation.channel, direct=True)
+
+        async def put(text, **how):
+            async with stage.hub.database.transaction() as tx:
+                stage.hub.outbox.put(tx, "answer:1", Notice(to=to, sections=(text,), **how))
+            await stage.idle()
+
+        await put("half", progress="answer", final=False)
+        spoil(stage, "edit", MessageGone("deleted"))
+        await put("half and whole", progress="answer", final=False)
+        await put("half and whole")
+        assert dm.messages[-1].text == "half and whole"
