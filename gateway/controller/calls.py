@@ -41,14 +41,15 @@ def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: 
 
 
 def next_up(turn: Turn, track: Track) -> Call | None:
-    """A call may build on those before it, so none overtakes one that waits for a person."""
-    held = False
+    """A call may build on those before it, so it waits for them. Subagents in a row do not."""
+    ahead: set[str] = set()  # the statuses of the calls before it
     for call in track.calls:
         name = call.request.name
         only_keeps_records = name in turn.engine.builtins and name != "subagent"
-        if call.status == "ready" and (only_keeps_records or not held):
+        harmless = {"done", "delegated"} if name == "subagent" else {"done"}
+        if call.status == "ready" and (only_keeps_records or ahead <= harmless):
             return call
-        held |= call.status == "pending"
+        ahead.add(call.status)
     return None
 
 
@@ -64,6 +65,8 @@ async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
 async def _run(turn: Turn, call_id: str, briefing: Briefing) -> None:
     async with turn.change() as change:
         call = _open_call(change, call_id)
+        if call.status != "ready":  # its plan has just been rejected
+            return
         if not (tool := _cleared(change, call, briefing)):  # again: a grant may be gone by now
             return
         request = call.request

@@ -38,7 +38,7 @@ async def drive(turn: Turn) -> None:
         if turn.run.track.calls:
             await _run_calls(turn, None)
             async with turn.change() as change:
-                if change.run.pending:
+                if change.run.pending and not calls.next_up(turn, change.run.track):
                     runs.pause(change)
                     return
                 _close_step(change, change.run.track)
@@ -136,7 +136,7 @@ async def _substep(turn: Turn, parent_id: str) -> bool:
 
 
 async def _run_calls(turn: Turn, parent_id: str | None) -> None:
-    """Tools go one at a time, in the model's order. Subagents then go side by side."""
+    """Tools go one at a time, in the model's order. Subagents in a row go side by side."""
     track = track_of(turn.run, parent_id)
     if calls.next_up(turn, track):
         briefing = await _brief(turn, parent_id, track.mode_id)

@@ -64,7 +64,7 @@ class Call(Record):
     request: ToolCall
     status: Literal["pending", "ready", "running", "delegated", "done"] = "ready"
     waits_for: Wait = "approval"
-    approved: bool = False  # it has waited, and was let through
+    approved: bool = False  # by an answer to this very call
     category: str | None = None
     root: str | None = None  # the workspace that it was asked for in
     grant: Grant | None = None  # what Always allow would give, if that is on offer

@@ -120,6 +120,7 @@ def reconsider(change: Change, by: str | None = None) -> None:
             match permissions.decide(change, call):
                 case "allow":
                     decide(change, call, "approve", by, "It is always allowed now.")
+                    call.approved = False  # it stands only as long as the rule or grant does
                 case "deny":
                     decide(change, call, "decline", by, "This tool is no longer allowed.")
 

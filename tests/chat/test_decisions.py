@@ -218,3 +218,16 @@ async def test_a_button_that_is_not_ours_or_not_from_here_does_nothing():
             await elsewhere.press(button)
         await elsewhere.until(lambda: elsewhere.screen.count("no longer") == 7, "seven refusals")
         assert not ran(stage)
+
+
+async def test_a_card_that_a_grant_settled_returns_if_that_is_revoked_before_it_runs():
+    async with running(env=BUILD) as stage:
+        await ask(dm := stage.dm(), together(command("same"), command("same"), command("last")))
+        await dm.press(dm.labelled("Always allow")[0])
+        await stage.idle()
+        await give(dm, "revoke")
+        await click(dm, "Approve")
+        assert ran(stage) == ["same"]
+
+        await click(dm, "Approve")
+        assert ran(stage) == ["same", "same", "last"] and not dm.buttons

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fakes.controller import call
+from fakes.controller import call, until
 from gateway import Mode, Sandbox, Workspace, as_tool
 
 PLANNING = [
@@ -361,3 +361,33 @@ async def test_a_listener_cannot_change_what_was_approved(bench):
 
     await bench.answer(waiting)
     assert bench.ran == ["deploy staging"]
+
+
+async def test_a_call_that_a_grant_let_through_asks_again_once_that_is_revoked(bench):
+    session = await bench.start()
+    first, _ = await bench.park(call("deploy", to="a") + call("work") + call("deploy", to="b"))
+    await session.respond_to_tool_approval(first, "always_allow")
+    await bench.hold.reached.wait()
+    await session.revoke_grants()
+    bench.hold.released.set()
+    await session.wait_idle()
+    assert bench.ran == ["deploy a", "work"]
+
+    await bench.answer(session.pending[0].tool_call_id)
+    assert bench.ran == ["deploy a", "work", "deploy b"]
+
+
+async def test_a_call_dropped_with_its_plan_stays_dropped(bench):
+    session = await bench.start()
+
+    async def reject(event):
+        if event.type == "tool_suspended" and event.tool_name == "submit_plan":
+            await session.respond_to_tool_suspension(event.tool_call_id, {"action": "rejected"})
+
+    session.subscribe(reject)
+    bench.model.will(PLAN + call("task_check") * 10)
+    await session.send_message("go")
+    await until(lambda: any(end.reason == "complete" for end in bench.heard.of("agent_end")))
+
+    ended = [event.tool_call_id for event in bench.heard.of("tool_end")]
+    assert len(ended) == len(set(ended)) == 11

@@ -182,3 +182,23 @@ async def test_closing_lets_each_subagents_running_tool_finish(stored):
     await session.wait_idle()
 
     assert stored.models["b"].last.results == ["finished"]
+
+
+async def test_no_call_overtakes_a_subagent(bench, tmp_path):
+    (file := tmp_path / "a.txt").write_text("old")
+    await bench.start(subagents=[scout(), scout("reader")], workspace=Workspace("w", tmp_path))
+    bench.models["scout"].will(call("delete_file", path="a.txt"))
+    bench.models["reader"].will(call("read_file", path="a.txt"))
+    write = call("write_file", path="a.txt", content="new")
+    [waiting] = await bench.park(delegate() + write + delegate("reader"))
+    assert file.read_text() == "old"
+
+    await bench.answer(waiting)
+    assert bench.models["reader"].last.results == ["new"]
+
+
+async def test_what_comes_between_a_subagent_and_a_card_does_not_wait_for_the_card(bench):
+    await bench.start(subagents=[scout()])
+    await bench.park(delegate() + call("look") + call("deploy"))
+
+    assert bench.ran == ["look it"]
