@@ -123,7 +123,8 @@ def typed(request: Request, change: Change, message: Message, shown: Collection[
     if not ((text and calls) or (message.attachments and questions)):
         return False
     # Files and late parts reach the model only in a turn of their own; an `/undo` asks no model.
-    is_whole = not (message.attachments or message.may_continue or change.run.input.call)
+    needs_a_turn = message.may_continue or change.run.input.call
+    is_whole = not (message.attachments or (needs_a_turn and request.speaker.may_talk))
     for call in questions[:1] or calls:
         _decide(request, change, call.request.id, "deny", text if is_whole else _FOLLOWS)
     if not is_whole:

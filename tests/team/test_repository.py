@@ -357,3 +357,15 @@ async def test_a_group_keeps_its_checkout_when_it_and_the_settings_get_a_new_id(
         await moved.ask(call("read_file", path="a.txt"), result(), mention=True)
 
         assert await moved.sees("our work")
+
+
+async def test_an_approver_who_may_not_ask_can_turn_an_undo_down_in_words(upstream):
+    people = {"GATEWAY_ALLOWED_USERS": "$alice", "GATEWAY_APPROVERS": "$alice,$carol"}
+    async with team(upstream, env=people) as stage:
+        await planned(thread := stage.thread(), "Two", write("two\n"))
+        await command(thread, "undo")
+        await thread.button("Approve")
+        await thread.say("keep it", by=stage.carol)
+        await stage.idle()
+
+        assert not thread.buttons and content(stage) == "two\n"
