@@ -57,7 +57,7 @@ def open_marks(text: str) -> list[Mark]:
         elif mark[0] == "*" and mark not in opened and not before.isspace() and "***" in opened:
             opened["*" * (3 - len(mark))] = opened.pop("***")
         elif mark in _EMPHASIS:
-            closed = [m for m in opened if m == mark or (mark == "***" and m[0] == "*")]
+            closed = [m for m in opened if m == mark or (mark == "***" and m[:1] == "*")]
             if closed and not before.isspace() and not (mark == "_" and after.isalnum()):
                 opened = {m: at for m, at in opened.items() if m not in closed}
             elif not (before.isalnum() or before == "/" or after in " \t\n./"):

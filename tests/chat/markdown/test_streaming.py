@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.chat.markdown import Code, Prose, close_open, parse
+from gateway.chat.markdown import Code, Prose, close_open, parse, split
 
 TABLE = "| a | b |\n|---|---|\n| 1 | 2 |"
 
@@ -51,3 +51,10 @@ def test_no_moment_of_a_stream_shows_raw_markup():
                 assert not set("*`~|") & set("".join(s.text for s in block.spans)), text[:end]
             elif isinstance(block, Code):
                 assert block.text == "i", text[:end]
+
+
+def test_a_long_run_of_stars_in_open_emphasis_breaks_nothing():
+    text = "The token is ***abcd**** and the key is ***"
+    assert close_open(text).startswith("The token is ***abcd**** and the key is")
+    long = f"{text} {'word ' * 30}"
+    assert "".join(split(long, 100, len)).count("word") == 30
