@@ -33,6 +33,12 @@ def mask(text: str) -> str:
     return text
 
 
+def split_at_secrets(data: bytes) -> list[bytes]:
+    """Every second piece is a secret."""
+    secrets = b"|".join(re.escape(secret.encode(errors="replace")) for secret in _secrets)
+    return re.split(b"(%b)" % secrets, data) if secrets else [data]
+
+
 def mask_unfinished(text: str) -> str:
     """`mask` for text that is still arriving: an end that may become a secret is held back."""
     text = mask(text)

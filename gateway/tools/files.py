@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from gateway.masking import MASK, mask
+from gateway.masking import MASK, mask, split_at_secrets
 from gateway.models.messages import File
 from gateway.tools.folder import Folder
 from gateway.tools.tool import MAX_OUTPUT, ToolError
@@ -115,12 +115,16 @@ class FileTools:
             # On bytes, so that a BOM, another encoding and other lines' endings stay as they are.
             wanted = rb"\r?\n".join(map(re.escape, _lines(old)))
             replacement = _ending(data).join(_lines(new))
-            data, count = re.subn(wanted, lambda _: replacement, data)
+            # A secret is left out: matching could probe it, and an edit would unmask it.
+            pieces, count = split_at_secrets(data), 0
+            for index in range(0, len(pieces), 2):
+                pieces[index], found = re.subn(wanted, lambda _: replacement, pieces[index])
+                count += found
             if count == 0:
                 raise ToolError(f"`old` is not in {path}. Read the file and copy the text exactly.")
             if count > 1 and not replace_all:
                 raise ToolError(f"`old` occurs {count} times. Add context, or set replace_all.")
-            folder.write(path, data)
+            folder.write(path, b"".join(pieces))
         return f"Edited {path}." if count == 1 else f"Edited {path} in {count} places."
 
     def delete_file(self, path: str) -> str:

@@ -209,6 +209,15 @@ async def test_a_search_cannot_probe_a_secret(root, use):
     assert (await use("grep", pattern="^hunt")).text == "(no matches)"
 
 
+async def test_an_edit_can_neither_probe_nor_unmask_a_secret(root, use):
+    keep_secret("hunter2-hunter2")
+    (root / "f").write_text("KEY=hunter2-hunter2 # hunt")
+    right, wrong = [await use("edit_file", path="f", old=old, new="") for old in ("=h", "=x")]
+    assert right.is_error and right.text == wrong.text
+    await use("edit_file", path="f", old="hunt", new="seek", replace_all=True)
+    assert (root / "f").read_text() == "KEY=hunter2-hunter2 # seek"
+
+
 async def test_instructions_follow_the_file_and_stay_inside(root):
     workspace, path = Workspace("w", root), root / "AGENTS.md"
     assert await workspace.instructions() == ""
