@@ -100,7 +100,7 @@ def run() -> None:
 def init(
     model: Annotated[str | None, typer.Option(help="The model, as provider/model.")] = None,
     allow: Annotated[
-        str | None, typer.Option(help="Add who may talk: telegram:7,slack:U1.")
+        list[str] | None, typer.Option(help="Add who may talk: telegram:7,slack:U1.")
     ] = None,
     variables: Annotated[
         list[str] | None,
@@ -115,7 +115,8 @@ def init(
     """Connect a model and a platform, and write .env. With no flags it asks."""
     from gateway.app.init import also_allowing, by_flags, by_questions
 
-    given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": allow and also_allowing(allow)}
+    people = ",".join(allow or ())
+    given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": people and also_allowing(people)}
     changes = {name: value for name, value in given.items() if value}
     if not (changes or variables):
         by_questions()

@@ -23,6 +23,7 @@ from gateway.app.logs import configure_logs
 from gateway.app.plugins import enabled_plugins, plugins
 from gateway.app.settings import load_settings
 from gateway.chat.plugin import Environment, Finding, Plugin
+from gateway.masking import mask
 from gateway.models.gateways import KEY_VARIABLES, Providers, default_model
 
 Changes = dict[str, str]
@@ -137,6 +138,8 @@ def _ask_model(env: Environment, provider: str) -> Changes:
     if provider == "compatible":
         provider = "openai"
         changes["OPENAI_BASE_URL"] = _ask("Address, ending in /v1", env.get("OPENAI_BASE_URL"))
+    elif address := env.get(setting := f"{provider.upper()}_BASE_URL"):
+        print(f"{setting} is set, so the key and all requests go to {mask(address)}.")
     prefix, known = f"{provider}/", env.get("GATEWAY_MODEL", "")
     usual = known if known.startswith(prefix) else next(iter(offered), "")
     name = _ask("Model", usual.removeprefix(prefix) or None)

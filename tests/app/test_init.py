@@ -58,6 +58,7 @@ async def test_stopping_halfway_keeps_what_passed(gateway, home, model):
     status, said = await gateway("init", typed=f"openai\nrig\n{model.key}\n")
 
     assert status == 2 and "--help" in said
+    assert said.index(f"requests go to {model.url}") < said.index("OPENAI_API_KEY")
     assert load_environment()["OPENAI_API_KEY"] == model.key
 
 
@@ -109,7 +110,7 @@ async def test_flags_save_nothing_if_one_fails(gateway, home, model, wrong):
 async def test_allow_adds_to_the_list_and_set_replaces_it(gateway, home):
     (home / ".env").write_text("GATEWAY_ALLOWED_USERS='telegram:7, slack:U1'")
 
-    await gateway("init", "--allow", "telegram:8,telegram:7")
+    await gateway("init", "--allow", "telegram:8,", "--allow", "telegram:7")
     assert load_environment()["GATEWAY_ALLOWED_USERS"] == "telegram:7,slack:U1,telegram:8"
 
     await gateway("init", "--set", "GATEWAY_ALLOWED_USERS=telegram:9")
