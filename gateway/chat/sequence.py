@@ -5,13 +5,13 @@ import contextlib
 import logging
 import time
 import weakref
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gateway.chat import router
 from gateway.chat.bindings import conversation_of
 from gateway.chat.link import Link
 from gateway.chat.port import (
-    ChannelError,
     Command,
     Conversation,
     Message,
@@ -36,27 +36,37 @@ _PATIENCE = 1.5  # for the history, while the platform waits for its acknowledge
 _UNDER_WAY = 600  # for which a platform may still be trying to deliver a message
 _LATE = 2  # after which somebody may have replied to a message
 _REST = 60  # without looking back, so that a slow or rationed history serves those who need it
+_AGAIN = 2  # after a failure
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Gap:
+    after: MessageId  # the last message before it
+    breaks: int = 0  # what was fetched before the latest break may be incomplete
 
 
 class Sequencer:
     def __init__(self, hub: "Hub", link: Link) -> None:
         self._hub, self._link = hub, link
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._gaps: dict[Conversation, MessageId] = {}  # and the last message before each
-        self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id, oldest first
+        self._gaps: dict[Conversation, _Gap] = {}
+        self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id
         self._filling: asyncio.Task[None] | None = None
-        self._connections = 0
+        self._storing: asyncio.Task[None] | None = None
         self._resting_until = 0.0
 
     async def take(self, incoming: Message | Command) -> Response:
         where = incoming.conversation
-        async with self._turns.setdefault(where.key, asyncio.Lock()):
+        async with self._turn(where):
             if where in self._gaps:
-                with contextlib.suppress(ChannelError, TimeoutError):
-                    async with asyncio.timeout(_PATIENCE):
-                        await self._fill(where)
+                try:
+                    await self._fill(where, contextlib.nullcontext(), _PATIENCE)
+                except StorageError:
+                    raise
+                except Exception as error:  # `_fill_all` goes on trying
+                    log.debug("%s does not wait for its history: %r", where.key, error)
                 return await self._route([], incoming)
             if isinstance(incoming, Command) or not self._may_be_overtaken(incoming):
                 return await self._route([], incoming)
@@ -66,30 +76,60 @@ class Sequencer:
 
     async def catch_up(self) -> None:
         """Fetch, in the background, what was said while no events flowed."""
-        self._connections += 1
         if self._link.history:
             since, name = time.time() - CATCH_UP_DAYS * 86400, self._link.name
             for row in await self._hub.database.fetch(_KNOWN, name, since, CATCH_UP_CONVERSATIONS):
                 self._note_gap(conversation_of(row), row["last_message"])
 
+    def _turn(self, where: Conversation) -> asyncio.Lock:
+        return self._turns.setdefault(where.key, asyncio.Lock())
+
     async def _route(self, earlier: list[Message], incoming: Message | Command) -> Response:
         """A message that could not be stored is sent again later, and must not be overtaken."""
-        where = incoming.conversation
-        line: dict[str, Message | Command] = {message.id: message for message in earlier}
-        line |= self._unstored.pop(where.key, {})
-        line[incoming.id] = incoming
-        while True:
-            first = next(iter(line.values()))
+        where, response = incoming.conversation, None
+        known = [*earlier, *self._unstored.pop(where.key, {}).values(), incoming]
+        line = list({one.id: one for one in known}.values())
+        line.sort(key=lambda one: (isinstance(one, Command), one.sent_at))
+        for index, one in enumerate(line):
+            in_sequence = where not in self._gaps
             try:
-                response = await router.route(self._hub, self._link, first, where not in self._gaps)
+                if one is incoming:
+                    response = await router.route(self._hub, self._link, one, in_sequence)
+                else:
+                    await self._route_missed(one, in_sequence)
             except StorageError:
                 # People are told that a command failed, so it must not take effect later.
-                messages = {id: one for id, one in line.items() if isinstance(one, Message)}
-                self._unstored[where.key] = messages
+                self._keep(where, [left for left in line[index:] if isinstance(left, Message)])
                 raise
-            del line[first.id]
-            if not line:
-                return response
+        return response
+
+    async def _route_missed(self, missed: Message | Command, in_sequence: bool = True) -> None:
+        """It stands before every later message, so a fault of its own must not stop them."""
+        try:
+            await router.route(self._hub, self._link, missed, in_sequence)
+        except StorageError:
+            raise
+        except Exception:
+            log.exception("message %s in %s is skipped", missed.id, missed.conversation.key)
+
+    def _keep(self, where: Conversation, messages: list[Message]) -> None:
+        if not messages:
+            return
+        self._unstored[where.key] = {message.id: message for message in messages}
+        if self._link.history and (not self._storing or self._storing.done()):
+            self._storing = self._hub.spawn(self._store_all())
+
+    async def _store_all(self) -> None:
+        """A platform whose history has to be read may give up before the database is back."""
+        while self._unstored:
+            await asyncio.sleep(_AGAIN)
+            for *_, newest in [list(line.values()) for line in self._unstored.values()]:
+                try:
+                    await self.take(newest)
+                except StorageError as error:
+                    log.debug("%s is not stored yet: %s", newest.conversation.key, error)
+                except Exception:
+                    log.exception("message %s in %s is skipped", newest.id, newest.conversation.key)
 
     def _may_be_overtaken(self, message: Message) -> bool:
         """A platform with one listener has one stream. Others deliver each message on its own."""
@@ -109,7 +149,7 @@ class Sequencer:
                 since = [found async for found in history.missed(where, last)]
         except Rejected:
             return []
-        except (ChannelError, TimeoutError) as error:
+        except Exception as error:  # the check is not worth the message
             self._resting_until = time.monotonic() + _REST
             reason = str(error) or "its history is slow"
             log.warning("the order of %s goes unchecked for %d s: %s", where.channel, _REST, reason)
@@ -132,7 +172,7 @@ class Sequencer:
         return None
 
     def _note_gap(self, where: Conversation, after: MessageId) -> None:
-        self._gaps.setdefault(where, after)
+        self._gaps.setdefault(where, _Gap(after)).breaks += 1
         if not self._filling or self._filling.done():
             self._filling = self._hub.spawn(self._fill_all())
 
@@ -140,20 +180,31 @@ class Sequencer:
         while self._gaps:
             where = next(iter(self._gaps))
             try:
-                async with self._turns.setdefault(where.key, asyncio.Lock()):
-                    await self._fill(where)
+                await self._fill(where, self._turn(where))
             except Exception as error:
                 log.warning("cannot catch up with %s yet: %s", where.key, error)
                 if where in self._gaps:
                     self._gaps[where] = self._gaps.pop(where)  # after the others
-                await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else 2)
+                await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else _AGAIN)
 
-    async def _fill(self, where: Conversation) -> None:
-        while where in self._gaps and self._link.history:
-            connections = self._connections
+    async def _fill(
+        self,
+        where: Conversation,
+        turn: contextlib.AbstractAsyncContextManager[None],
+        patience: float | None = None,
+    ) -> None:
+        """`turn` is held only for storing, and `patience` counts only waiting for the history."""
+        while (gap := self._gaps.get(where)) and self._link.history:
+            breaks = gap.breaks
             with contextlib.suppress(Rejected):  # deleted, or closed to the bot
-                async for message in self._link.history.missed(where, self._gaps[where]):
-                    await router.route(self._hub, self._link, message)
-                    self._gaps[where] = message.id
-            if connections == self._connections:  # or else there has been another gap since
+                missed = self._link.history.missed(where, gap.after)
+                while True:
+                    async with asyncio.timeout(patience):
+                        message = await anext(missed, None)
+                    if not message:
+                        break
+                    async with turn:
+                        await self._route_missed(message)
+                    gap.after = message.id
+            if self._gaps.get(where) is gap and gap.breaks == breaks:
                 del self._gaps[where]

@@ -6,6 +6,8 @@ import pytest
 
 from fakes.talk import ask, running
 from gateway.chat import sequence
+from gateway.chat.port import RateLimited
+from gateway.storage import StorageError
 from rig.script import say
 
 
@@ -35,6 +37,35 @@ async def unheard(talk, answer):
     await talk.ask(say(answer))
     chat._deliver = deliver
     return talk.last
+
+
+async def held_back(talk, host, *answers):
+    """Slack has its acknowledgement of each, and the gateway has seen none. Gives the messages."""
+    receive, messages = host.receive, []
+
+    async def keep(message):
+        messages.append(message)
+
+    host.receive = keep
+    for count, answer in enumerate(answers, 1):
+        await talk.ask(say(answer))
+        await talk.until(lambda n=count: len({one.id for one in messages}) == n, "the message")
+    await talk.stage.heard()
+    host.receive = receive
+    return list({message.id: message for message in messages}.values())
+
+
+async def refused(stage, host, messages):
+    """Deliver them while the database is away."""
+
+    async def away(key):
+        raise StorageError("the database is away")
+
+    stage.hub.bindings.find = away
+    for message in messages:
+        with pytest.raises(StorageError):
+            await host.receive(message)
+    del stage.hub.bindings.find
 
 
 def history_reads(stage):
@@ -141,3 +172,108 @@ async def test_a_gateway_without_peers_reads_no_history_for_a_message():
         for _ in range(3):
             await dm.turn()
         assert history_reads(stage) == 0
+
+
+@pytest.mark.parametrize("platform", ["slack", "discord"])
+async def test_a_history_that_hangs_holds_up_no_new_message(platform):
+    hosts, fetched, go_on = [], asyncio.Event(), asyncio.Event()
+    async with running(platform, prepare=catch_host(hosts)) as stage:
+        dm = stage.dm()
+        await ask(dm, say("before"))
+        hold_history(stage.hub.links[platform], fetched, go_on)
+        await unheard(dm, "missed")
+        await hosts[-1].connected()
+        await fetched.wait()
+        await dm.ask(say("new"))
+        await dm.sees("new")
+        go_on.set()
+        await dm.sees("missed")
+        await stage.idle()
+        assert dm.text.split() == ["before", "new", "missed"]
+
+
+async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
+    hosts, fetched = [], asyncio.Event()
+    async with running("slack", prepare=catch_host(hosts)) as stage:
+        dm, link = stage.dm(), stage.hub.links["slack"]
+        [first] = await held_back(dm, hosts[-1], "before")
+        await hosts[-1].receive(first)
+        *backlog, new = await held_back(dm, hosts[-1], "one", "two", "new")
+        identify = link.directory.identify
+
+        async def missed(where, after):
+            if not fetched.is_set():  # the background has yet to get anywhere
+                fetched.set()
+                raise RateLimited(600)
+            for message in backlog:
+                yield message
+
+        async def slowly(*arguments):
+            await asyncio.sleep(0.1)
+            return await identify(*arguments)
+
+        monkeypatch.setattr(sequence, "_PATIENCE", 0.05)
+        link.history.missed, link.directory.identify = missed, slowly
+        await hosts[-1].connected()
+        await fetched.wait()
+        await hosts[-1].receive(new)
+        await dm.sees("new")
+        assert dm.text.split() == ["before", "one", "two", "new"]
+
+
+async def broken(request):
+    raise RuntimeError("a fault in a command")
+
+
+@pytest.mark.parametrize("found_by", ["catching up", "looking back"])
+async def test_a_missed_message_that_cannot_be_handled_blocks_no_other(request, patient, found_by):
+    hosts = []
+    database = request.getfixturevalue("postgres_url") if found_by == "looking back" else None
+    async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
+        dm = stage.dm()
+        await ask(dm, say("before"))
+        stage.hub.commands["status"] = broken
+        stage.chat.workspace.store(
+            dm.conversation.channel, "", {"user": dm.user.id, "text": "/status"}
+        )
+        await unheard(dm, "missed")
+        if found_by == "catching up":
+            await hosts[-1].connected()
+        await dm.ask(say("new"))
+        await dm.sees("new")
+        assert dm.text.split() == ["before", "missed", "new"]
+
+
+async def test_a_history_that_cannot_be_read_blocks_no_new_message():
+    hosts = []
+    async with running("slack", prepare=catch_host(hosts)) as stage:
+        await (dm := stage.dm()).turn()
+
+        async def missed(where, after):
+            raise KeyError("messages")
+            yield
+
+        stage.hub.links["slack"].history.missed = missed
+        await hosts[-1].connected()
+        await dm.turn()
+
+
+async def test_what_slack_gave_up_on_while_the_database_was_away_is_answered(database):
+    hosts = []
+    async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
+        thread = stage.thread()
+        await refused(stage, hosts[-1], await held_back(thread, hosts[-1], "first", "second"))
+        await thread.sees("second")
+        assert thread.text.split() == ["first", "second"]
+
+
+async def test_messages_that_were_not_stored_keep_the_order_of_sending(database, patient):
+    hosts = []
+    async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
+        dm = stage.dm()
+        await ask(dm, say("before"))
+        first, second, third = await held_back(dm, hosts[-1], "first", "second", "third")
+        await refused(stage, hosts[-1], [second, first])
+        await hosts[-1].receive(third)
+        await dm.sees("third")
+        assert dm.text.split() == ["before", "first", "second", "third"]
