@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from typing import TYPE_CHECKING
 
 from gateway.chat import router
@@ -16,6 +17,8 @@ from gateway.storage import StorageError
 if TYPE_CHECKING:
     from gateway.chat.hub import Hub
 
+_TRIES = 3
+
 log = logging.getLogger(__name__)
 
 
@@ -23,6 +26,7 @@ class ChannelHost:
     def __init__(self, hub: "Hub", link: Link, courier: Courier) -> None:
         self._hub, self._link, self._courier = hub, link, courier
         self._sequencer = Sequencer(hub, link)
+        self._failures: deque[tuple[str, str]] = deque(maxlen=1000)
 
     async def run(self) -> None:
         """Until cancelled, or until the channel needs its operator. Other channels go on."""
@@ -50,9 +54,17 @@ class ChannelHost:
 
     async def receive(self, incoming: Incoming) -> Response:
         with self._hub.database.urgently():  # the platform is waiting for its answer
-            if isinstance(incoming, Click):  # it is about a card, so it waits for no message
-                return await router.route(self._hub, self._link, incoming)
-            return await self._sequencer.take(incoming)
+            try:
+                if isinstance(incoming, Click):  # it is about a card, so it waits for no message
+                    return await router.route(self._hub, self._link, incoming)
+                return await self._sequencer.take(incoming)
+            except StorageError:
+                raise
+            except Exception:
+                if not self._has_failed_enough(incoming):
+                    raise
+                log.exception("%s in %s is given up", incoming.id, incoming.conversation.key)
+                return await router.give_up(self._hub, self._link, incoming)
 
     async def connected(self) -> None:
         link = self._link
@@ -72,6 +84,11 @@ class ChannelHost:
             for conversation in await hub.places.move(tx, self._link.name, room, to):
                 hub.outbox.wake(tx, conversation.key)
             hub.engine.cluster.signal(tx, "places", room)
+
+    def _has_failed_enough(self, incoming: Incoming) -> bool:
+        """Channels repeat what fails, and all that came after it waits."""
+        self._failures.append(key := (incoming.conversation.place, incoming.id))
+        return self._failures.count(key) >= _TRIES
 
     async def _open_and_listen(self) -> None:
         hub, link, channel = self._hub, self._link, self._link.channel

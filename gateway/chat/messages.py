@@ -22,18 +22,21 @@ _LEFT_OUT = Quote(name="(left out)", text="It replies to someone who is not allo
 
 
 class Rate:
-    """Counts each person's messages in the current minute, in this process."""
+    """Counts each person's messages by the minute that they were sent in, in this process."""
 
     def __init__(self) -> None:
         self._minute = 0.0
-        self._seen: defaultdict[str, dict[tuple[str, str], int]] = defaultdict(dict)
+        self._first: dict[str, float] = {}  # when each person's minutes begin
+        self._seen: defaultdict[tuple[str, int], dict[tuple[str, str], int]] = defaultdict(dict)
 
     def count(self, person: str, message: Message) -> int:
-        """The message's number in this minute. A second delivery gets the same one."""
+        """The message's number in its minute. A second delivery gets the same one."""
         if time.monotonic() - self._minute >= 60:
             self._minute = time.monotonic()
+            self._first.clear()
             self._seen.clear()
-        seen = self._seen[person]
+        first = self._first.setdefault(person, message.sent_at)
+        seen = self._seen[person, int((message.sent_at - first) / 60)]
         return seen.setdefault((message.conversation.room, message.id), len(seen) + 1)
 
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
 _COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
 _NOT_ALLOWED = "You are not on this bot's list of users."
+_GIVEN_UP = "I could not take that because of a fault of mine, so nothing happened."
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +41,21 @@ async def route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool = 
     if incoming.author.is_bot:
         return None  # even a notice could feed a loop between two bots
     incoming = _storable(incoming)
-    with contextlib.suppress(Repeated, Declined):
+    with contextlib.suppress(Repeated):
         try:
             if isinstance(incoming, Click) and decisions.is_about_a_card(incoming):
                 return await decisions.click(hub, link, incoming)
             await _route(hub, link, incoming, in_sequence)
         except Refused as refusal:
             return await _refuse(hub, link, incoming, str(refusal))
+        except Declined:
+            await _pass_over(hub, link, incoming)
+    return None
+
+
+async def give_up(hub: "Hub", link: Link, incoming: Incoming) -> Response:
+    with contextlib.suppress(Repeated):
+        return await _refuse(hub, link, incoming, _GIVEN_UP)
     return None
 
 
@@ -66,9 +75,8 @@ async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) 
     if not let_in:
         if addressed:
             await _turn_away(hub, incoming, speaker)
-        if binding and link.history:  # or it would be fetched and obeyed once they are let in
-            async with hub.database.transaction() as tx:
-                await receipt(tx, incoming)
+        if binding:
+            await _pass_over(hub, link, incoming)
         return
     if isinstance(incoming, Message) and not addressed:
         if not (binding and await messages.is_awaited(hub, binding.thread, incoming, speaker)):
@@ -128,6 +136,13 @@ async def _turn_away(hub: "Hub", incoming: Incoming, speaker: Speaker) -> None:
                 hub.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
     if not isinstance(incoming, Message):
         raise Refused(_NOT_ALLOWED)
+
+
+async def _pass_over(hub: "Hub", link: Link, incoming: Incoming) -> None:
+    """Or else it would be fetched from the history, and obeyed once its sender is let in."""
+    if link.history and isinstance(incoming, Message):
+        async with hub.database.transaction() as tx:
+            await receipt(tx, incoming)
 
 
 async def _refuse(hub: "Hub", link: Link, incoming: Incoming, text: str) -> Response:

@@ -1,14 +1,15 @@
 """What was missed, or is held up on its way, is fetched from the history, once and in order."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from fakes.talk import ask, running
-from gateway.chat import sequence
+from gateway.chat import messages, sequence
 from gateway.chat.port import RateLimited
 from gateway.storage import StorageError
-from rig.script import say
+from rig.script import say, script
 
 
 def hold_history(link, fetched, go_on):
@@ -277,3 +278,45 @@ async def test_messages_that_were_not_stored_keep_the_order_of_sending(database,
         await hosts[-1].receive(third)
         await dm.sees("third")
         assert dm.text.split() == ["before", "first", "second", "third"]
+
+
+async def test_a_backlog_is_no_flood_if_it_was_written_slowly():
+    async with running("slack", toml="[limits]\nmessages_per_minute = 2") as stage:
+        await ask(dm := stage.dm(), say("before"))
+        await stage.stop()
+        for number in range(5):
+            ts = f"{float(dm.last.id) + 45 * (number + 1):.6f}"
+            said = {"user": dm.user.id, "text": script(say(f"m{number}")), "ts": ts}
+            stage.chat.workspace.history[dm.conversation.channel][ts] = said
+        await stage.start()
+        await dm.sees("m4")
+        assert dm.text.split() == ["before", "m0", "m1", "m2", "m3", "m4"]
+
+
+async def test_what_a_hook_refused_is_not_obeyed_once_the_hook_relents():
+    async with running("slack") as stage:
+        await ask(dm := stage.dm(), say("before"))
+        bindings = stage.hub.bindings
+        bindings._config = replace(bindings._config, resolve_session=lambda *_: None)
+        await ask(dm, say("refused"))
+        await stage.restart()
+        await dm.ask(say("after"))
+        await dm.sees("after")
+        assert dm.text.split() == ["before", "after"]
+
+
+@pytest.mark.parametrize("platform", ["telegram", "discord"])
+async def test_a_message_that_always_fails_is_given_up_and_the_next_answered(platform, monkeypatch):
+    accept = messages.accept
+
+    async def faulty(request, message):
+        if message.text == "poison":
+            raise RuntimeError
+        await accept(request, message)
+
+    monkeypatch.setattr(messages, "accept", faulty)
+    async with running(platform) as stage:
+        await (dm := stage.dm()).say("poison")
+        await dm.ask(say("next"))
+        await dm.sees("next")
+        assert dm.text.count("nothing happened") == 1
