@@ -388,6 +388,7 @@ def test_importing_the_library_loads_no_sdk():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)  # mypy reads every SDK, with no cache
 def test_a_type_checker_sees_the_names_and_tells_events_apart(tmp_path):
     (program := tmp_path / "program.py").write_text(
         "from gateway import Event, Session\n"
