@@ -4,7 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gateway.chat.port import Attachment, Click, Conversation, Message, MessageId, Person
+from gateway.chat.port import (
+    Attachment,
+    Click,
+    Conversation,
+    Message,
+    MessageId,
+    Person,
+    resembles_command,
+)
 
 Json = dict[str, Any]
 
@@ -100,7 +108,7 @@ class Reader:
             if not to_others:
                 # A client sends /start by itself when a person first opens the chat.
                 text = "/help" if command[1] == "/start" else command[1] + text[command.end() :]
-                to_bot = True
+                to_bot = to_bot or bool(command[2]) or resembles_command(command[1][1:])
         else:
             to_others = self._opens_with_another(raw)
         return Message(

@@ -9,6 +9,7 @@ its methods.
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, NewType, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ COMMANDS = {
     "schedules": "List or cancel schedules",
     "help": "List the commands",
 }
+
+
+def resembles_command(name: str) -> bool:
+    """`/aprove` is a slip for one of ours. `/tmp` and another bot's `/roll` are not."""
+    return bool(get_close_matches(name[:40].lower(), [*COMMANDS, "start"], 1, 0.8))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import re
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from gateway.chat import asides, commands, decisions, messages, pairing
@@ -14,7 +13,6 @@ from gateway.chat.link import Link
 from gateway.chat.markdown import escape
 from gateway.chat.outbox import THREAD_KEY, Notice
 from gateway.chat.port import (
-    COMMANDS,
     ChannelError,
     Click,
     Command,
@@ -22,6 +20,7 @@ from gateway.chat.port import (
     Message,
     Response,
     Whisper,
+    resembles_command,
 )
 from gateway.chat.request import Refused, Repeated, Request, receipt
 from gateway.controller.inputs import storable
@@ -106,8 +105,7 @@ def _command_in(incoming: Incoming) -> tuple[str, str]:
         return name, text
     if match := _TYPED_COMMAND.fullmatch(_COPIED.sub(r"\1", incoming.text.strip())):
         name, text = match[1].lower(), (match[2] or "").strip()
-        # `/aprove` is a slip, and must not count as a reason to deny. `/tmp is full` is no slip.
-        if not text or get_close_matches(name[:40], [*COMMANDS, "start"], 1, 0.8):
+        if not text or resembles_command(name):  # a slip must not count as a reason to deny
             return name, text
     return "", ""
 
