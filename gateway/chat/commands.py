@@ -18,6 +18,7 @@ Handler = Callable[[Request], Awaitable[None]]
 
 FOR_APPROVERS = ("approve", "deny", "pending")  # open to approvers who may not otherwise talk
 FOR_ROOMS = ("help", "usage", *FOR_APPROVERS)  # these make sense outside any thread
+_WORDLESS = ("status", "help", "pending", "stop", "revoke")
 _MOST_CHOICES = 12
 _MOST_LISTED = 25
 _AS_A_MESSAGE = "To send it as a message, put a word before it."
@@ -31,6 +32,8 @@ async def run(request: Request, name: str) -> None:
         hint = f" Did you mean /{near[0]}?" if near else ""
         raise Refused(f"/{name[:40]} is no command.{hint} /help lists them. {_AS_A_MESSAGE}")
     request.command = name
+    if request.text and name in _WORDLESS:  # "/status page is down" may be meant for the agent
+        request.postscript = f"\n\nI did not read the words after /{name}. {_AS_A_MESSAGE}"
     await handler(request)
 
 

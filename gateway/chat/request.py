@@ -40,6 +40,7 @@ class Request:
     in_sequence: bool = True  # nothing before it is still to be fetched
     text: str = ""  # what follows a command's name
     command: str = ""
+    postscript: str = ""  # ends the answer
     reply_key: str = field(default_factory=new_key)
 
     @property
@@ -75,7 +76,7 @@ class Request:
                     hub.bindings.advance(change, self.conversation, incoming.id)
 
     def say(self, change: Change, text: str) -> None:
-        self.hub.outbox.say(change.tx, self.conversation, text, self.reply_key)
+        self.hub.outbox.say(change.tx, self.conversation, text + self.postscript, self.reply_key)
 
     def input(self, content: str, **origin: Any) -> Input:
         """An input from this person, on the terms that their standing and the place set."""

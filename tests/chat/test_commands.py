@@ -1,5 +1,7 @@
 """The commands and the two pickers."""
 
+import pytest
+
 from fakes.talk import (
     BUILD,
     ask,
@@ -141,6 +143,16 @@ async def test_a_command_for_a_thread_is_refused_in_the_room_also_after_help_the
             await stage.idle()
         await room.until(lambda: "in the thread that it is for" in room.screen, "a hint")
         assert "Nothing is running" not in room.screen
+
+
+@pytest.mark.parametrize("name", ["status", "help", "pending", "stop", "revoke"])
+async def test_words_that_a_command_does_not_read_are_not_dropped_in_silence(name):
+    async with running() as stage:
+        await tell(dm := stage.dm(), f"/{name}")
+        assert "put a word before it" not in dm.screen
+
+        await tell(dm, f"/{name} page is down, please look")
+        assert f"I did not read the words after /{name}" in dm.screen
 
 
 async def test_a_sentence_that_starts_with_slash_new_does_not_end_the_conversation():
