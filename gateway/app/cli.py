@@ -38,6 +38,11 @@ def main() -> None:
 
 
 def _dispatch() -> None:
+    for position, argument in enumerate(sys.argv[1:], start=1):
+        try:
+            argument.encode()
+        except UnicodeEncodeError:  # named by its position, as it may be a token
+            raise SettingsError(f"argument {position} is not UTF-8 text") from None
     try:
         app(prog_name="gateway")
     except OSError as error:  # such as a data folder that is another user's

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -30,6 +31,13 @@ async def test_an_unknown_manifest_names_the_nearest(gateway):
     status, said = await gateway("manifest", "slak")
 
     assert status == 2 and said.endswith("did you mean slack?\n")
+
+
+@pytest.mark.parametrize("command", ["pair", "export", "backup"])
+async def test_an_argument_in_another_encoding_is_refused_in_one_line(gateway, command):
+    said = await gateway(command, os.fsdecode("café".encode("latin-1")))
+
+    assert said == (2, "gateway: argument 2 is not UTF-8 text\n")
 
 
 async def test_a_wrong_setting_stops_the_start_with_one_line(gateway, home):
