@@ -56,7 +56,7 @@ class Presenter(Extension):
             case events.ToolEnd(outcome_unknown=True):
                 if call := run.find(event.tool_call_id):
                     what = code_span(cards.summary(call))
-                    text = f"⚠️ Outcome unknown: I was interrupted while running {what}."
+                    text = f"⚠️ Outcome unknown: {what} was interrupted."
                     self._outbox.say(tx, to, f"{text} It may or may not have taken effect.")
             case events.TaskUpdated(tasks=tasks):
                 run.notes["tasks"] = True

@@ -13,10 +13,10 @@ _UNKNOWN = (
 )
 
 
-def finish(
-    change: Change, call: Call, output: Output, *, denied: bool = False, unknown: bool = False
-) -> None:
+def finish(change: Change, call: Call, output: Output, *, denied: bool = False) -> None:
     request, thread_id = call.request, change.thread.id
+    if unknown := output.in_doubt:
+        change.thread.doubts.append(permissions.digest(request))
     if call.status == "delegated":
         who = (request.args["agent_type"], request.args["task"])
         change.emit(SubagentEnd(thread_id, request.id, *who, output.text, output.is_error))
@@ -37,8 +37,7 @@ def deny(change: Change, call: Call, text: str) -> None:
 
 def doubt(change: Change, call: Call) -> None:
     """For a call that a dead process left running."""
-    change.thread.doubts.append(permissions.digest(call.request))
-    finish(change, call, Output(_UNKNOWN, is_error=True), unknown=True)
+    finish(change, call, Output(_UNKNOWN, is_error=True, in_doubt=True))
 
 
 def close_step(change: Change, track: Track) -> None:

@@ -151,13 +151,16 @@ class McpServer:
             async with asyncio.timeout(self._timeout):
                 return _output(await client.call_tool(tool, arguments))
         except TimeoutError:
-            fault = f"gave no answer in {self._timeout:g} s, so the outcome is unknown"
+            fault, refused = f"gave no answer in {self._timeout:g} s", False
         except Exception as error:  # the SDK passes on whatever its transport raises
-            fault = f"failed: {error}"
+            fault, refused = f"failed: {error}", _is_refusal(error)
+        text = f"MCP server {self.name} {fault}."
         if not await _is_alive(client):
             connection.unwanted.set()
-            fault = "stopped responding, so the outcome is unknown. The next call reconnects"
-        raise ToolError(f"MCP server {self.name} {fault}.")
+            text += " It has stopped responding; the next call reconnects."
+        if not refused:
+            text += " The outcome is unknown: check before you repeat the call."
+        return Output(text, is_error=True, in_doubt=not refused)
 
 
 class _Connection:
@@ -214,6 +217,15 @@ async def _is_alive(client: Client) -> bool:
     except Exception:
         return False
     return True
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether the server turned the call away before it began."""
+    from mcp import MCPError, SessionNotFoundError, types
+
+    return isinstance(error, SessionNotFoundError) or (
+        isinstance(error, MCPError) and error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+    )
 
 
 def _kind(error: BaseException) -> str:

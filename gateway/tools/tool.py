@@ -53,6 +53,7 @@ class Output:
     text: str
     is_error: bool = False
     files: tuple[File, ...] = ()
+    in_doubt: bool = False  # the call may or may not have taken effect
 
 
 class Tool(ABC):
@@ -77,7 +78,7 @@ class Tool(ABC):
         except (Exception, SystemExit) as error:
             log.warning("Tool %s raised %s", self.name, type(error).__name__)
             output = Output(f"{type(error).__name__}: {error}", is_error=True)
-        return Output(presentable(output.text), output.is_error, output.files)
+        return replace(output, text=presentable(output.text))
 
 
 class _FunctionTool(Tool):

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from fakes.controller import Bench, call
 from gateway.tools import mcp
 from gateway.tools.mcp import McpServer
 
@@ -32,8 +33,11 @@ async def serving(port):
 
 
 @asynccontextmanager
-async def scripted(schema, silent_on=()):
-    """The URL of a server with sessions and one tool. It never answers the methods named."""
+async def scripted(schema, silent_on=(), on_call=None):
+    """The URL of a server with sessions and one tool. It never answers the methods named.
+
+    `on_call` gives the response to a call of the tool, from the request's id.
+    """
     results = {
         "initialize": {
             "protocolVersion": "2025-06-18",
@@ -51,6 +55,8 @@ async def scripted(schema, silent_on=()):
             await over.wait()
         if "id" not in asked:
             return web.Response(status=202 if asked else 405)
+        if on_call and method == "tools/call":
+            return on_call(asked["id"])
         body = {"error": {"code": -32601, "message": "unknown method"}}
         body = {"result": results[method]} if method in results else body
         body |= {"jsonrpc": "2.0", "id": asked["id"]}
@@ -140,6 +146,39 @@ async def test_an_http_server_that_falls_silent_holds_up_nobody(silent_on, monke
         server = McpServer("web", url=url)
         assert bool(await server.tools()) == lists
         await server.aclose()
+
+
+def rpc_error(code):
+    error = {"code": code, "message": "no"}
+    return lambda id: web.json_response({"jsonrpc": "2.0", "id": id, "error": error})
+
+
+@pytest.mark.parametrize(
+    ("fault", "unknown"),
+    [
+        pytest.param({"silent_on": ["tools/call"]}, True, id="silence"),
+        pytest.param({"on_call": lambda id: web.Response(status=504)}, True, id="proxy"),
+        pytest.param({"on_call": lambda id: web.json_response(text="{")}, True, id="cut"),
+        pytest.param({"on_call": rpc_error(-32603)}, True, id="internal error"),
+        pytest.param({"on_call": rpc_error(-32602)}, False, id="arguments refused"),
+        pytest.param({"on_call": lambda id: web.Response(status=404)}, False, id="session lost"),
+    ],
+)
+async def test_a_granted_call_that_may_have_run_asks_before_it_is_repeated(fault, unknown):
+    async with (
+        scripted({}, **fault) as url,
+        aclosing(McpServer("web", url=url, timeout=2)) as server,
+        aclosing(Bench()) as bench,
+    ):
+        session = await bench.start(tools=await server.tools())
+        await session.grant_tool("web_ping")
+        bench.model.will(call("web_ping"), call("web_ping"))
+        result = await session.send_message("go")
+
+        first = bench.heard.of("tool_end")[0]
+        assert (first.is_error, first.outcome_unknown) == (True, unknown)
+        assert ("outcome is unknown" in first.result) == unknown
+        assert result.status == ("suspended" if unknown else "complete")
 
 
 async def test_a_null_in_a_schema_counts_as_left_out(context):
