@@ -110,7 +110,9 @@ class SlackChannel:
 
     async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
         oldest = f"{max(since - _CLOCK_SKEW, 0):.6f}"
-        recent = self._api.messages(to.room, to.thread, oldest=oldest, include_all_metadata="1")
+        recent = self._api.messages(
+            to.room, to.thread, patient=True, oldest=oldest, include_all_metadata="1"
+        )
         async for raw in recent:
             if self._reader.is_ours(raw) and raw.get("metadata") == render.metadata(key):
                 return MessageId(raw["ts"])
@@ -146,7 +148,7 @@ class SlackChannel:
     async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
         found = {
             Decimal(message.id): message
-            async for message in self._history(where, oldest=after)
+            async for message in self._history(where, patient=True, oldest=after)
             # A room's history also lists the thread replies that were sent to the room too.
             if message.conversation.thread == where.thread or message.opens_thread
         }
@@ -166,8 +168,10 @@ class SlackChannel:
                 replies.append(message)
         return [*opening, *replies]
 
-    async def _history(self, where: Conversation, **bounds: str) -> AsyncIterator[Message]:
-        async for raw in self._api.messages(where.room, where.thread, **bounds):
+    async def _history(
+        self, where: Conversation, *, patient: bool = False, **bounds: str
+    ) -> AsyncIterator[Message]:
+        async for raw in self._api.messages(where.room, where.thread, patient=patient, **bounds):
             try:
                 message = self._reader.message(where.room, raw)
             except MALFORMED as error:

@@ -84,6 +84,29 @@ async def test_missed_messages_come_once_and_in_order_across_pages(slack, ana, c
     assert {message.conversation for message in missed} == {place(chat)}
 
 
+async def test_a_rationed_history_is_read_on_from_the_page_that_was_refused(slack, ana, channel):
+    slack.api.unlisted = True
+    chat = slack.topic()
+    ids = [
+        slack.workspace.store(chat.channel, chat.thread, {"user": ana.id, "text": str(n)})["ts"]
+        for n in range(20)
+    ]
+    ours = await channel.send(place(chat), Post("ours"), "k")
+    tier, read = slack.api.methods["conversations.replies"]
+
+    def use_up_the_ration(params):
+        slack.faults.inject("429", method="conversations.replies")
+        return read(params)
+
+    slack.api.methods["conversations.replies"] = (tier, use_up_the_ration)
+    assert [message.id async for message in channel.missed(place(chat), ids[0])] == ids[1:]
+    cursors = [asked.get("cursor") for asked in slack.called("conversations.replies")]
+    assert cursors == [None, "15", "15"]
+    with pytest.raises(RateLimited):  # with no page to lose, the caller decides
+        await anext(channel.missed(place(chat), ids[0]))
+    assert await channel.find(place(chat), Post("ours"), "k", since=0) == ours
+
+
 async def test_background_is_the_alert_and_the_latest_replies(slack, ana, channel):
     slack.api.unlisted = True
     chat = slack.thread()
