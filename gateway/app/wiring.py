@@ -8,16 +8,17 @@ import signal
 from functools import partial
 from typing import Any
 
-from gateway.app import admin, agent
-from gateway.app.config import Config
-from gateway.app.equipment import Equipment
-from gateway.app.errors import SettingsError
-from gateway.app.metrics import Metrics
-from gateway.app.plugins import enabled_plugins
-from gateway.app.server import serving, url_of
-from gateway.app.settings import Settings
-from gateway.app.tables import PlaceTable
-from gateway.app.volume import answer_doctors
+from gateway.app.agent import definition
+from gateway.app.agent.toolbox import Toolbox
+from gateway.app.cli import admin
+from gateway.app.config.errors import SettingsError
+from gateway.app.config.file import Config
+from gateway.app.config.plugins import enabled_plugins
+from gateway.app.config.schema import PlaceTable
+from gateway.app.config.settings import Settings
+from gateway.app.serve.metrics import Metrics
+from gateway.app.serve.server import serving, url_of
+from gateway.app.serve.shared_volume import answer_doctors
 from gateway.chat import waiting
 from gateway.chat.config import ChannelsConfig
 from gateway.chat.hub import Hub
@@ -49,7 +50,7 @@ async def run(settings: Settings, config: Config) -> None:
     gateway = Gateway(settings, config)
     await gateway.check_sandbox()
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(gateway.equipment.aclose)
+        stack.push_async_callback(gateway.toolbox.aclose)
         try:
             await stack.enter_async_context(gateway.storage)
         except StorageError as error:
@@ -75,7 +76,7 @@ class Gateway:
     def __init__(self, settings: Settings, config: Config) -> None:
         self._settings, self._config = settings, config
         self.storage = Storage(settings.database)
-        self.equipment = equipment = Equipment(settings, config, self._table_for)
+        self.toolbox = toolbox = Toolbox(settings, config, self._table_for)
         channels, self._broken = _platforms(settings)
         self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
         _check_prices(config, self.model)
@@ -91,15 +92,15 @@ class Gateway:
         memory = config.memory
         self.controller = AgentController(
             CONTROLLER,
-            agent=agent.agent(config, self.model, self._table_for),
-            modes=agent.modes(config, equipment.plan_tools),
+            agent=definition.agent(config, self.model, self._table_for),
+            modes=definition.modes(config, toolbox.plan_tools),
             default_mode_id=settings.default_mode,
-            subagents=agent.subagents(config),
+            subagents=definition.subagents(config),
             storage=self.storage,
             gateways=gateways,
-            workspace=equipment.workspace,
-            tools=equipment.tools,
-            browser=equipment.browser,
+            workspace=toolbox.workspace,
+            tools=toolbox.tools,
+            browser=toolbox.browser,
             memory=Memory(last_messages=memory.last_messages, observational=memory.observational),
             om_config=OMConfig(
                 observer_model_id=memory.observer_model,
@@ -117,7 +118,7 @@ class Gateway:
         budgets = Budgets(self.hub, self._budget_for)
         for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):
             self.hub.engine.extend(extension)
-        equipment.attach(self.hub)
+        toolbox.attach(self.hub)
         self.upkeep = Upkeep(
             self.hub, self.storage, admin.folders(settings), config.retention.keep_for
         )
@@ -128,7 +129,7 @@ class Gateway:
         return self._broken | await self.hub.problems()
 
     async def check_sandbox(self) -> None:
-        mode = self.equipment.sandbox.mode
+        mode = self.toolbox.sandbox.mode
         if mode != "off" and (why := await Sandbox.probe()):
             if mode == "required":
                 raise SettingsError(f"sandbox.mode is required, but {why}")
@@ -215,13 +216,13 @@ def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, 
             "GATEWAY_MODEL: a real chat needs a model; set it as provider/model with that "
             "provider's key, or run `gateway init`"
         )
-    from gateway.app.tour import TOUR_MODEL, TourGateway
+    from gateway.app.agent.tour import TOUR_MODEL, TourGateway
 
     return TOUR_MODEL, [*gateways, TourGateway()]
 
 
 def _check_prices(config: Config, default: str) -> None:
-    for setting, model_id in agent.unpriced(config, default):
+    for setting, model_id in definition.unpriced(config, default):
         raise SettingsError(
             f"budget.usd_per_day: {model_id} ({setting}) has no known price; "
             "choose another model, or use tokens_per_day"

@@ -8,8 +8,8 @@ import pytest
 
 from gateway import masking
 from gateway.app.cli import main
-from gateway.app.config import load_config
-from gateway.app.settings import load_environment, load_settings
+from gateway.app.config.file import load_config
+from gateway.app.config.settings import load_environment, load_settings
 from rig import Model
 
 _INHERITED = ("PATH", "LANG", "PYTEST_CURRENT_TEST")

@@ -6,7 +6,7 @@ import pytest
 
 from fakes.command import command, conversation_of, json_lines
 from fakes.gateway import running
-from gateway.app.errors import SettingsError
+from gateway.app.config.errors import SettingsError
 from gateway.operations.backup import back_up
 from gateway.storage import StorageError
 from rig.script import call, marker, say

@@ -52,8 +52,11 @@ async def test_a_wrong_setting_stops_the_start_with_one_line(gateway, home):
 def test_reading_the_settings_loads_no_sdk(home):
     loaded = python("""
 import sys
-from gateway.app import cli, config, logs, settings
-config.load_config(settings.load_settings({}))
+from gateway.app import cli
+from gateway.app.config import file
+from gateway.app.serve import logs
+from gateway.app.config import settings
+file.load_config(settings.load_settings({}))
 print(*sys.modules)""")
 
     heavy = {"rich", "slack_sdk", "discord", "telegram", "openai", "pydantic_ai", "mcp"}
@@ -68,8 +71,8 @@ def test_a_broken_plugin_stops_neither_the_others_nor_the_start(home):
     (home / "acme.py").write_text("raise RuntimeError('no licence')")
 
     said = python("""
-from gateway.app.plugins import plugins
-from gateway.app.settings import load_settings
+from gateway.app.config.plugins import plugins
+from gateway.app.config.settings import load_settings
 print(*plugins(), load_settings({"GATEWAY_ALLOWED_USERS": "acme:1"}).warnings["acme"])""")
 
     assert said.startswith("discord slack telegram ") and "no licence" in said

@@ -4,8 +4,8 @@ from datetime import timedelta
 import pytest
 from pydantic import ValidationError
 
-from gateway.app.config import load_config
-from gateway.app.settings import SettingsError, load_settings
+from gateway.app.config.file import load_config
+from gateway.app.config.settings import SettingsError, load_settings
 from gateway.masking import MASK, mask
 
 CLEAN = """\

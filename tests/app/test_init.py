@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.app.settings import load_environment
+from gateway.app.config.settings import load_environment
 from rig import Discord, Slack, Telegram
 from rig.server import free_port
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from gateway.app.logs import configure_logs
-from gateway.app.settings import load_settings
+from gateway.app.config.settings import load_settings
+from gateway.app.serve.logs import configure_logs
 
 SECRET = 'sk-"quoted"\\123'
 

@@ -4,8 +4,8 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from fakes.gateway import running
-from gateway.app.logs import configure_logs
-from gateway.app.settings import load_settings
+from gateway.app.config.settings import load_settings
+from gateway.app.serve.logs import configure_logs
 from rig.script import call, fail, marker, say, slow
 
 

@@ -7,9 +7,9 @@ from typing import get_args
 
 import pytest
 
-from gateway.app.config import Config
-from gateway.app.plugins import plugins
-from gateway.app.settings import VARIABLES, load_settings
+from gateway.app.config.file import Config
+from gateway.app.config.plugins import plugins
+from gateway.app.config.settings import VARIABLES, load_settings
 from gateway.app.wiring import Gateway
 from gateway.chat.policy import Table
 from gateway.models.gateways import KEY_VARIABLES

@@ -4,8 +4,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from gateway.app.server import serving
-from gateway.app.settings import SettingsError, load_settings
+from gateway.app.config.settings import SettingsError, load_settings
+from gateway.app.serve.server import serving
 from rig.server import free_port
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gateway.app.settings import SettingsError, load_environment, load_settings
+from gateway.app.config.settings import SettingsError, load_environment, load_settings
 from gateway.masking import MASK, mask
 
 CLEAN = "GATEWAY_ALLOWED_USERS=telegram:7,slack:U0123ABCD\nGATEWAY_PORT=9000\n"

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from fakes.gateway import running
-from gateway.app.errors import SettingsError
-from gateway.app.settings import load_settings
-from gateway.app.tool_names import BUILT_IN
+from gateway.app.agent.tool_names import BUILT_IN
+from gateway.app.config.errors import SettingsError
+from gateway.app.config.settings import load_settings
 from gateway.app.wiring import Gateway
 
 MCP = "\nmcp.my-notes.command = 'notes'"

@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.app import tour
-from gateway.app.tour import TOUR_MODEL, TourGateway
+from gateway.app.agent import tour
+from gateway.app.agent.tour import TOUR_MODEL, TourGateway
 from gateway.models.catalogue import Catalogue
 from gateway.models.messages import Message, ToolResult, ToolSpec
 

@@ -19,7 +19,7 @@ from fakes.talk import (
     tell,
 )
 from fakes.telegram import FakeTelegram
-from gateway.app.settings import SettingsError, load_settings
+from gateway.app.config.settings import SettingsError, load_settings
 from rig.script import call, say, script, together
 from rig.talk import Talk
 

@@ -23,9 +23,9 @@ from pathlib import Path
 from channels.discord.inbox import Inbox
 from crash.planted import BUGS
 from gateway.app import wiring
-from gateway.app.config import load_config
-from gateway.app.logs import configure_logs
-from gateway.app.settings import load_settings
+from gateway.app.config.file import load_config
+from gateway.app.config.settings import load_settings
+from gateway.app.serve.logs import configure_logs
 from gateway.chat.host import ChannelHost
 from gateway.controller import asking
 from gateway.storage.pg import worker

@@ -15,7 +15,7 @@ async def command(stage, *words, typed=None):
 
     def call():
         env = {name: value for name, value in stage.bot.env.items() if value}
-        with mock.patch("gateway.app.settings.load_environment", return_value=env):
+        with mock.patch("gateway.app.config.settings.load_environment", return_value=env):
             return CliRunner().invoke(app, list(map(str, words)), typed, catch_exceptions=False)
 
     return (await asyncio.to_thread(call)).output

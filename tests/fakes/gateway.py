@@ -17,9 +17,9 @@ import time
 from pathlib import Path
 from string import Template
 
-from gateway.app.config import load_config
-from gateway.app.server import serving
-from gateway.app.settings import load_settings
+from gateway.app.config.file import load_config
+from gateway.app.config.settings import load_settings
+from gateway.app.serve.server import serving
 from gateway.app.wiring import Gateway
 
 # The gateway would import these on a thread, and so slow whichever test came first.
@@ -184,7 +184,7 @@ class _Bot:
             metrics=gateway.metrics.render,
             body_limit=config.limits.webhook_bytes,
         )
-        self._stack.push_async_callback(gateway.equipment.aclose)
+        self._stack.push_async_callback(gateway.toolbox.aclose)
         for part in (gateway.storage, server, gateway.controller):
             await self._stack.enter_async_context(part)
         gateway.announce()

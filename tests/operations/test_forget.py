@@ -7,7 +7,7 @@ import pytest
 from channels.web.store import Store
 from fakes.command import command, conversation_of, files_holding, json_lines
 from fakes.gateway import running
-from gateway.app.errors import SettingsError
+from gateway.app.config.errors import SettingsError
 from gateway.chat.port import Post, Upload
 from gateway.storage import timers
 from rig.script import call, marker, say, script, slow

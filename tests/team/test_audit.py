@@ -6,7 +6,7 @@ import pytest
 
 from fakes.command import command, json_lines
 from fakes.gateway import running
-from gateway.app.errors import SettingsError
+from gateway.app.config.errors import SettingsError
 from gateway.operations import output
 from gateway.team import audit
 from rig.script import call, say

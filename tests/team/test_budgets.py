@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from fakes.gateway import running
-from gateway.app.errors import SettingsError
+from gateway.app.config.errors import SettingsError
 from gateway.team import budgets
 from rig.script import call, result, say, script
 

@@ -8,9 +8,8 @@ from functools import partial
 
 import typer
 
-from gateway.app import ids
-from gateway.app.checks import check_channel, check_model, show
-from gateway.app.environment import (
+from gateway.app.config import ids
+from gateway.app.config.environment import (
     CURLY_QUOTES,
     ENV_FILE,
     keep_secrets,
@@ -18,10 +17,11 @@ from gateway.app.environment import (
     save_environment,
     saved_environment,
 )
-from gateway.app.errors import SettingsError, suggestion
-from gateway.app.logs import configure_logs
-from gateway.app.plugins import enabled_plugins, plugins
-from gateway.app.settings import load_settings
+from gateway.app.config.errors import SettingsError, suggestion
+from gateway.app.config.plugins import enabled_plugins, plugins
+from gateway.app.config.settings import load_settings
+from gateway.app.doctor.checks import check_channel, check_model, show
+from gateway.app.serve.logs import configure_logs
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.masking import mask
 from gateway.models.gateways import KEY_VARIABLES, Providers, default_model

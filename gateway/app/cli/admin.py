@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gateway.app import ids
-from gateway.app.config import load_config
-from gateway.app.equipment import folder_of
-from gateway.app.errors import SettingsError, suggestion
-from gateway.app.settings import Settings
+from gateway.app.agent.toolbox import folder_of
+from gateway.app.config import ids
+from gateway.app.config.errors import SettingsError, suggestion
+from gateway.app.config.file import load_config
+from gateway.app.config.settings import Settings
 from gateway.chat import pairing, waiting
 from gateway.chat.policy import Duration
 from gateway.controller import threads
@@ -234,7 +234,7 @@ async def forget(
 
 
 async def copy_database(settings: Settings, url: str | None) -> None:
-    from gateway.app.environment import keep_password
+    from gateway.app.config.environment import keep_password
 
     if not (url := url or settings.database_url):
         raise SettingsError("name the PostgreSQL database, or set GATEWAY_DATABASE_URL")

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Iterable
 
 import aiohttp
 
-from gateway.app.server import url_of
-from gateway.app.settings import load_settings
+from gateway.app.config.settings import load_settings
+from gateway.app.serve.server import url_of
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.chat.port import Misconfigured
 from gateway.masking import mask

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from gateway.app.environment import ENV_FILE, keep_secrets, load_environment
-from gateway.app.errors import SettingsError, complaint, suggestion
-from gateway.app.ids import AnyCase, ModeId, ModelId, People
-from gateway.app.plugins import broken_plugins, plugins
+from gateway.app.config.environment import ENV_FILE, keep_secrets, load_environment
+from gateway.app.config.errors import SettingsError, complaint, suggestion
+from gateway.app.config.ids import AnyCase, ModeId, ModelId, People
+from gateway.app.config.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Environment
 from gateway.masking import mask
 from gateway.models.gateways import KEY_VARIABLES

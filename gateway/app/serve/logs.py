@@ -7,7 +7,7 @@ import traceback
 from datetime import UTC, datetime
 from types import TracebackType
 
-from gateway.app.settings import Settings
+from gateway.app.config.settings import Settings
 from gateway.masking import mask
 
 _OURS = ("gateway", "channels")

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gateway.app import tool_names
-from gateway.app.config import Config
-from gateway.app.errors import SettingsError
-from gateway.app.settings import Settings
-from gateway.app.tables import McpTable, PlaceTable
+from gateway.app.agent import tool_names
+from gateway.app.config.errors import SettingsError
+from gateway.app.config.file import Config
+from gateway.app.config.schema import McpTable, PlaceTable
+from gateway.app.config.settings import Settings
 from gateway.chat.hub import Hub
 from gateway.chat.places import place_of
 from gateway.context import Context
@@ -36,7 +36,7 @@ def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
     return settings.data_dir / "workspaces" / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}-{digest}"
 
 
-class Equipment:
+class Toolbox:
     def __init__(
         self, settings: Settings, config: Config, table_for: Callable[[str], PlaceTable | None]
     ) -> None:

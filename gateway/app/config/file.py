@@ -12,11 +12,11 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationError, field_validator
 
-from gateway.app import tables
-from gateway.app.environment import keep_password, keep_secrets
-from gateway.app.errors import SettingsError, complaint, read_text, suggestion
-from gateway.app.ids import ModeId, ModelId, People, room
-from gateway.app.settings import VARIABLES, Settings
+from gateway.app.config import schema
+from gateway.app.config.environment import keep_password, keep_secrets
+from gateway.app.config.errors import SettingsError, complaint, read_text, suggestion
+from gateway.app.config.ids import ModeId, ModelId, People, room
+from gateway.app.config.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
 from gateway.masking import keep_secret, mask
 from gateway.team.settings import Budget, Repository
@@ -35,22 +35,22 @@ class Config(Table):
     instructions: str = ""
     fallback_model: ModelId | None = None
     tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
-    modes: Annotated[dict[ModeId, tables.ModeTable], tables.OnceEach] = Field(default_factory=dict)
-    permissions: tables.PermissionsTable = Field(default_factory=tables.PermissionsTable)
-    subagents: dict[str, tables.SubagentTable] = Field(default_factory=dict)
-    mcp: dict[str, tables.McpTable] = Field(default_factory=dict)
-    memory: tables.MemoryTable = Field(default_factory=tables.MemoryTable)
-    browser: tables.BrowserTable = Field(default_factory=tables.BrowserTable)
-    sandbox: tables.SandboxTable = Field(default_factory=tables.SandboxTable)
-    limits: tables.LimitsTable = Field(default_factory=tables.LimitsTable)
-    retention: Annotated[tables.RetentionTable, tables.WithUnits] = Field(
-        default_factory=tables.RetentionTable
+    modes: Annotated[dict[ModeId, schema.ModeTable], schema.OnceEach] = Field(default_factory=dict)
+    permissions: schema.PermissionsTable = Field(default_factory=schema.PermissionsTable)
+    subagents: dict[str, schema.SubagentTable] = Field(default_factory=dict)
+    mcp: dict[str, schema.McpTable] = Field(default_factory=dict)
+    memory: schema.MemoryTable = Field(default_factory=schema.MemoryTable)
+    browser: schema.BrowserTable = Field(default_factory=schema.BrowserTable)
+    sandbox: schema.SandboxTable = Field(default_factory=schema.SandboxTable)
+    limits: schema.LimitsTable = Field(default_factory=schema.LimitsTable)
+    retention: Annotated[schema.RetentionTable, schema.WithUnits] = Field(
+        default_factory=schema.RetentionTable
     )
-    approvals: tables.ApprovalsTable = Field(default_factory=Approvals)
+    approvals: schema.ApprovalsTable = Field(default_factory=Approvals)
     people: dict[str, People] = Field(default_factory=dict)
     budget: Budget = Field(default_factory=Budget)
-    repository: tables.RepositoryTable = Field(default_factory=Repository)
-    places: dict[str, tables.PlaceTable] = Field(default_factory=dict)
+    repository: schema.RepositoryTable = Field(default_factory=Repository)
+    places: dict[str, schema.PlaceTable] = Field(default_factory=dict)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
@@ -68,8 +68,8 @@ class Config(Table):
 
     @field_validator("places")
     @classmethod
-    def _rooms(cls, places: dict[str, tables.PlaceTable]) -> dict[str, tables.PlaceTable]:
-        found: dict[str, tables.PlaceTable] = {}
+    def _rooms(cls, places: dict[str, schema.PlaceTable]) -> dict[str, schema.PlaceTable]:
+        found: dict[str, schema.PlaceTable] = {}
         for written, table in places.items():
             if (place := room(written)) in found:
                 raise ValueError(f"{place} has two tables; join them")
@@ -104,7 +104,7 @@ class Config(Table):
     def repository_for(self, place: str) -> Repository | None:
         return self.repository_under(self.places.get(place))
 
-    def repository_under(self, table: tables.PlaceTable | None) -> Repository | None:
+    def repository_under(self, table: schema.PlaceTable | None) -> Repository | None:
         repository = self.repository.overridden_by(table.repository if table else None)
         return repository if repository.url else None
 
@@ -187,7 +187,7 @@ def _spell_variables(config: Config, settings: Settings) -> None:
 
 
 def _keep_secrets(config: Config, settings: Settings) -> None:
-    remotes: list[Repository | tables.McpTable] = [*config.repositories, *config.mcp.values()]
+    remotes: list[Repository | schema.McpTable] = [*config.repositories, *config.mcp.values()]
     for remote in remotes:
         keep_password(remote.url or "")
         keep_secret(settings.env.get(remote.token_env or "", ""))

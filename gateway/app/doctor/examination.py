@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from gateway.app import agent
-from gateway.app.cautions import cautions
-from gateway.app.checks import attempt, check_channel, check_model, show
-from gateway.app.config import Config, load_config
-from gateway.app.equipment import Equipment
-from gateway.app.ids import is_one_person
-from gateway.app.logs import configure_logs
-from gateway.app.plugins import enabled_plugins
-from gateway.app.settings import Settings, SettingsError, load_environment, load_settings
-from gateway.app.tool_names import own_tools
-from gateway.app.tour import TOUR_MODEL
-from gateway.app.volume import check_volume
+from gateway.app.agent import definition
+from gateway.app.agent.tool_names import own_tools
+from gateway.app.agent.toolbox import Toolbox
+from gateway.app.agent.tour import TOUR_MODEL
+from gateway.app.config.file import Config, load_config
+from gateway.app.config.ids import is_one_person
+from gateway.app.config.plugins import enabled_plugins
+from gateway.app.config.settings import Settings, SettingsError, load_environment, load_settings
+from gateway.app.config.warnings import warnings
+from gateway.app.doctor.checks import attempt, check_channel, check_model, show
+from gateway.app.serve.logs import configure_logs
+from gateway.app.serve.shared_volume import check_volume
 from gateway.chat.plugin import Finding
 from gateway.extras import missing
 from gateway.models.errors import ModelError
@@ -37,7 +37,7 @@ async def doctor() -> bool:
         return show([Finding("failure", "settings", str(error))])
     configure_logs(settings)
     config, file = _config(settings)
-    lacking = [*_needs(settings, config)] or _equipment(settings, config)
+    lacking = [*_needs(settings, config)] or _toolbox(settings, config)
     passed = show([*_settings(settings, config), file, *lacking])
     checks = [
         attempt("storage", _storage(settings)),
@@ -53,7 +53,7 @@ async def doctor() -> bool:
 
 def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
     yield Finding("ok", "settings", "every value has the right form")
-    for setting, text in cautions(settings, config).items():
+    for setting, text in warnings(settings, config).items():
         yield Finding("warning", setting, text)
     file = settings.env_file
     if file.is_file() and file.stat().st_mode & 0o007:
@@ -76,8 +76,8 @@ def _config(settings: Settings) -> tuple[Config, Finding]:
     try:
         config = load_config(settings)
         own_tools(config, name)
-        agent.modes(config, ())
-        agent.subagents(config)
+        definition.modes(config, ())
+        definition.subagents(config)
     except SettingsError as error:
         return Config(), Finding("failure", name, str(error))
     text = "is valid" if settings.config.exists() else "there is none, so the defaults apply"
@@ -111,10 +111,10 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
             yield Finding("failure", setting, f"cannot write in {nearest}; name another folder")
 
 
-def _equipment(settings: Settings, config: Config) -> list[Finding]:
+def _toolbox(settings: Settings, config: Config) -> list[Finding]:
     """What the browser and the MCP servers refuse. Making them starts nothing."""
     try:
-        Equipment(settings, config, config.places.get)
+        Toolbox(settings, config, config.places.get)
     except SettingsError as error:
         return [Finding("failure", settings.config.name, str(error))]
     return []
@@ -191,7 +191,9 @@ async def _models(settings: Settings, config: Config) -> list[Finding]:
             endpoint(settings.env, model)
         except ModelError as error:
             findings.append(Finding("failure", setting, str(error)))
-    for model in dict.fromkeys(model for _, model in agent.unpriced(config, main or TOUR_MODEL)):
+    for model in dict.fromkeys(
+        model for _, model in definition.unpriced(config, main or TOUR_MODEL)
+    ):
         text = f"{model} has no known price; use tokens_per_day"
         findings.append(Finding("failure", "budget.usd_per_day", text))
     return findings

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gateway.app.config import Config, dotted
-from gateway.app.ids import is_one_person
-from gateway.app.plugins import plugins
-from gateway.app.settings import Settings
-from gateway.app.tables import PlaceTable
+from gateway.app.config.file import Config, dotted
+from gateway.app.config.ids import is_one_person
+from gateway.app.config.plugins import plugins
+from gateway.app.config.schema import PlaceTable
+from gateway.app.config.settings import Settings
 
 
-def cautions(settings: Settings, config: Config) -> dict[str, str]:
+def warnings(settings: Settings, config: Config) -> dict[str, str]:
     """Every warning, by the setting that it is about."""
     return settings.warnings | dict(_half_set(settings)) | dict(_quorums(settings, config))
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from gateway.app import instructions
-from gateway.app.config import Config
-from gateway.app.errors import SettingsError
-from gateway.app.tables import PlaceTable
+from gateway.app.agent import instructions
+from gateway.app.config.errors import SettingsError
+from gateway.app.config.file import Config
+from gateway.app.config.schema import PlaceTable
 from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent

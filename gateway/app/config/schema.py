@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from gateway.app.ids import AnyCase, ModeId, ModelId, People, room
+from gateway.app.config.ids import AnyCase, ModeId, ModelId, People, room
 from gateway.chat.policy import Approvals, ChatLimits, Duration, Place, Table
 from gateway.team.settings import Budget, Repository
 

@@ -8,7 +8,7 @@ import secrets
 import socket
 from pathlib import Path
 
-from gateway.app.settings import Settings
+from gateway.app.config.settings import Settings
 from gateway.chat.hub import Hub
 from gateway.chat.plugin import Finding
 from gateway.storage import Storage, StorageError

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from gateway.app.errors import suggestion
-from gateway.app.plugins import broken_plugins, plugins
+from gateway.app.config.errors import suggestion
+from gateway.app.config.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Plugin
 
 _COLON = re.compile(r"\s*:\s*")

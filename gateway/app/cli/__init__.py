@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from gateway.app.errors import SettingsError, suggestion
+from gateway.app.config.errors import SettingsError, suggestion
 from gateway.masking import mask
 
 T = TypeVar("T")
@@ -85,15 +85,15 @@ def run() -> None:
 
     gc.disable()  # imports make no garbage, and collecting between them slows the start by a tenth
 
-    from gateway.app.cautions import cautions
-    from gateway.app.config import load_config
-    from gateway.app.logs import configure_logs
-    from gateway.app.settings import load_environment, load_settings
+    from gateway.app.config.file import load_config
+    from gateway.app.config.settings import load_environment, load_settings
+    from gateway.app.config.warnings import warnings
+    from gateway.app.serve.logs import configure_logs
 
     settings = load_settings(load_environment())
     config = load_config(settings)
     configure_logs(settings)
-    for setting, warning in cautions(settings, config).items():
+    for setting, warning in warnings(settings, config).items():
         logging.getLogger(__name__).warning("%s: %s", setting, warning)
 
     from gateway.app import wiring
@@ -118,7 +118,7 @@ def init(
     check: Annotated[bool, typer.Option(help="Try the model and the tokens first.")] = True,
 ) -> None:
     """Connect a model and a platform, and write .env. With no flags it asks."""
-    from gateway.app.init import also_allowing, by_flags, by_questions
+    from gateway.app.cli.init import also_allowing, by_flags, by_questions
 
     people = ",".join(allow or ())
     given = {"GATEWAY_MODEL": model, "GATEWAY_ALLOWED_USERS": people and also_allowing(people)}
@@ -132,7 +132,7 @@ def init(
 @app.command()
 def doctor() -> None:
     """Check the settings, storage, sandbox, model and platforms."""
-    from gateway.app.doctor import doctor
+    from gateway.app.doctor.examination import doctor
 
     if not _complete(doctor()):
         raise typer.Exit(1)
@@ -141,7 +141,7 @@ def doctor() -> None:
 @app.command()
 def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegram.")]) -> None:
     """Print a platform's app definition."""
-    from gateway.app.plugins import plugins
+    from gateway.app.config.plugins import plugins
 
     offered = {each.name: each.manifest for each in plugins().values() if each.manifest}
     if name.lower() not in offered:
@@ -151,8 +151,8 @@ def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegra
 
 def _administer(command: str, *options: object) -> None:
     """Run the function of that name in `admin`."""
-    from gateway.app import admin
-    from gateway.app.settings import load_environment, load_settings
+    from gateway.app.cli import admin
+    from gateway.app.config.settings import load_environment, load_settings
 
     _complete(getattr(admin, command)(load_settings(load_environment()), *options))
 

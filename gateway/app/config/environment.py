@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 from dotenv.parser import Binding, parse_stream
 
-from gateway.app.errors import SettingsError, read_text
-from gateway.app.plugins import plugins
+from gateway.app.config.errors import SettingsError, read_text
+from gateway.app.config.plugins import plugins
 from gateway.chat.plugin import Environment
 from gateway.masking import keep_secret
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from gateway.app.settings import Settings, SettingsError
+from gateway.app.config.settings import Settings, SettingsError
 from gateway.masking import mask
 
 _PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"

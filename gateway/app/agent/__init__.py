@@ -1,0 +1,1 @@
+"""The gateway's own agent: its modes, instructions and tools."""

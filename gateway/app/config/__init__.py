@@ -1,0 +1,1 @@
+"""Reads and checks the settings: variables, `.env` and `gateway.toml`."""

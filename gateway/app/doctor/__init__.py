@@ -1,0 +1,1 @@
+"""`gateway doctor`: finds what would go wrong, and names the remedy."""

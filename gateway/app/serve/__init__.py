@@ -1,0 +1,1 @@
+"""What a running gateway shows its operator: probes, metrics and logs."""
