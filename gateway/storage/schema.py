@@ -1,15 +1,17 @@
-"""Brings a database up to date with the numbered files in `migrations/`."""
+"""Brings a database up to date with the numbered steps in `migrations/`."""
 
+import importlib.util
 import re
 from pathlib import Path
 
-from gateway.storage.database import Database, NotSetUp, StorageError
+from gateway.storage.database import Database, NotSetUp, StorageError, Transaction
 
-MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
+MIGRATIONS = Path(__file__).parent / "migrations"
 
 
 async def migrate(database: Database, create: bool) -> None:
     """In one transaction, so that a crash or a second starting process finds all or nothing."""
+    steps = _steps()
     async with database.transaction() as tx:
         tx.lock("schema")
         version = 0
@@ -18,13 +20,32 @@ async def migrate(database: Database, create: bool) -> None:
             version = int(row["value"])
         elif not create:
             raise NotSetUp("the database is empty; `gateway run` sets it up")
-        if version > len(MIGRATIONS):
+        if version > len(steps):
             raise StorageError(
                 f"the database has schema {version}, but this release knows only "
-                f"{len(MIGRATIONS)}; it is untouched, and a newer threadgate will open it"
+                f"{len(steps)}; it is untouched, and a newer threadgate will open it"
             )
-        for number, file in enumerate(MIGRATIONS[version:], version + 1):
-            script = re.sub(r"--.*", "", file.read_text("utf-8")).format_map(database.types)
-            for statement in filter(str.strip, script.split(";")):
-                tx.execute(statement)
+        for number, name in enumerate(steps[version:], version + 1):
+            await _apply(name, database, tx)
             tx.execute("UPDATE meta SET value = ? WHERE key = 'schema'", str(number))
+
+
+def _steps() -> list[str]:
+    names = sorted({file.stem for file in MIGRATIONS.glob("[0-9]*") if file.is_file()})
+    for number, name in enumerate(names, 1):
+        if not name.startswith(f"{number:03}_"):
+            raise RuntimeError(f"the migration {name} should have the number {number:03}")
+    return names
+
+
+async def _apply(name: str, database: Database, tx: Transaction) -> None:
+    if (sql := MIGRATIONS / f"{name}.sql").exists():
+        script = re.sub(r"--.*", "", sql.read_text("utf-8")).format_map(database.types)
+        for statement in filter(str.strip, script.split(";")):
+            tx.execute(statement)
+    file = MIGRATIONS / f"{name}.py"
+    if file.exists() and (spec := importlib.util.spec_from_file_location(name, file)):
+        module = importlib.util.module_from_spec(spec)
+        assert spec.loader
+        spec.loader.exec_module(module)
+        await module.upgrade(tx)

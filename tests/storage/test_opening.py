@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import json
+import shutil
 import sqlite3
 import sys
 
@@ -12,16 +14,30 @@ from rig.server import free_port
 VERSION = "SELECT value FROM meta WHERE key = 'schema'"
 
 
-def add_migration(monkeypatch, file, sql):
-    file.write_text(sql)
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, file])
+SHOUT = """
+from gateway.storage.migrations import bodies
+
+async def upgrade(tx):
+    async for row, body in bodies(tx, "messages", ("thread_id", "seq")):
+        body["text"] = body["text"].upper() + row["mark"]
+"""
+
+
+def add_migration(monkeypatch, tmp_path, **scripts):
+    """Returns its number. The scripts are named for their suffixes."""
+    folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    number = len({file.stem for file in folder.glob("[0-9]*")}) + 1
+    for suffix, script in scripts.items():
+        (folder / f"{number:03}_new.{suffix}").write_text(script)
+    monkeypatch.setattr(schema, "MIGRATIONS", folder)
+    return number
 
 
 async def test_an_older_database_is_migrated_and_a_newer_refused(database, tmp_path, monkeypatch):
     async with Storage(database) as storage:
         await storage._database.execute("INSERT INTO receipts VALUES ('old', 1)")
     with monkeypatch.context() as newer:
-        add_migration(newer, tmp_path / "new.sql", "ALTER TABLE receipts ADD note TEXT;")
+        number = add_migration(newer, tmp_path, sql="ALTER TABLE receipts ADD note TEXT;")
         await (await Storage(database).open()).aclose()
         later = schema.MIGRATIONS
     file = tmp_path / "gateway.db"
@@ -33,13 +49,42 @@ async def test_an_older_database_is_migrated_and_a_newer_refused(database, tmp_p
     async with Storage(database) as storage:
         [row] = await storage._database.fetch("SELECT * FROM receipts")
         assert dict(row) == {"key": "old", "at": 1, "note": None}
-        assert (await storage._database.fetch_one(VERSION))["value"] == str(len(later))
+        assert (await storage._database.fetch_one(VERSION))["value"] == str(number)
 
 
-async def test_a_migration_that_fails_changes_nothing(database, tmp_path, monkeypatch):
+async def test_a_python_step_rewrites_every_body_after_its_sql(database, tmp_path, monkeypatch):
+    async with Storage(database) as storage, storage._database.transaction() as tx:
+        for n in range(450):
+            tx.execute("INSERT INTO messages VALUES (?, ?, ?)", f"t{n % 2}", n, '{"text": "é"}')
+    add_migration(
+        monkeypatch, tmp_path, sql="ALTER TABLE messages ADD mark TEXT DEFAULT '!'", py=SHOUT
+    )
+    async with Storage(database) as storage:
+        rows = await storage._database.fetch("SELECT body FROM messages")
+    assert [json.loads(row["body"]) for row in rows] == [{"text": "É!"}] * 450
+
+
+async def test_two_migrations_cannot_share_a_number(tmp_path, monkeypatch):
+    number = add_migration(monkeypatch, tmp_path, sql="")
+    (schema.MIGRATIONS / f"{number:03}_other.sql").touch()
+    with pytest.raises(RuntimeError, match=f"should have the number {number + 1:03}"):
+        await Storage().open()
+
+
+@pytest.mark.parametrize(
+    "scripts",
+    [
+        {"sql": "DROP TABLE receipts; DROP TABLE missing;"},
+        {
+            "sql": "DROP TABLE receipts",
+            "py": "async def upgrade(tx): await tx.fetch('SELECT * FROM missing')",
+        },
+    ],
+)
+async def test_a_migration_that_fails_changes_nothing(database, tmp_path, monkeypatch, scripts):
     await (await Storage(database).open()).aclose()
     with monkeypatch.context() as broken:
-        add_migration(broken, tmp_path / "new.sql", "DROP TABLE receipts; DROP TABLE missing;")
+        add_migration(broken, tmp_path, **scripts)
         with pytest.raises(Exception, match="missing"):
             await Storage(database).open()
     async with Storage(database) as storage:
