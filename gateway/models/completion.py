@@ -27,8 +27,11 @@ class LanguageModel(Protocol):
         messages: Sequence[Message],
         tools: Sequence[ToolSpec] = (),
         on_text: Callable[[str], None] | None = None,
+        on_retract: Callable[[], None] | None = None,
     ) -> Reply:
         """One attempt: the caller retries. `on_text` gets each new piece of the reply's text.
+
+        `on_retract` is called if the pieces so far prove to be reasoning. The text starts anew.
 
         Raises:
             ContextTooLong: shorten `messages` and try again.

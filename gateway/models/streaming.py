@@ -1,6 +1,7 @@
 """One model call, through pydantic-ai's model layer."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from pydantic_ai.messages import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    ThinkingPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
@@ -26,6 +28,8 @@ from gateway.models.text import VisibleText, storable
 STALL_SECONDS = 300.0  # a reasoning model, or a local one reading a long prompt, is silent for long
 _DEFAULT_CONTEXT_TOKENS = 128_000
 _MOST_VERDICTS = 4096
+# Model families whose chat templates write the opening reasoning tag themselves.
+_STARTS_HIDDEN = re.compile(r"deepseek-r1|qwq|thinking", re.IGNORECASE)
 _FINISHES: dict[str | None, Literal["stop", "length", "filtered"]] = {
     "length": "length",
     "content_filter": "filtered",
@@ -46,6 +50,7 @@ class StreamingModel:
             and getattr(model, "stream_function", True) is not None
         )
         self._takes: dict[int, bool] = {}  # by a file's hash: whether the model accepted it
+        self._may_start_hidden = bool(_STARTS_HIDDEN.search(model_id))
 
     async def complete(
         self,
@@ -54,12 +59,13 @@ class StreamingModel:
         messages: Sequence[Message],
         tools: Sequence[ToolSpec] = (),
         on_text: Callable[[str], None] | None = None,
+        on_retract: Callable[[], None] | None = None,
     ) -> Reply:
         parameters = ModelRequestParameters(
             function_tools=[_definition(tool) for tool in tools],
             instruction_parts=[InstructionPart(storable(instructions))] if instructions else None,
         )
-        answer = _Answer(on_text)
+        answer = _Answer(VisibleText(may_start_hidden=self._may_start_hidden), on_text, on_retract)
         try:
             response = await self._negotiate(messages, parameters, answer)
         except ai.ContentFilterError:
@@ -69,8 +75,12 @@ class StreamingModel:
         finish = _FINISHES.get(response.finish_reason, "stop")
         if finish == "stop" and _broke_off(response):
             raise failures.broken(self.id)
+        text = answer.finish()
+        if any(isinstance(part, ThinkingPart) for part in response.parts):
+            self._may_start_hidden = False  # the server sets reasoning apart
+        self._may_start_hidden |= answer.visible.lacked_opening_tag
         return Reply(
-            answer.finish(),
+            text,
             parts.tool_calls(self.id, response),
             parts.provider_data(self.id, response),
             self._usage(response),
@@ -143,15 +153,25 @@ class StreamingModel:
 class _Answer:
     """The visible text so far, passed on as it grows."""
 
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
-        self._on_text = on_text
-        self._visible = VisibleText()
+    def __init__(
+        self,
+        visible: VisibleText,
+        on_text: Callable[[str], None] | None,
+        on_retract: Callable[[], None] | None,
+    ) -> None:
+        self.visible = visible
+        self._on_text, self._on_retract = on_text, on_retract
         self._pieces: list[str] = []
         self.started = False
 
     def add(self, piece: str, *, last: bool = False) -> None:
         self.started = True
-        if visible := self._visible.feed(piece, last=last):
+        visible = self.visible.feed(piece, last=last)
+        if self.visible.retracted:
+            self.visible.retracted, self._pieces = False, []
+            if self._on_retract:
+                self._on_retract()
+        if visible:
             self._pieces.append(visible)
             if self._on_text:
                 self._on_text(visible)

@@ -7,6 +7,7 @@ _TAGS = [f"<{slash}{name}>" for name in ("think", "thinking", "thought") for sla
 _LONGEST_TAG = max(map(len, _TAGS))
 _MARK = re.compile("|".join([r"`+|~{3,}|\n", *_TAGS]), re.IGNORECASE | re.ASCII)
 _LINE_PREFIX = " \t>-*+.0123456789"  # what may stand before a fence: indents, quotes, list marks
+_BEFORE_A_WORD = " \t([{\"'\u2018\u201c*_/"
 
 
 def storable(text: str) -> str:
@@ -27,46 +28,109 @@ def storable_json(value: Any) -> Any:
 
 
 class VisibleText:
-    """Takes a reply piece by piece and gives back what lies outside reasoning tags.
+    """Takes a reply piece by piece and gives back the part that is not reasoning.
 
-    Tags in Markdown code are text. How the reply is cut into pieces never changes the result.
+    A tag in Markdown code is text, and so is a tag that stands in a sentence like a word. How the
+    reply is cut into pieces never changes the result.
+
+    Some chat templates write the opening tag themselves, so that only the closing one arrives.
+    With `may_start_hidden`, nothing is given back until that tag or the end. Without it, such a
+    tag sets `retracted`: all that was given back before it was reasoning.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_start_hidden: bool = False) -> None:
+        self.retracted = False
+        self.lacked_opening_tag = False
         self._held = ""  # an ending whose meaning depends on what comes next
+        self._ready: list[str] = []
+        # Text that is reasoning if a closing tag follows, and part of the answer if none does.
+        self._doubtful: list[str] | None = [] if may_start_hidden else None
         self._reasoning = False
-        self._fence = ""
-        self._span = ""
-        self._line_start = True
+        self._saw_opening_tag = False
+        self._code = _CodeTracker()
+        self._previous = ""  # the last character outside reasoning; empty before the first word
         self._started = False
 
     def feed(self, piece: str, *, last: bool = False) -> str:
-        text = self._held + piece
+        """The text that `piece` adds to the answer."""
+        text = self._held + piece.replace("\0", "")
         end = len(text) if last else _settled_length(text)
         text, self._held = storable(text[:end]), text[end:]
-        shown: list[str] = []
         position = 0
         for mark in _MARK.finditer(text):
-            shown += self._words(text[position : mark.start()]), self._mark(mark[0])
+            self._words(text[position : mark.start()])
             position = mark.end()
-        visible = "".join([*shown, self._words(text[position:])])
+            self._mark(mark[0], following=text[position : position + 1])
+        self._words(text[position:])
+        if last and self._doubtful:
+            self._ready += self._doubtful
+        visible, self._ready = "".join(self._ready), []
         if not self._started:
             visible = visible.lstrip()
             self._started = bool(visible)
         return visible
 
-    def _words(self, words: str) -> str:
-        if self._reasoning:
-            return ""
-        self._line_start = self._line_start and not words.strip(_LINE_PREFIX)
-        return words
+    def _words(self, words: str) -> None:
+        if words and not self._reasoning:
+            self._code.words(words)
+            self._keep(words)
 
-    def _mark(self, mark: str) -> str:
-        if mark[0] == "<" and not (self._fence or self._span):
-            self._reasoning = mark[1] != "/"
-            return ""
+    def _mark(self, mark: str, following: str) -> None:
+        is_tag = mark.startswith("<")
         if self._reasoning:
-            return ""
+            self._reasoning = not mark.startswith("</")
+        elif not is_tag:
+            self._code.mark(mark)
+            self._keep(mark)
+        elif self._code.is_open:
+            self._words(mark)
+        elif mark.startswith("</"):
+            self._close(mark, following)
+        else:
+            self._open(mark)
+
+    def _open(self, tag: str) -> None:
+        if self._doubtful is not None and not self._saw_opening_tag:
+            self._ready, self._doubtful = self._ready + self._doubtful, None
+        self._saw_opening_tag = True
+        if self._previous and self._previous in f"\n{_BEFORE_A_WORD}":
+            self._doubtful = self._doubtful or []
+            self._words(tag)
+        else:
+            self._reasoning = True
+
+    def _close(self, tag: str, following: str) -> None:
+        if self._previous and self._previous in _BEFORE_A_WORD and not following.isalnum():
+            self._words(tag)
+            return
+        if not (self._saw_opening_tag or self.lacked_opening_tag):
+            self.lacked_opening_tag, self.retracted = True, self._started
+            self._ready, self._previous, self._started = [], "", False
+        self._doubtful, self._code = None, _CodeTracker()
+
+    def _keep(self, text: str) -> None:
+        (self._ready if self._doubtful is None else self._doubtful).append(text)
+        if self._previous or text.strip():
+            self._previous = text[-1]
+
+
+class _CodeTracker:
+    """Follows Markdown far enough to know whether the text so far ends inside code."""
+
+    def __init__(self) -> None:
+        self._fence = ""
+        self._span = ""
+        self._line_start = True
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._fence or self._span)
+
+    def words(self, words: str) -> None:
+        self._line_start = self._line_start and not words.strip(_LINE_PREFIX)
+
+    def mark(self, mark: str) -> None:
+        """Take a line break, or a run of backticks or tildes."""
         if mark == "\n":
             self._span = ""
         elif self._fence:
@@ -81,17 +145,16 @@ class VisibleText:
         elif mark[0] == "`":
             self._span = mark
         self._line_start = mark == "\n"
-        return mark
 
 
 def _settled_length(text: str) -> int:
-    """Where a possible start of a tag, a run of marks or a surrogate pair begins."""
+    """Where a final tag, a possible start of one, a run of marks or a surrogate pair begins."""
     last = text[-1:]
     if last in ("`", "~"):
         return len(text.rstrip(last))
     if "\ud800" <= last <= "\udbff":
-        return len(text) - 1
+        return _settled_length(text[:-1]) if text[-2:-1] == ">" else len(text) - 1
     start = text.rfind("<", -_LONGEST_TAG)
-    if start >= 0 and last != ">" and any(tag.startswith(text[start:].lower()) for tag in _TAGS):
+    if start >= 0 and any(tag.startswith(text[start:].lower()) for tag in _TAGS):
         return start
     return len(text)
