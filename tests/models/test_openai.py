@@ -3,7 +3,7 @@ import json
 import pytest
 from openai import AsyncOpenAI
 
-from fakes.openai import ChatCompletions
+from fakes.openai import ChatCompletions, Responses
 from fakes.provider import Refusal
 from gateway.models.errors import ModelError
 from gateway.models.messages import File, Message, ToolCall, ToolResult, ToolSpec
@@ -28,13 +28,13 @@ async def test_a_cut_call_is_void_and_the_next_attempt_is_whole(connect):
 
 
 @pytest.mark.parametrize("tools", [[], [ToolSpec("read", "Read.", {"type": "object"})]])
-async def test_our_shortcut_sends_the_same_body_as_the_plain_sdk(connect, monkeypatch, tools):
+async def test_our_shortcut_sends_the_same_request_as_the_plain_sdk(connect, monkeypatch, tools):
     history = [
         Message("1", "user", "é 🚀", files=(File("a.png", b"png", "image/png"),)),
         Message("2", "assistant", "Hm.", tool_calls=(ToolCall("c", "read", {"path": "a"}),)),
         Message("3", "tool", tool_results=(ToolResult("c", "read", "text"),)),
     ]
-    bodies = []
+    bodies, headers = [], []
     for client in (sdk._Client, AsyncOpenAI):
         monkeypatch.setattr(sdk, "_Client", client)
         server, model = await connect(ChatCompletions)
@@ -42,8 +42,10 @@ async def test_our_shortcut_sends_the_same_body_as_the_plain_sdk(connect, monkey
             server.will(server.reply("ok"))
             await model.complete(instructions="Be brief.", messages=history, tools=tools)
         bodies += server.bodies
+        headers += [(one["Authorization"], one["Content-Type"]) for one in server.headers]
 
     assert bodies == [bodies[0]] * 4
+    assert headers == [headers[0]] * 4
 
 
 async def test_results_that_change_are_sent_as_they_are_now(connect):
@@ -83,6 +85,7 @@ async def test_odd_arguments_are_survived(connect, sent, args, malformed):
         (["<th", "ink>hmm</thi", "nk>\n\nDone"], "Done"),
         (["<thou", "ght>hmm</thought>Done"], "Done"),
         (["<think>hmm, never closed"], ""),
+        (["a bare ", "<think>", " in the input"], "a bare <think> in the input"),
         (["`", "<think>", "` is a tag"], "`<think>` is a tag"),
         (["```\n", "<think>", "x", "</think>", "\n```"], "```\n<think>x</think>\n```"),
         (["a\0b \ud83d", "\ude80 \udc00"], "ab 🚀 \ufffd"),
@@ -98,6 +101,31 @@ async def test_only_visible_storable_text_is_passed_on(connect, pieces, text):
 
     assert reply.text == "".join(shown) == text
     json.dumps(reply.provider, ensure_ascii=False).encode()
+
+
+async def test_reasoning_with_only_a_closing_tag_is_taken_back_and_then_never_shown(connect):
+    server, model = await connect(ChatCompletions)
+    shown = []
+    for _ in range(2):
+        server.will(server.reply("so 4", "\n</think>", "\n\nIt is 4."))
+        reply = await model.complete(
+            instructions="",
+            messages=HI,
+            on_text=shown.append,
+            on_retract=lambda: shown.append(None),
+        )
+        assert reply.text == "It is 4."
+
+    assert shown[shown.index(None) + 1 :] == ["It is 4.", "It is 4."]
+
+
+async def test_openai_is_told_to_store_nothing(connect):
+    server, model = await connect(Responses)
+    server.will(server.reply("ok"))
+
+    await model.complete(instructions="", messages=HI)
+
+    assert server.bodies[0]["store"] is False
 
 
 async def test_no_reported_usage_is_none(connect):

@@ -7,7 +7,11 @@ from openai import AsyncOpenAI, AsyncStream, DefaultAioHttpClient, NotGiven, Omi
 from openai.resources.chat import AsyncChat, AsyncCompletions
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic_ai.models import Model
-from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.models.openai import (
+    OpenAIChatModel,
+    OpenAIResponsesModel,
+    OpenAIResponsesModelSettings,
+)
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_core import to_json
@@ -21,14 +25,19 @@ _STRICT_END = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=Tr
 class _Completions(AsyncCompletions):
     """The SDK walks a request twice, to rename fields and to look for media, before it encodes it.
 
-    That is a fifth of a call's CPU, and half on a long thread. These fields need neither.
+    That is a fifth of a call's CPU, and half on a long thread. These fields need neither. A test
+    checks that the request stays the one that the SDK would send.
     """
+
+    def __init__(self, client: AsyncOpenAI) -> None:
+        super().__init__(client)
+        self._post_request = client.post
 
     async def create(  # type: ignore[override]
         self, *, extra_body: Any, extra_headers: Any, timeout: Any, **fields: Any
     ) -> Any:
         given = {name: it for name, it in fields.items() if not isinstance(it, Omit | NotGiven)}
-        return await self._client.post(
+        return await self._post_request(
             "/chat/completions",
             content=to_json(given | (extra_body or {})),
             options={
@@ -42,16 +51,12 @@ class _Completions(AsyncCompletions):
         )
 
 
-class _Chat(AsyncChat):
-    @cached_property
-    def completions(self) -> AsyncCompletions:
-        return _Completions(self._client)
-
-
 class _Client(AsyncOpenAI):
     @cached_property
     def chat(self) -> AsyncChat:
-        return _Chat(self)
+        chat = AsyncChat(self)
+        chat.completions = _Completions(self)  # type: ignore[misc]  # a cached_property
+        return chat
 
 
 def client_for(target: Endpoint) -> AsyncOpenAI:
@@ -82,7 +87,9 @@ def _model(target: Endpoint, client: AsyncOpenAI) -> Model[Any]:
     provider = OpenAIProvider(openai_client=client)
     if target.is_official:
         # OpenAI's newer models take tools and reason at once only over Responses.
-        return OpenAIResponsesModel(target.name, provider=provider, settings={"cache": True})
+        # Unless told otherwise, it keeps every response for 30 days.
+        settings = OpenAIResponsesModelSettings(cache=True, openai_store=False)
+        return OpenAIResponsesModel(target.name, provider=provider, settings=settings)
     # Behind a proxy the name may mean anything, so the server decides what it takes.
     # Schemas go as they are: rewriting them serves strict mode, and is a quarter of a call's CPU.
     profile = OpenAIModelProfile(
