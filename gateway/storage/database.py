@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequen
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+from gateway.tasks import Tasks
+
 Row = Any  # indexed by column name
 Statement = tuple[str, Sequence[Any]]
 _T = TypeVar("_T")
@@ -85,7 +87,7 @@ class Database(ABC):
     types: dict[str, str]  # this dialect's words for `{serial}`, `{real}` and `{blob}` in a schema
 
     def __init__(self) -> None:
-        self._endings: set[asyncio.Task[Any]] = set()
+        self._endings = Tasks()
         self._failure = ("", 0.0)
         self._urgent: set[asyncio.Task[Any] | None] = set()
 
@@ -138,15 +140,12 @@ class Database(ABC):
         return None
 
     async def aclose(self) -> None:
-        await asyncio.gather(*self._endings, return_exceptions=True)
+        await self._endings.wait()
         await self._close()
 
     def _shielded(self, ending: Coroutine[None, None, _T]) -> asyncio.Future[_T]:
         """A cancelled task must not leave a transaction open, or a commit unannounced."""
-        task = asyncio.create_task(ending)
-        self._endings.add(task)
-        task.add_done_callback(self._endings.discard)
-        return asyncio.shield(task)
+        return asyncio.shield(self._endings.spawn(ending))
 
     @abstractmethod
     async def has_table(self, tx: Transaction, name: str) -> bool: ...
