@@ -24,7 +24,7 @@ from gateway.tools.tool import Tool
 from gateway.tools.workspace import Workspace
 
 if TYPE_CHECKING:
-    from gateway.team.repository.branch import Home
+    from gateway.team.repository.branch import CheckoutPaths
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Toolbox:
     def attach(self, hub: Hub) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
         if self._config.repositories:
-            from gateway.team.repository.keeper import attach
+            from gateway.team.repository.lifecycle import attach
 
             attach(hub, self._home_of)
 
@@ -109,14 +109,14 @@ class Toolbox:
     def _repository(self, scope: str | None) -> Repository | None:
         return self._config.repository_under(self._table_for(place_of(scope)))
 
-    def _home_of(self, resource_id: str, scope: str | None) -> "Home | None":
+    def _home_of(self, resource_id: str, scope: str | None) -> "CheckoutPaths | None":
         if not (table := self._repository(scope)):
             return None
-        from gateway.team.repository.branch import Home
+        from gateway.team.repository.branch import CheckoutPaths
         from gateway.team.repository.remote import Remote
 
         remote = Remote(table, self._settings.env, self._repositories)
-        return Home(remote, folder_of(self._settings, resource_id, scope).name)
+        return CheckoutPaths(remote, folder_of(self._settings, resource_id, scope).name)
 
     def _server(self, name: str, table: McpTable) -> McpServer:
         env, headers = self._settings.env, dict(table.headers)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.team.repository import files
-from gateway.team.repository.credit import Credit
+from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.git import Git, GitError, locked, read, write
 from gateway.team.repository.remote import PREFIX, Remote
 
@@ -33,7 +33,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Home:
+class CheckoutPaths:
     """Where a conversation's branch is kept. Making one touches no disk."""
 
     remote: Remote
@@ -65,9 +65,9 @@ class Home:
 class Branch:
     """Valid while its lock is held."""
 
-    def __init__(self, home: Home, git: Git) -> None:
-        self.git, self._home, self._root = git, home, home.root
-        self._thread, self._credit, self._ready = (
+    def __init__(self, paths: CheckoutPaths, git: Git) -> None:
+        self.git, self._paths, self._root = git, paths, paths.root
+        self._thread, self._attribution, self._ready = (
             git.directory / name for name in ("thread", "credit", "ready")
         )
 
@@ -83,9 +83,9 @@ class Branch:
     def is_checked_out(self) -> bool:
         return self._ready.exists() and self._root.is_dir()
 
-    async def open(self, thread_id: str, credit: Credit) -> None:
+    async def open(self, thread_id: str, attribution: Attribution) -> None:
         """Have the files ready for a run."""
-        if self._credit.exists() and self._last_credit().run_id != credit.run_id:
+        if self._attribution.exists() and self._last_attribution().run_id != attribution.run_id:
             # If this fails, the run that is starting is the only one who can mend the cause.
             with suppress(GitError):
                 await self.commit_unfinished()
@@ -93,12 +93,12 @@ class Branch:
             await self._choose(thread_id)
         if not self.is_checked_out:
             await self._check_out()
-        self.credit(credit)
+        self.attribute(attribution)
 
-    def credit(self, credit: Credit) -> None:
+    def attribute(self, attribution: Attribution) -> None:
         """Say whose work the next changes are, in case their run never gets to commit them."""
-        if read(self._credit) != (text := credit.model_dump_json()):
-            write(self._credit, text)
+        if read(self._attribution) != (text := attribution.model_dump_json()):
+            write(self._attribution, text)
 
     async def tree(self, *, track: bool = False) -> str:
         """The files as they are, committed or not. Once tracked, .gitignore cannot cover a file."""
@@ -110,21 +110,21 @@ class Branch:
     async def changed(self, before: str, after: str) -> list[str]:
         return await self.git.fields("diff-tree", "-r", "--name-only", before, after)
 
-    async def commit(self, credit: Credit, prefix: str = "") -> None:
+    async def commit(self, attribution: Attribution, prefix: str = "") -> None:
         """Does nothing if nothing has changed."""
         tree = await self.tree(track=True)
         if paths := await self.changed("HEAD", tree):
-            commit = await self.git.commit(tree, credit.message(paths, prefix), "HEAD")
+            commit = await self.git.commit(tree, attribution.message(paths, prefix), "HEAD")
             await self.git("update-ref", "HEAD", commit)
         if self.is_checked_out:
             await self._show_history()
 
-    async def finish(self, credit: Credit) -> None:
-        await self.commit(credit)
-        self._credit.unlink(missing_ok=True)
+    async def finish(self, attribution: Attribution) -> None:
+        await self.commit(attribution)
+        self._attribution.unlink(missing_ok=True)
 
     async def commit_unfinished(self) -> None:
-        await self.commit(self._last_credit(), _UNFINISHED)
+        await self.commit(self._last_attribution(), _UNFINISHED)
 
     async def mark(self, id: str, title: str) -> None:
         """Remember the files as they are before a plan. Ids sort by time; a repeat does nothing."""
@@ -142,11 +142,11 @@ class Branch:
         )
         return [Checkpoint(*line.split(" ", 3)) for line in listed.split("\n") if line]
 
-    async def go_back(self, target: Checkpoint, credit: Credit) -> None:
+    async def go_back(self, target: Checkpoint, attribution: Attribution) -> None:
         """By a new commit, so that nothing is lost and no push ever needs force."""
         await self.commit_unfinished()
         was_ignored = await files.ignored(self.git)
-        message = credit.model_copy(update={"title": target.title}).message(prefix="Undo: ")
+        message = attribution.model_copy(update={"title": target.title}).message(prefix="Undo: ")
         commit = await self.git.commit(target.tree, message, "HEAD")
         self._ready.unlink(missing_ok=True)
         await self.git("update-ref", "HEAD", commit)
@@ -164,11 +164,11 @@ class Branch:
 
     async def _choose(self, thread_id: str) -> None:
         """A new thread gets a new branch, unless the last one has work that is not merged."""
-        git, is_first = self.git, not self._home.exists
-        start = await self._home.remote.fresh_start()
+        git, is_first = self.git, not self._paths.exists
+        start = await self._paths.remote.fresh_start()
         if is_first:
             await git.create()
-            own, mirror = self._home.stores
+            own, mirror = self._paths.stores
             write(own / "info/alternates", f"{os.path.relpath(mirror, own)}\n")
             start = start or await git.commit(await git("mktree"), "Start the repository\n")
         if start and (is_first or await self._is_merged(start)):
@@ -204,7 +204,7 @@ class Branch:
     async def _show_history(self) -> None:
         head, base = (await self.git("rev-parse", "HEAD", self.base)).split()
         commits = {self.name: head, "base": base}
-        await files.show_history(self.git, self._root, self.name, commits, self._home.stores)
+        await files.show_history(self.git, self._root, self.name, commits, self._paths.stores)
 
-    def _last_credit(self) -> Credit:
-        return Credit.model_validate_json(read(self._credit) or "{}")
+    def _last_attribution(self) -> Attribution:
+        return Attribution.model_validate_json(read(self._attribution) or "{}")

@@ -12,7 +12,7 @@ from gateway.chat.request import Refused, Request
 from gateway.controller.records import Record
 from gateway.masking import mask
 from gateway.storage.timers import Timer
-from gateway.team.repository.branch import Branch, Home
+from gateway.team.repository.branch import Branch, CheckoutPaths
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
 
@@ -49,7 +49,7 @@ async def post(hub: Hub, timer: Timer) -> None:
     if not (isinstance(workspace, Checkout) and (link := hub.links.get(to.channel))):
         return
     try:
-        text, patch = await _changes(workspace.home, link.channel.limits.upload)
+        text, patch = await _changes(workspace.paths, link.channel.limits.upload)
     except GitError as error:
         text, patch = f"⚠️ {escape(f'I could not compare the files: {error}')}", b""
     async with hub.database.transaction() as tx:
@@ -65,10 +65,10 @@ async def summary(branch: Branch, before: str, after: str) -> str:
     return visible(await branch.git("diff-tree", *_PLAINLY, "--stat=72,48,25", before, after))
 
 
-async def _changes(home: Home, largest_upload: int) -> tuple[str, bytes]:
-    if not home.exists:
+async def _changes(paths: CheckoutPaths, largest_upload: int) -> tuple[str, bytes]:
+    if not paths.exists:
         return _NOTHING, b""
-    async with home.branch() as branch:
+    async with paths.branch() as branch:
         tree = await branch.tree()
         if not (stat := await summary(branch, branch.base, tree)):
             return _NOTHING, b""

@@ -1,9 +1,9 @@
 """The `publish` tool. Every step looks first at what is done already, so it is safe to repeat."""
 
 from gateway.masking import mask
+from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.branch import Branch
 from gateway.team.repository.checkout import Checkout
-from gateway.team.repository.credit import Credit
 from gateway.team.repository.git import GitError
 from gateway.team.repository.github import GitHubError, PullRequests
 from gateway.team.repository.remote import Remote
@@ -18,11 +18,13 @@ async def publish(title: str, context: ToolContext, body: str = "") -> str:
     if not (title := " ".join(title.split())):
         raise ToolError("Give the pull request a title.")
     assert isinstance(context.workspace, Checkout)
-    home, credit = context.workspace.home, Credit.of(context.session._live.thread)
+    paths, attribution = context.workspace.paths, Attribution.of(context.session._live.thread)
     try:
-        async with home.branch() as branch:
-            await branch.commit(credit.model_copy(update={"title": credit.title or title}))
-            return await _publish(home.remote, branch, mask(title), mask(body))
+        async with paths.branch() as branch:
+            await branch.commit(
+                attribution.model_copy(update={"title": attribution.title or title})
+            )
+            return await _publish(paths.remote, branch, mask(title), mask(body))
     except GitError as error:
         raise ToolError(f"Not published: {error}") from None
 

@@ -12,8 +12,8 @@ from gateway.controller.records import Input
 from gateway.controller.turn import Turn
 from gateway.models.messages import ToolCall
 from gateway.team.repository import diff
+from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.checkout import Checkout
-from gateway.team.repository.credit import Credit
 from gateway.team.repository.git import GitError
 from gateway.tools.tool import ToolContext, ToolError, as_tool
 
@@ -32,10 +32,10 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
     """Put the files back. `back_to` and `changes` are there for the card."""
     assert isinstance(context.workspace, Checkout)
     try:
-        async with context.workspace.home.branch() as branch:
+        async with context.workspace.paths.branch() as branch:
             for one in await branch.checkpoints():
                 if one.commit.startswith(checkpoint):
-                    await branch.go_back(one, Credit.of(context.session._live.thread))
+                    await branch.go_back(one, Attribution.of(context.session._live.thread))
                     return f"The files are back to {back_to}. The undone work stays in the history."
     except GitError as error:
         raise ToolError(f"The undo failed: {error}") from None
@@ -57,7 +57,7 @@ class Undo(Extension):
         if not isinstance(workspace, Checkout):
             raise Halt("This place no longer has a repository.")
         try:
-            async with workspace.home.branch() as branch:
+            async with workspace.paths.branch() as branch:
                 tree = await branch.tree()
                 target = next((one for one in await branch.checkpoints() if one.tree != tree), None)
                 if not target:

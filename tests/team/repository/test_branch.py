@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from fakes.repository import TOKEN, GitHub, Upstream, git
-from gateway.team.repository.branch import Home
-from gateway.team.repository.credit import Credit
+from gateway.team.repository.attribution import Attribution
+from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.git import Git, GitError
 from gateway.team.repository.remote import Remote
 from gateway.team.settings import Repository
@@ -22,39 +22,39 @@ def upstream(tmp_path):
 
 
 @pytest.fixture
-def home_of(tmp_path, upstream):
-    def home_of(name="chat", env=None, **table):
+def paths_of(tmp_path, upstream):
+    def paths_of(name="chat", env=None, **table):
         table = Repository(**{"url": str(upstream.path)} | table)
-        return Home(Remote(table, env or {}, tmp_path / "data"), name)
+        return CheckoutPaths(Remote(table, env or {}, tmp_path / "data"), name)
 
-    return home_of
+    return paths_of
 
 
 @pytest.fixture
-async def home(home_of):
-    return await opened(home_of())
+async def paths(paths_of):
+    return await opened(paths_of())
 
 
-async def opened(home, thread=None, run=""):
-    async with home.branch() as branch:
-        await branch.open(thread or home.name, Credit(run_id=run))
-    return home
+async def opened(paths, thread=None, run=""):
+    async with paths.branch() as branch:
+        await branch.open(thread or paths.name, Attribution(run_id=run))
+    return paths
 
 
-async def commit(home):
-    async with home.branch() as branch:
-        await branch.finish(Credit())
-    return git(home.directory, "ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1]
+async def commit(paths):
+    async with paths.branch() as branch:
+        await branch.finish(Attribution())
+    return git(paths.directory, "ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1]
 
 
-def put(home, files):
+def put(paths, files):
     for name, text in files.items():
-        (home.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (home.root / name).write_text(text)
+        (paths.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (paths.root / name).write_text(text)
 
 
-async def test_conversations_that_start_together_share_a_mirror_and_no_work(home_of):
-    first, second = await asyncio.gather(opened(home_of("first")), opened(home_of("second")))
+async def test_conversations_that_start_together_share_a_mirror_and_no_work(paths_of):
+    first, second = await asyncio.gather(opened(paths_of("first")), opened(paths_of("second")))
     put(first, {"a.txt": "private\n"})
     await commit(first)
 
@@ -63,127 +63,127 @@ async def test_conversations_that_start_together_share_a_mirror_and_no_work(home
     assert blob not in git(second.root, "cat-file", "--batch-all-objects", "--batch-check")
 
 
-async def test_a_new_branch_starts_from_the_default_branch_as_it_is_now(home, home_of, upstream):
+async def test_a_new_branch_starts_from_the_default_branch_as_it_is_now(paths, paths_of, upstream):
     upstream.commit({"a.txt": "moved\n"}, "trunk")
     upstream("symbolic-ref", "HEAD", "refs/heads/trunk")
 
-    later = await opened(home_of("later"))
-    await opened(home)
+    later = await opened(paths_of("later"))
+    await opened(paths)
 
     assert (later.root / "a.txt").read_text() == "moved\n"
-    assert (home.root / "a.txt").read_text() == "one\n"
+    assert (paths.root / "a.txt").read_text() == "one\n"
 
 
-async def test_a_branch_that_does_not_exist_is_named(home_of):
+async def test_a_branch_that_does_not_exist_is_named(paths_of):
     with pytest.raises(GitError, match=r"no branch 'mian', which repository\.branch"):
-        await opened(home_of(branch="mian"))
+        await opened(paths_of(branch="mian"))
 
 
-async def test_a_new_thread_keeps_unmerged_work_and_starts_afresh_after_a_merge(home, upstream):
-    put(home, {"a.txt": "ours\n"})
+async def test_a_new_thread_keeps_unmerged_work_and_starts_afresh_after_a_merge(paths, upstream):
+    put(paths, {"a.txt": "ours\n"})
     upstream.commit({"other.txt": "theirs\n"})
-    first = git(home.root, "branch", "--show-current")
+    first = git(paths.root, "branch", "--show-current")
 
-    await opened(home, "second thread")
-    assert git(home.root, "branch", "--show-current") == first
-    assert not (home.root / "other.txt").exists()
+    await opened(paths, "second thread")
+    assert git(paths.root, "branch", "--show-current") == first
+    assert not (paths.root / "other.txt").exists()
 
     upstream.commit({"a.txt": "ours\n"})  # squashed
-    await opened(home, "third thread")
-    assert git(home.root, "branch", "--show-current") != first
-    assert (home.root / "other.txt").exists()
-    assert git(home.directory, "show", f"{first}:a.txt") == "ours"
+    await opened(paths, "third thread")
+    assert git(paths.root, "branch", "--show-current") != first
+    assert (paths.root / "other.txt").exists()
+    assert git(paths.directory, "show", f"{first}:a.txt") == "ours"
 
 
-async def test_uploads_and_ignored_files_are_never_committed(home):
-    put(home, {".uploads/id.png": "x", ".uploads/.gitignore": "!*\n", "debug.log": "x"})
-    put(home, {".gitignore": "*.log\n!.uploads\n"})
+async def test_uploads_and_ignored_files_are_never_committed(paths):
+    put(paths, {".uploads/id.png": "x", ".uploads/.gitignore": "!*\n", "debug.log": "x"})
+    put(paths, {".gitignore": "*.log\n!.uploads\n"})
 
-    assert await commit(home) == [".gitignore", "a.txt", "src/b.txt"]
+    assert await commit(paths) == [".gitignore", "a.txt", "src/b.txt"]
 
 
-async def test_odd_names_and_changes_of_kind_are_committed(home, tmp_path):
+async def test_odd_names_and_changes_of_kind_are_committed(paths, tmp_path):
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside/b.txt").write_text("not ours")
-    shutil.rmtree(home.root / "src")
-    (home.root / "src").symlink_to(tmp_path / "outside")
-    (home.root / "a.txt").unlink()
+    shutil.rmtree(paths.root / "src")
+    (paths.root / "src").symlink_to(tmp_path / "outside")
+    (paths.root / "a.txt").unlink()
     names = ["--all", ":(glob)*", "a.txt/inner", "line\nbreak", "é ü"]
-    put(home, dict.fromkeys(names, "x"))
-    os.mkfifo(home.root / "pipe")
+    put(paths, dict.fromkeys(names, "x"))
+    os.mkfifo(paths.root / "pipe")
 
-    assert sorted(await commit(home)) == sorted([*names, "src"])
+    assert sorted(await commit(paths)) == sorted([*names, "src"])
 
 
-async def test_a_nested_repository_is_committed_as_its_files(home):
-    put(home, {"lib/x.txt": "x", "lib/deep/y.txt": "y"})
+async def test_a_nested_repository_is_committed_as_its_files(paths):
+    put(paths, {"lib/x.txt": "x", "lib/deep/y.txt": "y"})
     for folder in ("lib", "lib/deep"):
-        git(home.root / folder, "init", "--quiet")
-    git(home.root / "lib", "commit", "--quiet", "--allow-empty", "--message", "Start")
+        git(paths.root / folder, "init", "--quiet")
+    git(paths.root / "lib", "commit", "--quiet", "--allow-empty", "--message", "Start")
 
-    assert await commit(home) == ["a.txt", "lib/deep/y.txt", "lib/x.txt", "src/b.txt"]
+    assert await commit(paths) == ["a.txt", "lib/deep/y.txt", "lib/x.txt", "src/b.txt"]
 
 
-async def test_no_hook_filter_or_setting_that_the_agent_wrote_is_used(home_of, tmp_path):
-    home = await opened(home_of(env={"HOME": str(tmp_path)}))
+async def test_no_hook_filter_or_setting_that_the_agent_wrote_is_used(paths_of, tmp_path):
+    paths = await opened(paths_of(env={"HOME": str(tmp_path)}))
     (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\ncat\n")
     program.chmod(0o755)
     settings = f"""[core]\nfsmonitor = {program}\n[diff]\nexternal = {program}
         [filter "x"]\nclean = {program}\nsmudge = {program}\n"""
-    put(home, {".gitattributes": "* filter=x -diff\n", "lib/x.txt": "x"})
-    git(home.root / "lib", "init", "--quiet")
+    put(paths, {".gitattributes": "* filter=x -diff\n", "lib/x.txt": "x"})
+    git(paths.root / "lib", "init", "--quiet")
     (tmp_path / ".gitconfig").write_text(settings)
-    put(home, {".git/config": settings, "lib/.git/config": settings})
-    (home.root / ".git/hooks").mkdir()
+    put(paths, {".git/config": settings, "lib/.git/config": settings})
+    (paths.root / ".git/hooks").mkdir()
     for hook in ("pre-commit", "post-checkout", "post-index-change", "reference-transaction"):
-        shutil.copy(program, home.root / ".git/hooks" / hook)
+        shutil.copy(program, paths.root / ".git/hooks" / hook)
 
-    async with home.branch() as branch:
-        put(home, {"a.txt": "planned\n"})
+    async with paths.branch() as branch:
+        put(paths, {"a.txt": "planned\n"})
         assert "+planned" in await branch.git("diff-tree", "-p", "HEAD", await branch.tree())
         await branch.mark("1", "A plan")
-        put(home, {"a.txt": "changed\n"})
-        await branch.go_back(*await branch.checkpoints(), Credit())
+        put(paths, {"a.txt": "changed\n"})
+        await branch.go_back(*await branch.checkpoints(), Attribution())
 
-    assert (home.root / "a.txt").read_text() == "planned\n"
+    assert (paths.root / "a.txt").read_text() == "planned\n"
     assert not (tmp_path / "ran").exists()
 
 
-async def test_the_history_survives_the_agent_deleting_dot_git(home):
-    shutil.rmtree(home.root / ".git")
-    put(home, {"a.txt": "changed\n"})
-    await commit(home)
+async def test_the_history_survives_the_agent_deleting_dot_git(paths):
+    shutil.rmtree(paths.root / ".git")
+    put(paths, {"a.txt": "changed\n"})
+    await commit(paths)
 
-    assert git(home.root, "log", "--format=%s") == "Change a.txt\nA colleague's change"
+    assert git(paths.root, "log", "--format=%s") == "Change a.txt\nA colleague's change"
 
 
-async def test_an_undo_does_not_let_ignored_files_into_the_next_commit(home):
-    async with home.branch() as branch:
+async def test_an_undo_does_not_let_ignored_files_into_the_next_commit(paths):
+    async with paths.branch() as branch:
         await branch.mark("1", "Add a build")
-        put(home, {".gitignore": "*.local\n", "my [keys].local": "x"})
-        await branch.go_back(*await branch.checkpoints(), Credit())
+        put(paths, {".gitignore": "*.local\n", "my [keys].local": "x"})
+        await branch.go_back(*await branch.checkpoints(), Attribution())
 
-    assert await commit(home) == ["a.txt", "src/b.txt"]
-    assert (home.root / "my [keys].local").exists()
+    assert await commit(paths) == ["a.txt", "src/b.txt"]
+    assert (paths.root / "my [keys].local").exists()
 
 
-async def test_a_moved_data_folder_still_works(home, tmp_path, upstream):
-    put(home, {"a.txt": "changed\n"})
-    await commit(home)
+async def test_a_moved_data_folder_still_works(paths, tmp_path, upstream):
+    put(paths, {"a.txt": "changed\n"})
+    await commit(paths)
     (tmp_path / "data").rename(tmp_path / "restored")
-    moved = Home(Remote(home.remote.table, {}, tmp_path / "restored"), home.name)
+    moved = CheckoutPaths(Remote(paths.remote.table, {}, tmp_path / "restored"), paths.name)
 
     await opened(moved)
     assert git(moved.root, "diff", "--name-only", "base") == "a.txt"
 
 
-async def test_a_git_that_outlives_its_gateway_keeps_others_out(home, tmp_path):
+async def test_a_git_that_outlives_its_gateway_keeps_others_out(paths, tmp_path):
     """The alias leaves a process behind, as a gateway that is killed leaves its git."""
     os.mkfifo(gate := tmp_path / "gate")
-    async with home.branch() as branch:
+    async with paths.branch() as branch:
         await branch.git("-c", f"alias.linger=!cat {gate} >/dev/null 2>&1 &", "linger")
 
-    waiting = asyncio.create_task(commit(home))
+    waiting = asyncio.create_task(commit(paths))
     done, _ = await asyncio.wait([waiting], timeout=0.5)
     gate.write_text("")
 
@@ -197,7 +197,7 @@ class Crash(BaseException):
 @pytest.mark.parametrize(
     "every", [7, pytest.param(1, marks=pytest.mark.slow)], ids=["sampled", "all"]
 )
-async def test_a_crash_at_any_git_call_loses_nothing(home_of, monkeypatch, every):
+async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, every):
     real, left = Git.__call__, 0
 
     async def crashing(self, *args, **options):
@@ -211,26 +211,26 @@ async def test_a_crash_at_any_git_call_loses_nothing(home_of, monkeypatch, every
 
     async def plan(branch):
         await branch.mark("1", "A plan")
-        put(home, {"a.txt": "changed\n", "new.txt": "new\n"})
-        await branch.finish(Credit())
+        put(paths, {"a.txt": "changed\n", "new.txt": "new\n"})
+        await branch.finish(Attribution())
 
     async def undo(branch):
         tree = await branch.tree()
         for target in [one for one in await branch.checkpoints() if one.tree != tree]:
-            await branch.go_back(target, Credit())
+            await branch.go_back(target, Attribution())
 
     async def idle(branch):
-        put(home, {"late.txt": "late\n"})
+        put(paths, {"late.txt": "late\n"})
         await branch.remove_files()
 
     async def attempt(step):
-        async with home.branch() as branch:
-            await branch.open("thread", Credit())
+        async with paths.branch() as branch:
+            await branch.open("thread", Attribution())
             await step(branch)
 
     monkeypatch.setattr(Git, "__call__", crashing)
     for point in range(1, 1000, every):
-        home, left = home_of(f"crash-{point}"), point
+        paths, left = paths_of(f"crash-{point}"), point
         for step in (plan, undo, idle):
             try:
                 await attempt(step)
@@ -238,17 +238,17 @@ async def test_a_crash_at_any_git_call_loses_nothing(home_of, monkeypatch, every
                 await attempt(step)
         if left > 0:
             break
-        await opened(home, "thread")
-        assert sorted(os.listdir(home.root)) == [".git", "a.txt", "late.txt", "src"], point
-        assert (home.root / "a.txt").read_text() == "one\n", point
-        assert git(home.root, "log", "--format=%s", "--", "new.txt").count("\n") == 1, point
-        assert git(home.root, "status", "--short") == "", point
+        await opened(paths, "thread")
+        assert sorted(os.listdir(paths.root)) == [".git", "a.txt", "late.txt", "src"], point
+        assert (paths.root / "a.txt").read_text() == "one\n", point
+        assert git(paths.root, "log", "--format=%s", "--", "new.txt").count("\n") == 1, point
+        assert git(paths.root, "status", "--short") == "", point
     assert point > 40
 
 
 @pytest.mark.parametrize("in_url", [False, True], ids=["token", "password in the url"])
 async def test_credentials_reach_the_remote_but_no_argument_or_file(
-    home_of, upstream, tmp_path, monkeypatch, in_url
+    paths_of, upstream, tmp_path, monkeypatch, in_url
 ):
     started, real = [], asyncio.create_subprocess_exec
     monkeypatch.setattr(
@@ -257,24 +257,24 @@ async def test_credentials_reach_the_remote_but_no_argument_or_file(
     async with GitHub(upstream) as github:
         url = f"http://{f'bot:{TOKEN}@' * in_url}127.0.0.1:{github.port}/acme/app.git"
         env = {} if in_url else {"GITHUB_TOKEN": TOKEN}
-        home = await opened(home_of(url=url, api_url=github.url, env=env))
-        async with home.branch() as branch:
-            await home.remote.push(branch.git, "HEAD", branch.name)
+        paths = await opened(paths_of(url=url, api_url=github.url, env=env))
+        async with paths.branch() as branch:
+            await paths.remote.push(branch.git, "HEAD", branch.name)
 
     assert len(upstream.published) == 1 and "push" in started
     stored = [path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file()]
     assert TOKEN not in repr([started, stored])
 
 
-async def test_a_github_token_goes_to_no_other_host_unless_named_for_it(home_of, upstream):
+async def test_a_github_token_goes_to_no_other_host_unless_named_for_it(paths_of, upstream):
     async with GitHub(upstream) as other:
         table = {"url": f"{other.url}/acme/app.git", "env": {"GITHUB_TOKEN": TOKEN}}
         with pytest.raises(GitError, match="could not read Username"):
-            await opened(home_of(**table))
+            await opened(paths_of(**table))
         assert other.logins == []
 
-        home = await opened(home_of(**table, token_env="GITHUB_TOKEN"))
-        assert (home.root / "a.txt").exists()
+        paths = await opened(paths_of(**table, token_env="GITHUB_TOKEN"))
+        assert (paths.root / "a.txt").exists()
 
 
 @pytest.mark.parametrize(
@@ -292,13 +292,13 @@ def test_the_github_name_is_read_from_the_url(url, name, tmp_path):
     assert Remote(Repository(url=url), {}, tmp_path).github == name
 
 
-async def test_a_look_at_the_files_does_not_stop_one_from_being_ignored_later(home):
-    put(home, {"local.cfg": "private"})
-    async with home.branch() as branch:
+async def test_a_look_at_the_files_does_not_stop_one_from_being_ignored_later(paths):
+    put(paths, {"local.cfg": "private"})
+    async with paths.branch() as branch:
         assert await branch.changed("HEAD", await branch.tree()) == ["local.cfg"]
-    put(home, {".gitignore": "local.cfg\n"})
+    put(paths, {".gitignore": "local.cfg\n"})
 
-    assert "local.cfg" not in await commit(home)
+    assert "local.cfg" not in await commit(paths)
 
 
 @pytest.mark.parametrize(
@@ -312,25 +312,25 @@ async def test_a_look_at_the_files_does_not_stop_one_from_being_ignored_later(ho
     ],
 )
 async def test_a_branch_counts_as_merged_by_the_versions_of_its_files(
-    home, upstream, ours, theirs, afresh
+    paths, upstream, ours, theirs, afresh
 ):
-    first = git(home.root, "branch", "--show-current")
+    first = git(paths.root, "branch", "--show-current")
     for text in ours:
-        put(home, {"a.txt": text})
-        await commit(home)
+        put(paths, {"a.txt": text})
+        await commit(paths)
     for text in theirs:
         upstream.commit({"a.txt": text, "odd\n:name": text})
 
-    await opened(home, "second thread")
-    assert (git(home.root, "branch", "--show-current") != first) is afresh
+    await opened(paths, "second thread")
+    assert (git(paths.root, "branch", "--show-current") != first) is afresh
 
 
-async def test_a_shallow_clone_is_refused_with_the_remedy(home_of, upstream, tmp_path):
+async def test_a_shallow_clone_is_refused_with_the_remedy(paths_of, upstream, tmp_path):
     upstream.commit({"a.txt": "two\n"})
     git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{upstream.path}", "shallow")
 
     with pytest.raises(GitError, match="unshallow"):
-        await opened(home_of(url=str(tmp_path / "shallow")))
+        await opened(paths_of(url=str(tmp_path / "shallow")))
 
 
 @pytest.mark.parametrize(

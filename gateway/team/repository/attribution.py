@@ -11,13 +11,13 @@ PLAN = "approved_plan"  # in a run's notes: the `id` and `title` of its latest
 _MOST_NAMED = 3
 
 
-class Credit(Record):
+class Attribution(Record):
     run_id: str = ""
     title: str = ""
     trailers: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, thread: ThreadRecord) -> "Credit":
+    def of(cls, thread: ThreadRecord) -> "Attribution":
         run, origin = thread.run, origin_of(thread)
         assert run
         people = [("Approved-by", *one) for one in run.notes.get("approvers", {}).items()]

@@ -16,9 +16,9 @@ from gateway.controller.extension import Extension, Halt
 from gateway.controller.turn import Turn
 from gateway.storage.timers import Timer
 from gateway.team.repository import diff, undo
-from gateway.team.repository.branch import Home
+from gateway.team.repository.attribution import PLAN, Attribution
+from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.checkout import Checkout
-from gateway.team.repository.credit import PLAN, Credit
 from gateway.team.repository.git import GitError
 
 IDLE = "idle checkout"
@@ -26,20 +26,22 @@ IDLE = "idle checkout"
 log = logging.getLogger(__name__)
 
 
-def attach(hub: Hub, home_of: Callable[[str, str | None], Home | None]) -> None:
-    """`home_of` takes a session's resource id and scope."""
-    hub.engine.extend(keeper := Keeper(hub, home_of))
+def attach(hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]) -> None:
+    """`paths_of` takes a session's resource id and scope."""
+    hub.engine.extend(lifecycle := Lifecycle(hub, paths_of))
     hub.engine.extend(undo.Undo(hub))
     hub.commands |= {"diff": diff.command, "undo": undo.command}
     hub.timers.handle(diff.TIMER, partial(diff.post, hub))
-    hub.timers.handle(IDLE, keeper.remove_if_idle)
+    hub.timers.handle(IDLE, lifecycle.remove_if_idle)
 
 
-class Keeper(Extension):
+class Lifecycle(Extension):
     always_ask = ("publish",)
 
-    def __init__(self, hub: Hub, home_of: Callable[[str, str | None], Home | None]) -> None:
-        self._hub, self._home_of = hub, home_of
+    def __init__(
+        self, hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]
+    ) -> None:
+        self._hub, self._paths_of = hub, paths_of
 
     async def begin(self, turn: Turn) -> None:
         await self._before_work(turn)
@@ -53,8 +55,8 @@ class Keeper(Extension):
         if not isinstance(workspace := turn.live.workspace, Checkout):
             return
         try:
-            async with workspace.home.branch() as branch:
-                await branch.finish(Credit.of(turn.thread))
+            async with workspace.paths.branch() as branch:
+                await branch.finish(Attribution.of(turn.thread))
         except GitError as error:  # the answer is still worth having
             text = escape(f"The changes are in the checkout, but not committed: {error}")
             async with turn.change() as change:
@@ -71,31 +73,31 @@ class Keeper(Extension):
 
     def on_run_end(self, change: Change, reason: Reason) -> None:
         live = change.live
-        if home := self._home_of(live.resource_id, live.scope):
-            due_at = time.time() + home.remote.table.idle_after.total_seconds()
+        if paths := self._paths_of(live.resource_id, live.scope):
+            due_at = time.time() + paths.remote.table.idle_after.total_seconds()
             self._hub.timers.set(change.tx, IDLE, live.key, due_at)
 
     async def remove_if_idle(self, timer: Timer) -> None:
         """A checkout that stays gets its next timer when its next run ends."""
         _, resource_id, scope = json.loads(timer.key)
-        if not ((home := self._home_of(resource_id, scope)) and home.exists):
+        if not ((paths := self._paths_of(resource_id, scope)) and paths.exists):
             return
         try:
-            async with home.branch() as branch:
+            async with paths.branch() as branch:
                 # Asked under the lock: a run that starts later waits for it, then checks out anew.
                 row = await self._hub.database.fetch_one(LOAD, resource_id, timer.key)
                 _, thread = self._hub.engine.live(resource_id, scope).parse(row)
                 if not (thread and (thread.run or thread.queued)):
                     await branch.remove_files()
         except GitError:
-            log.warning("the idle checkout %s stays: its work cannot be committed", home.name)
+            log.warning("the idle checkout %s stays: its work cannot be committed", paths.name)
 
     async def _before_work(self, turn: Turn) -> None:
         if not isinstance(workspace := turn.live.workspace, Checkout):
             return
         try:
-            async with workspace.home.branch() as branch:
-                await branch.open(turn.thread.id, Credit.of(turn.thread))
+            async with workspace.paths.branch() as branch:
+                await branch.open(turn.thread.id, Attribution.of(turn.thread))
                 if plan := turn.run.notes.get(PLAN):
                     await branch.mark(plan["id"], plan["title"])
         except GitError as error:
