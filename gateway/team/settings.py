@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, Field, field_validator
@@ -12,8 +12,11 @@ from gateway.chat.policy import Duration, Table
 _URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<login>[^/]*)@)?(?P<host>[^/]*)(?P<path>.*)")
 _SCP = re.compile(r"(?:[^/@]*@)?(?P<host>[^/:]+):(?P<path>.*)")
 
+Command = Annotated[str, AfterValidator(lambda text: text.replace("\r\n", "\n").strip())]
+
 
 def known_zone(name: str) -> str:
+    """The time zone's own name. Raises `ValueError` if there is no such zone."""
     try:
         return ZoneInfo(name.strip()).key
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -29,9 +32,11 @@ class Budget(Table):
 
     @property
     def is_capped(self) -> bool:
+        """Whether it limits anything."""
         return bool(self.tokens_per_day or self.usd_per_day)
 
     def overridden_by(self, other: "Budget | None") -> "Budget":
+        """This table under a place's, key by key."""
         return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self
 
 
@@ -40,10 +45,33 @@ class Repository(Table):
 
     url: str = Field(default="", repr=False)  # or a path; empty for no repository
     branch: str | None = None  # to start from; the repository's default branch if unset
-    token_env: str = "GITHUB_TOKEN"
-    api_url: str = "https://api.github.com"
+    setup: Command | None = None  # prepares a checkout; the agent proposes one if unset
+    setup_env: tuple[str, ...] = ()  # variables that only `setup` is given
+    checks: tuple[Command, ...] | None = None  # its tests and linters; proposed if unset
+    forge: Literal["github", "gitlab", "gitea"] | None = None  # taken from `url` if unset
+    token_env: str | None = None  # the forge's usual variable if unset
+    api_url: str | None = None  # the forge's usual address if unset
     github: str | None = None  # "owner/name", for when `url` does not say
+    app_id: int | str | None = None  # to sign in as a GitHub App
+    app_key_env: str = "GITHUB_APP_KEY"  # holds that App's private key
+    poll_every: Duration = timedelta(minutes=1)
     idle_after: Duration = timedelta(days=7)
+
+    @field_validator("forge", mode="before")
+    @classmethod
+    def _in_any_spelling(cls, name: object) -> object:
+        return name.strip().lower().replace("forgejo", "gitea") if isinstance(name, str) else name
+
+    @field_validator("checks", "setup_env", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("checks")
+    @classmethod
+    def _without_blanks(cls, checks: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """An empty command would count as a check that passed."""
+        return checks and tuple(filter(None, checks))
 
     @field_validator("github")
     @classmethod
@@ -53,22 +81,26 @@ class Repository(Table):
         return name.strip()
 
     def overridden_by(self, other: "Repository | None") -> "Repository":
+        """This table under a place's. What describes another repository or host is dropped."""
         if other is None:
             return self
         changes, left_behind = other.model_dump(exclude_unset=True), set()
         if (url := changes.get("url", self.url)) != self.url:
             left_behind.add("github")  # it names the other repository
+            if self.url:
+                left_behind |= {"setup", "setup_env", "checks"}
             if self.url and host_of(url) != host_of(self.url):
-                left_behind.add("token_env")
+                left_behind |= {"forge", "token_env", "api_url", "app_id", "app_key_env"}
         inherited = self.model_dump(exclude_unset=True, exclude=left_behind)
         return Repository.model_construct(**inherited | changes)
 
 
 def url_parts(url: str) -> re.Match[str] | None:
-    """Of a URL, or of `user@host:path`, which has no scheme. None for a local path."""
+    """The parts of a URL, or of `user@host:path`, which has no scheme. None for a local path."""
     return _URL.fullmatch(url) or _SCP.fullmatch(url)
 
 
 def host_of(url: str) -> str:
+    """The host in a git URL, without its port. Empty for a local path."""
     parts = url_parts(url)
     return parts["host"].partition(":")[0].lower() if parts else ""

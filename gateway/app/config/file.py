@@ -178,7 +178,7 @@ def _check_modes(config: Config, settings: Settings) -> None:
 
 def _spell_variables(config: Config, settings: Settings) -> None:
     """`.env` is read in upper case, but a variable must be found as this file spells it."""
-    names = [*config.sandbox.pass_env, *(one.token_env for one in config.repositories)]
+    names = [*config.sandbox.pass_env, *(one.token_env or "" for one in config.repositories)]
     for server in config.mcp.values():
         names += [*server.pass_env, server.token_env or ""]
     for name in names:

@@ -15,9 +15,9 @@ class GitHubError(Exception):
 
 class PullRequests:
     def __init__(self, remote: Remote) -> None:
-        self._url = f"{remote.table.api_url.strip().rstrip('/')}/repos/{remote.github}/pulls"
+        self._url = f"{remote.api_url.strip().rstrip('/')}/repos/{remote.github}/pulls"
         self._owner = (remote.github or "").partition("/")[0]
-        self._token, self._token_env = remote.token, remote.table.token_env
+        self._token, self._token_env = remote.token, remote.token_env
 
     async def find(self, branch: str, commit: str) -> str | None:
         """The address of the branch's open one, or of a closed one for this very commit."""

@@ -44,7 +44,7 @@ async def _publish(remote: Remote, branch: Branch, title: str, body: str) -> str
 
     pushed = f"Pushed the branch {name}."
     if not remote.token:
-        return f"{pushed} No pull request: {remote.table.token_env} is not set."
+        return f"{pushed} No pull request: {remote.token_env} is not set."
     if not remote.github:
         return f"{pushed} No pull request: repository.github does not name a GitHub repository."
     if heads.default in (None, name):

@@ -26,7 +26,9 @@ class Remote:
     def __init__(self, table: Repository, env: Mapping[str, str], folder: Path) -> None:
         self.table, self.env = table, env
         self.url = table.url  # without credentials
-        self.token = env.get(table.token_env, "")
+        self.token_env = table.token_env or "GITHUB_TOKEN"
+        self.api_url = table.api_url or "https://api.github.com"
+        self.token = env.get(self.token_env, "")
         self._login = {
             "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": "credential.helper",
@@ -34,7 +36,7 @@ class Remote:
         }
         parts = url_parts(table.url)
         path = parts["path"] if parts else table.url
-        api_host = urlsplit(table.api_url).hostname or ""
+        api_host = urlsplit(self.api_url).hostname or ""
         on_github = host_of(table.url) in (api_host, api_host.removeprefix("api."))
         name = path.strip("/").removesuffix(".git")
         self.github = table.github or (name if on_github and name.count("/") == 1 else None)
@@ -68,6 +70,28 @@ class Remote:
             await git.create()
             default = (await self.heads(git)).default
             return await self.fetch(git, default) if default else None
+
+    @property
+    def objects(self) -> Path:
+        """The mirror's object store, which a command must be able to read to use git."""
+        return self.mirror / "objects"
+
+    async def default_commit(self) -> str | None:
+        """The default branch's commit, or None in an empty repository."""
+        return await self.fresh_start()
+
+    async def blobs(self, commit: str) -> dict[str, str]:
+        """Each path in `commit`, with an id that changes when the file's content does."""
+        async with locked(self.mirror, self.env) as git:
+            entries = (line.split("\t", 1) for line in await git.fields("ls-tree", "-r", commit))
+        return {path: entry.split()[2] for entry, path in entries}
+
+    async def export(self, commit: str, folder: Path) -> None:
+        """Write the files of `commit` into an empty folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        async with locked(self.mirror, self.env, folder) as git:
+            (self.mirror / "index").unlink(missing_ok=True)
+            await git("read-tree", "--reset", "-u", commit)
 
     async def fetch(self, git: Git, branch: str) -> str:
         ref = f"refs/fetched/{hashlib.sha256(branch.encode()).hexdigest()[:16]}"
