@@ -6,13 +6,16 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 # Most tests wait on a simulator, so it pays to have more workers than cores.
 WORKERS ?= 4
 
+# Tests start many processes, which should not each compile the code.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--generate-hashes --no-header --no-annotate
 PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: run init doctor test test-slow bench soak check lock
+.PHONY: run init doctor test test-slow test-matrix bench soak check lock
 
 run init doctor: .venv/.run
 	@exec $(BIN)/gateway $@ $(ARGS)
@@ -25,6 +28,10 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) -m "slow and deadlines" $(ARGS) || [ $$? = 5 ]
 	$(PYTEST) -m "slow and not deadlines" $(ARGS) || [ $$? = 5 ]
+
+# Every kill point and every seed, where the two targets above take samples.
+test-matrix: .venv/.dev
+	$(PYTEST) --whole-matrix $(ARGS)
 
 # Both take several minutes, and want a machine that is otherwise idle.
 bench soak: .venv/.dev

@@ -1,10 +1,45 @@
-"""The databases that tests run on."""
+"""The databases that tests run on, and how much of the crash matrix a run covers."""
 
+import gc
 import os
 
 import pytest
 
 from fakes.postgres import MISSING, Postgres, binaries
+
+# No test meets a public certificate, and each gateway that starts would parse the whole bundle.
+os.environ.pop("SSL_CERT_FILE", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole-matrix", action="store_true", help="only the crash matrix, whole")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The whole matrix is the tests that are marked `matrix` and those that use `sample`."""
+
+    def is_chosen(item):
+        is_extra = bool(item.get_closest_marker("matrix"))
+        if config.getoption("--whole-matrix"):
+            return is_extra or "sample" in item.fixturenames
+        return not is_extra
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
+    items[:] = filter(is_chosen, items)
+    gc.freeze()  # or every full collection would walk the SDKs' modules
+
+
+@pytest.fixture
+def sample(request):
+    """Picks `count` evenly spaced kill points from `offset` on; with `--whole-matrix`, all."""
+
+    def pick(points, count, offset=0):
+        if request.config.getoption("--whole-matrix"):
+            return list(points)
+        step = max(1, len(points) // count)
+        return list(points)[offset % step :: step]
+
+    return pick
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +62,7 @@ def postgres_url(postgres_server):
     postgres_server.drop_database(url)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def database(request, tmp_path):
     """The address of a new, empty database of each kind."""
     if request.param == "sqlite":

@@ -1,4 +1,7 @@
-"""The gateway is killed before and after each commit and each outside call of one journey."""
+"""The gateway is killed before and after each commit and each outside call of one journey.
+
+Each platform and database gets a different sample of the points. `make test-matrix` tries them all.
+"""
 
 import pytest
 
@@ -21,23 +24,26 @@ def assert_unbroken(points, broken, missed):
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(("platform", "postgres"), EVERYWHERE, indirect=["postgres"])
-async def test_a_kill_at_any_point_breaks_no_promise(nursery, platform, postgres):
+async def test_a_kill_at_any_point_breaks_no_promise(nursery, platform, postgres, sample):
     points = await clean_points(nursery, platform, postgres)
     kinds = {point.split()[1] for point in points}
     assert kinds >= {"receive", "commit", "model", "tool", "send", "edit"}
+    points = sample(points, 16, offset=2 * PLATFORMS.index(platform) + bool(postgres))
     assert_unbroken(points, *await sweep(nursery, platform, postgres, points))
 
 
 @slow
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("platform", PLATFORMS)
-async def test_a_disk_that_fills_during_any_commit_breaks_no_promise(nursery, platform):
+async def test_a_disk_that_fills_during_any_commit_breaks_no_promise(nursery, platform, sample):
     points = await clean_points(nursery, platform, None)
     # With no room for its schema the gateway refuses to start.
     points = [one for one in points if one.startswith("before commit") and "migrate" not in one]
+    points = sample(points, 6, offset=PLATFORMS.index(platform))
     assert_unbroken(points, *await sweep(nursery, platform, None, points, "full_at"))
 
 
+@slow
 @pytest.mark.parametrize(
     ("bug", "point", "complaint"),
     [

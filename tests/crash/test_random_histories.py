@@ -147,14 +147,14 @@ async def play(nursery, platform, postgres, seed, **orders):
         print(f"{len(history.ledger.asks)} messages, {ran} commands run, {len(world.deaths)} stops")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "postgres", "seed"),
     [
-        pytest.param(platform, kind, seed, marks=() if is_quick else pytest.mark.slow)
+        pytest.param(platform, kind, seed, marks=pytest.mark.matrix if seed % SEEDS else ())
         for kind in ("sqlite", "postgres")
         for number, platform in enumerate(("telegram", "slack", "discord"))
         for seed in range(number * SEEDS, (number + 1) * SEEDS)
-        for is_quick in [(kind, seed) == ("sqlite", 0)]
     ],
     indirect=["postgres"],
 )
@@ -162,12 +162,13 @@ async def test_any_history_keeps_the_promises(nursery, platform, postgres, seed)
     await play(nursery, platform, postgres, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "complaint"),
     [
         ("no_receipts", "handled twice"),
-        pytest.param("sending_not_stored", r"is shown \d times", marks=pytest.mark.slow),
-        pytest.param("anyone_decides", "went ahead unapproved", marks=pytest.mark.slow),
+        pytest.param("sending_not_stored", r"is shown \d times", marks=pytest.mark.matrix),
+        pytest.param("anyone_decides", "went ahead unapproved", marks=pytest.mark.matrix),
     ],
 )
 @pytest.mark.timeout(600)

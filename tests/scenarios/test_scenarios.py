@@ -11,12 +11,12 @@ from rig import check
 from rig.stage import PLATFORMS
 
 COMMAND = f"{shlex.quote(str(Path(sys.executable).with_name('gateway')))} run"
-GROUPS = ["basics", *(pytest.param(group, marks=pytest.mark.slow) for group in check.GROUPS[1:])]
 
 
+@pytest.mark.slow
 @pytest.mark.deadlines
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", check.GROUPS)
 async def test_every_transport_passes(group):
     scenarios = check.select([group])
 
