@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from discord.http import Route
@@ -24,12 +24,14 @@ from gateway.chat.port import (
     Limits,
     Message,
     MessageId,
+    Person,
     Post,
     RateLimited,
     Rejected,
     Unavailable,
     Upload,
 )
+from gateway.masking import keep_secret
 
 _NONCE_SECONDS = 60  # Discord promises only "a few minutes"
 _HAS_THREAD = 1 << 5
@@ -49,6 +51,7 @@ class DiscordChannel:
         self, *, token: str, api_url: str | None = None, gateway_url: str | None = None
     ) -> None:
         self._token = checked_token(token)
+        keep_secret(self._token)
         self._api_url = checked_api_url(api_url)
         self._gateway_url = (
             checked_url("DISCORD_GATEWAY_URL", gateway_url, "wss", "ws") if gateway_url else None
@@ -149,6 +152,9 @@ class DiscordChannel:
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
         return await files.download(self._api, self._api_url, attachment, most)
+
+    async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
+        return await self._opened()[1].look_up(person, where)
 
     def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
         return Reader(*self._opened()).missed(where, after)

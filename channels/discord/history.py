@@ -89,9 +89,5 @@ class Reader:
 
     async def _member(self, guild: str, user: str) -> Json | None:
         if user not in self._members:
-            path = "/guilds/{guild_id}/members/{user_id}"
-            try:
-                self._members[user] = await self._api.read(path, guild_id=guild, user_id=user)
-            except Rejected:  # they have left
-                self._members[user] = None
+            self._members[user] = await self._servers.member(guild, user)
         return self._members[user]

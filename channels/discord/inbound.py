@@ -72,7 +72,7 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
         opens_thread = not thread
         conversation = Conversation("discord", conversation.room, thread or payload["id"])
 
-    author = _person(payload["author"], payload.get("member"))
+    author = person(payload["author"], payload.get("member"))
     if parent and parent["author"]["id"] == author.id:
         parent = parent | {"member": payload.get("member")}
     quoted = message(parent, at, bot) if parent and not own_parent else None
@@ -99,7 +99,7 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
 
 def interaction(payload: Json, at: Place) -> Command | Click | None:
     member, kind = payload.get("member"), payload["type"]
-    author = _person(member["user"] if member else payload["user"], member)
+    author = person(member["user"] if member else payload["user"], member)
     conversation, data = at.conversation, payload["data"]
     if kind == _COMMAND:
         text = " ".join(str(option.get("value", "")) for option in data.get("options") or ())
@@ -145,7 +145,7 @@ def _forwarded(payload: Json) -> list[Json]:
     return [snapshot["message"] for snapshot in payload.get("message_snapshots") or ()]
 
 
-def _person(user: Json, member: Json | None) -> Person:
+def person(user: Json, member: Json | None) -> Person:
     roles = tuple(f"role:{role}" for role in (member or {}).get("roles", ()))
     return Person(user["id"], _name(user, member), roles, bool(user.get("bot")))
 

@@ -3,10 +3,12 @@
 import asyncio
 from collections import OrderedDict
 from contextlib import suppress
+from dataclasses import replace
 
 from channels.discord import inbound
 from channels.discord.api import Api, Json
 from channels.discord.inbound import Bot, Place
+from gateway.chat.port import Conversation, Person, Rejected
 
 EVENTS = (
     "READY",
@@ -62,6 +64,24 @@ class Servers:
         return self.known(channel_id) or self.remember(
             await self._api.read("/channels/{channel_id}", channel_id=channel_id)
         )
+
+    async def member(self, guild: str, user: str) -> Json | None:
+        """The person's nickname and roles in a server, or None if they have left it."""
+        path = "/guilds/{guild_id}/members/{user_id}"
+        try:
+            member: Json = await self._api.read(path, guild_id=guild, user_id=user)
+        except Rejected:
+            return None
+        return member
+
+    async def look_up(self, person: Person, where: Conversation) -> Person:
+        """`person` with their current roles in the server of `where`. A direct chat has none."""
+        if where.direct:
+            return replace(person, groups=())
+        with suppress(Rejected):  # the channel is gone, or closed to the bot
+            if member := await self.member((await self.place(where.room)).space, person.id):
+                return inbound.person(member["user"], member)
+        return replace(person, groups=(), outsider=True)
 
     async def loaded(self) -> None:
         """Wait for the servers of a new session. One that is having an outage never comes."""

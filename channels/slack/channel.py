@@ -31,6 +31,7 @@ from gateway.chat.port import (
     Post,
     Upload,
 )
+from gateway.masking import keep_secret
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,8 @@ class SlackChannel:
         self._signing_secret = "" if app_token else (signing_secret or "").strip()
         if not (app_token or self._signing_secret):
             raise Misconfigured(NO_WAY_IN)
+        for secret in (bot_token, app_token, signing_secret):
+            keep_secret(secret and secret.strip())
         self._api = Api(bot_token, app_token, api_url)
         self._people = People(self._api)
         self._reader = Reader(Identity("", "", ""), self._people.known_name)  # until `open`
@@ -65,6 +68,7 @@ class SlackChannel:
     async def open(self) -> None:
         self._api.open()
         me, _ = await self._api.log_in()
+        self._people.team = me.team
         self._reader = Reader(me, self._people.known_name)
 
     async def close(self) -> None:
@@ -144,6 +148,9 @@ class SlackChannel:
 
     async def identify(self, person: Person, groups: Sequence[str]) -> Person:
         return await self._people.identify(person, groups)
+
+    async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
+        return await self._people.look_up(person, groups)
 
     async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
         found = {

@@ -1,84 +1,149 @@
-"""Names and user groups, which Slack's events leave out."""
+"""Names, user groups and who is a full member, all of which Slack's events leave out."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from channels.slack.api import Api
-from channels.slack.inbound import MALFORMED, display_name
-from gateway.chat.port import ChannelError, Person, RateLimited
+from channels.slack.inbound import MALFORMED, Json, display_name
+from gateway.chat.port import ChannelError, Person, RateLimited, Rejected, Unavailable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-GROUP_LIFE = 60.0  # how long someone taken out of a group still counts as in it
-_NAME_LIFE = 900.0
+# In seconds:
+LIFE = 60.0  # how long an answer is used, and so how long a lost membership still counts
 _FAILURE_LIFE = 5.0
 _PATIENCE = 1.0  # an event waits for the answer, and must be acknowledged within 3 s
-_MOST = 2000
+
+_CACHE_SIZE = 2000
+_NOT_FULL_MEMBER = ("is_restricted", "is_ultra_restricted", "is_stranger", "deleted")
+
+
+@dataclass(frozen=True, slots=True)
+class _Profile:
+    """The defaults describe someone whom Slack does not vouch for."""
+
+    name: str = ""
+    outsider: bool = True
 
 
 class People:
+    """Looks people up in the bot's workspace, whose id `team` holds once the bot has logged in."""
+
     def __init__(self, api: Api) -> None:
+        self.team = ""
         self._api = api
-        self._names = _Cache(self._name, "", _NAME_LIFE)
-        self._members = _Cache(self._group, frozenset[str](), GROUP_LIFE)
+        self._profiles = _Cache(self._profile)
+        self._groups = _Cache(self._group)
 
     def known_name(self, person: str) -> str:
-        return self._names.peek(person)
+        """The person's name if it is cached. No I/O."""
+        return (self._profiles.peek(person) or _Profile()).name
 
     async def identify(self, person: Person, groups: Sequence[str]) -> Person:
+        """Answer from the cache, or with what Slack says within a second."""
         if person.is_bot:
             return person
-        wanted = [group for group in groups if group.startswith("group:")]
-        # Every look-up starts before any is awaited. Others share them, hence the shields.
-        naming = self._names.get(person.id)
-        listings = {group: self._members.get(group) for group in wanted}
-        name = await asyncio.shield(naming) or person.name
-        found = [group for group in wanted if person.id in await asyncio.shield(listings[group])]
-        return replace(person, name=name, groups=tuple(found))
+        # Every look-up starts before any is awaited.
+        profile = self._profiles.get(person.id)
+        listings = {group: self._groups.get(group) for group in _user_groups(groups)}
+        members = {group: await listing.answer() for group, listing in listings.items()}
+        return _described(person, await profile.answer(), members)
 
-    async def _name(self, person: str) -> str:
-        user = (await self._api.call("users.info", user=person))["user"]
-        return display_name(user.get("profile", {})) or str(user.get("name", ""))
+    async def look_up(self, person: Person, groups: Sequence[str]) -> Person:
+        """Ask Slack now, and raise a `ChannelError` if it does not answer."""
+        try:
+            profile = await self._profile(person.id)
+            members = {group: await self._group(group) for group in _user_groups(groups)}
+        except MALFORMED as error:
+            raise Unavailable(f"Slack's answer is unreadable: {type(error).__name__}") from None
+        return _described(person, profile, dict(members))
+
+    async def _profile(self, person: str) -> _Profile:
+        if not (answer := await self._ask("users.info", user=person)):
+            return _Profile()
+        user = answer["user"]
+        name = display_name(user.get("profile", {})) or str(user.get("name", ""))
+        # In an Enterprise organisation, `team_id` is only one of a person's workspaces.
+        teams = (user.get("team_id"), *(user.get("enterprise_user") or {}).get("teams", ()))
+        return _Profile(name, self.team not in teams or any(map(user.get, _NOT_FULL_MEMBER)))
 
     async def _group(self, group: str) -> frozenset[str]:
-        answer = await self._api.call("usergroups.users.list", usergroup=group.partition(":")[2])
-        return frozenset(answer["users"])
+        answer = await self._ask("usergroups.users.list", usergroup=group.partition(":")[2])
+        return frozenset(answer["users"] if answer else ())
 
-
-class _Cache(Generic[T]):
-    """One look-up at a time per key. A failure gives `nothing`, never an older answer."""
-
-    def __init__(self, fetch: Callable[[str], Awaitable[T]], nothing: T, life: float) -> None:
-        self._fetch, self._nothing, self._life = fetch, nothing, life
-        self._entries: dict[str, tuple[float, asyncio.Task[T]]] = {}  # with its expiry
-
-    def peek(self, key: str) -> T:
-        _, task = self._entries.get(key, (0, None))
-        return task.result() if task and task.done() and not task.cancelled() else self._nothing
-
-    def get(self, key: str) -> asyncio.Task[T]:
-        expires, task = self._entries.pop(key, (0, None))
-        if task is None or task.cancelled() or expires <= time.monotonic():
-            expires, task = time.monotonic() + self._life, asyncio.create_task(self._load(key))
-        self._entries[key] = (expires, task)
-        if len(self._entries) > _MOST:
-            del self._entries[next(iter(self._entries))]
-        return task
-
-    async def _load(self, key: str) -> T:
+    async def _ask(self, method: str, **arguments: str) -> Json | None:
+        """None for a final refusal, such as an unknown id or a missing scope."""
         try:
-            async with asyncio.timeout(_PATIENCE):
-                return await self._fetch(key)
-        except (ChannelError, TimeoutError, *MALFORMED) as error:
+            return await self._api.call(method, **arguments)
+        except Rejected as error:
+            log.warning("Could not look up slack:%s: %s", *arguments.values(), error)
+            return None
+
+
+def _user_groups(groups: Sequence[str]) -> list[str]:
+    return [group for group in groups if group.startswith("group:")]
+
+
+def _described(
+    person: Person, profile: _Profile | None, members: dict[str, frozenset[str] | None]
+) -> Person:
+    """None stands for an answer that did not come, and grants nothing."""
+    known = profile or _Profile()
+    return replace(
+        person,
+        name=known.name or person.name,
+        groups=tuple(group for group, ids in members.items() if person.id in (ids or ())),
+        outsider=known.outsider,
+        unverified=profile is None or None in members.values(),
+    )
+
+
+class _LookUp(Generic[T]):
+    """One question to Slack, shared by all who need its answer."""
+
+    def __init__(self, key: str, fetch: Callable[[str], Awaitable[T]]) -> None:
+        self.value: T | None = None
+        self.expires = time.monotonic() + LIFE
+        self._deadline = time.monotonic() + _PATIENCE
+        self._task = asyncio.create_task(self._load(key, fetch))
+
+    async def answer(self) -> T | None:
+        """None if Slack failed or is slow. A slow answer still serves later callers."""
+        if not self._task.done():
+            await asyncio.wait([self._task], timeout=self._deadline - time.monotonic())
+        return self.value
+
+    async def _load(self, key: str, fetch: Callable[[str], Awaitable[T]]) -> None:
+        try:
+            self.value = await fetch(key)
+        except (ChannelError, *MALFORMED) as error:
             reason = error if isinstance(error, ChannelError) else type(error).__name__
             log.warning("Could not look up slack:%s: %s", key, reason)
             wait = error.retry_after if isinstance(error, RateLimited) else _FAILURE_LIFE
-            if key in self._entries:
-                self._entries[key] = (time.monotonic() + wait, self._entries[key][1])
-            return self._nothing
+            self.expires = time.monotonic() + wait
+
+
+class _Cache(Generic[T]):
+    """The latest look-up of each key. An expired answer is never used in place of a failed one."""
+
+    def __init__(self, fetch: Callable[[str], Awaitable[T]]) -> None:
+        self._fetch = fetch
+        self._entries: dict[str, _LookUp[T]] = {}  # the least recently used first
+
+    def peek(self, key: str) -> T | None:
+        return self._entries[key].value if key in self._entries else None
+
+    def get(self, key: str) -> _LookUp[T]:
+        entry = self._entries.pop(key, None)
+        if entry is None or entry.expires <= time.monotonic():
+            entry = _LookUp(key, self._fetch)
+        self._entries[key] = entry
+        if len(self._entries) > _CACHE_SIZE:
+            del self._entries[next(iter(self._entries))]
+        return entry

@@ -23,7 +23,7 @@ _SCOPES = {
     "commands": SLASH_COMMAND,
     "files:read": "attachments",
     "files:write": "long answers and files",
-    "users:read": "people's names",
+    "users:read": "people's names and slack:* in access lists",
     "usergroups:read": "user groups in access lists",
 }
 _VITAL = {"chat:write", "im:history", "channels:history"}

@@ -26,6 +26,7 @@ from gateway.chat.port import (
     Unavailable,
     Upload,
 )
+from gateway.masking import keep_secret
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -56,7 +57,9 @@ class TelegramChannel:
         webhook_url: str | None = None,
         webhook_secret: str | None = None,
     ) -> None:
-        self._token = token
+        self._token = token.strip()
+        keep_secret(self._token)
+        keep_secret(webhook_secret)
         self._url = _address("TELEGRAM_API_URL", api_url or "https://api.telegram.org")
         self._listener = (
             Webhook(_address("TELEGRAM_WEBHOOK_URL", webhook_url), webhook_secret or "")

@@ -57,7 +57,8 @@ class Access:
         if person.is_bot or not person.id:
             return Speaker(channel, person)
         id, local = f"{channel}:{person.id}", self._places[place]
-        names = {id, f"{channel}:*", *(f"{channel}:{group}" for group in person.groups)}
+        groups = person.groups if person.outsider else ("*", *person.groups)
+        names = {id, *(f"{channel}:{group}" for group in groups)}
         allowed = self._allowed if local.allowed_users is None else local.allowed_users
         approvers = self._approvers if local.approvers is None else local.approvers
         may_talk = not names.isdisjoint(allowed)

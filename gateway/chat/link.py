@@ -20,6 +20,7 @@ class Link:
         self.downloads: port.Downloads | None = _if_able(channel, port.Downloads)
         self.history: port.History | None = _if_able(channel, port.History)
         self.directory: port.Directory | None = _if_able(channel, port.Directory)
+        self.members: port.Members | None = _if_able(channel, port.Members)
         self.whispers: port.Whispers | None = _if_able(channel, port.Whispers)
         self.routes: port.Routes | None = _if_able(channel, port.Routes)
         self.opened = asyncio.Event()

@@ -66,6 +66,8 @@ class Person:
     name: str = ""
     groups: tuple[str, ...] = ()  # as settings name them after the channel: `role:1`, `group:S1`
     is_bot: bool = False
+    outsider: bool = False  # a guest, or of another organisation: `channel:*` leaves them out
+    unverified: bool = False  # the platform did not answer, so `groups` and `outsider` deny
 
 
 @dataclass(frozen=True, slots=True)
@@ -356,7 +358,25 @@ class Directory(Protocol):
     """For a platform whose events give neither a person's name nor their groups."""
 
     async def identify(self, person: Person, groups: Sequence[str]) -> Person:
-        """`person` with a name, and those of `groups` that they belong to. Cached, and quick."""
+        """`person` with a name, `outsider`, and those of `groups` that they belong to.
+
+        It may be cached, and must be quick: if the platform is slow or fails, say `unverified`.
+        """
+
+
+@runtime_checkable
+class Members(Protocol):
+    """Without it, groups that came with a message count for nothing once that is handled."""
+
+    async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
+        """`person` as a message of theirs in `where` would show them now. Never cached.
+
+        It serves rights that are used later, as by a vote or a schedule. `groups` are those that
+        matter. Someone who has left is an `outsider` with no groups.
+
+        Raises:
+            ChannelError: the platform cannot say at present.
+        """
 
 
 @runtime_checkable

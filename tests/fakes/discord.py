@@ -12,6 +12,13 @@ VOICE, FORUM = 2, 15
 
 
 class Server(Discord):
+    def set_roles(self, user, *roles):
+        """Their roles from now on, in events and in look-ups."""
+        self._guild.roles[user.id] = list(roles)
+
+    def expel(self, user):
+        self._guild.left.add(user.id)
+
     def write(self, user, text, channel=d.GENERAL, *, reply_to=None, **fields):
         """Store a message with any fields, announce it, and return it."""
         guild = self._guild

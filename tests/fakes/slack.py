@@ -13,9 +13,15 @@ class FullerSlack(Slack):
     def __init__(self, **options):
         super().__init__(**options)
         self.groups = {}  # member ids, by group id
+        self.profiles = {}  # what `users.info` says beyond the usual, by person id
         self.scopes = None
         self.redirect_to = ""
         self.api.methods["usergroups.users.list"] = (20, self._members)
+        tier, usual = self.api.methods["users.info"]
+        self.api.methods["users.info"] = (
+            tier,
+            lambda p: {"user": usual(p)["user"] | self.profiles.get(p["user"], {})},
+        )
         self.app.router.add_get("/mute", self._mute)
         self.app.router.add_get("/redirect", self._redirect)
         self.app.on_response_prepare.append(self._name_scopes)

@@ -8,6 +8,8 @@ from channels.discord import channel as module
 from fakes.discord import Server, opened
 from gateway.chat.port import (
     Button,
+    ChannelError,
+    Conversation,
     Person,
     Post,
     RateLimited,
@@ -205,3 +207,17 @@ async def test_a_proxys_error_page_gives_up_no_post(server, channel, thread, sta
     server.forbid(thread[0])
     with pytest.raises(kind):
         await channel.send(thread[1], CARD, "k")
+
+
+async def test_a_look_up_gives_the_roles_of_this_moment_without_a_connection(server, ana):
+    asker, where = Person(ana.id, "Ana", ("role:7",)), Conversation("discord", GENERAL, "1")
+    async with opened(server) as channel:
+        server.set_roles(ana, "8")
+        assert await channel.look_up(asker, where, []) == Person(ana.id, "ana", ("role:8",))
+        direct = Conversation("discord", server.dm(ana).channel, direct=True)
+        assert await channel.look_up(asker, direct, []) == Person(ana.id, "Ana")
+        server.faults.inject("500", 1, "members")
+        with pytest.raises(ChannelError):
+            await channel.look_up(asker, where, [])
+        server.expel(ana)
+        assert await channel.look_up(asker, where, []) == Person(ana.id, "Ana", outsider=True)
