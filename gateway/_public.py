@@ -19,12 +19,12 @@ from gateway.models.catalogue import AvailableModel
 from gateway.models.gateways import AuthStatus, ModelGateway
 from gateway.models.messages import File, Message, Usage
 from gateway.storage import Storage, StorageError
-from gateway.tools.browser import Browser
+from gateway.tools.browser.browser import Browser
+from gateway.tools.browser.playwright import PlaywrightBrowser
 from gateway.tools.mcp import McpServer
-from gateway.tools.playwright import PlaywrightBrowser
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import ToolContext, ToolError, as_tool
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 __all__ = [
     "Agent",

@@ -36,7 +36,7 @@ from gateway.team.audit import Audit
 from gateway.team.budgets import Budgets
 from gateway.team.schedules import Schedules
 from gateway.team.settings import Budget
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 
 _OPERATOR = "web:operator"
 

@@ -13,7 +13,7 @@ from gateway.controller.records import Input
 from gateway.models.files import media_type as shown_as
 from gateway.models.messages import File
 from gateway.tools.tool import ToolError
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 # A plain string is not taken for a path: it may well have come from a stranger.
 FileLike: TypeAlias = File | os.PathLike[str] | bytes | tuple[Any, ...] | Mapping[str, Any]

@@ -10,7 +10,7 @@ from gateway.controller.extension import Halt
 from gateway.controller.modes import Mode, Subagent, Tools
 from gateway.controller.turn import Turn
 from gateway.memory.settings import Memory
-from gateway.tools.browser import browser_tools
+from gateway.tools.browser.browser import browser_tools
 from gateway.tools.tool import Tool, as_tool
 
 if TYPE_CHECKING:

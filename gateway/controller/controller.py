@@ -28,9 +28,9 @@ from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import AvailableModel
 from gateway.models.gateways import AuthStatus, ModelGateway
 from gateway.storage import Storage
-from gateway.tools.browser import Browser
+from gateway.tools.browser.browser import Browser
 from gateway.tools.tool import Category
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider

@@ -25,9 +25,9 @@ from gateway.controller.turn import Turn
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import Catalogue
 from gateway.storage import StorageError
-from gateway.tools.browser import Browser, browser_tools
+from gateway.tools.browser.browser import Browser, browser_tools
 from gateway.tools.tool import Tool
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -26,8 +26,8 @@ from gateway.controller.modes import Mode
 from gateway.controller.records import SessionRecord, ThreadRecord
 from gateway.models.catalogue import model_id_of
 from gateway.storage import Row
-from gateway.tools.browser import Browser
-from gateway.tools.workspace import Workspace
+from gateway.tools.browser.browser import Browser
+from gateway.tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

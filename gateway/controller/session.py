@@ -20,9 +20,9 @@ from gateway.controller.live import Live
 from gateway.controller.records import Grant, Input
 from gateway.controller.suspensions import Decision
 from gateway.models.messages import Usage
-from gateway.tools.browser import Browser
+from gateway.tools.browser.browser import Browser
 from gateway.tools.tool import Category
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 
 class Session(facets.Facet):

@@ -21,7 +21,7 @@ from gateway.models.messages import File, ToolSpec
 from gateway.tools.schema import Signature, signature_of
 
 if TYPE_CHECKING:
-    from gateway.tools.workspace import Workspace
+    from gateway.tools.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import pytest
 
 from fakes.gateway import running
 from gateway.storage import Storage
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from rig import Discord, Slack, Telegram
 from rig.server import free_port
 

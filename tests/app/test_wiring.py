@@ -12,7 +12,7 @@ from aiohttp import web
 
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from rig.script import call, fail, marker, result, say, script, slow
 from rig.server import Server
 

@@ -2,7 +2,7 @@ import pytest
 
 from gateway import masking
 from gateway.tools.tool import ToolContext
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)

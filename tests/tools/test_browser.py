@@ -13,10 +13,10 @@ import pytest_asyncio
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from gateway.tools import playwright
-from gateway.tools.browser import browser_tools
-from gateway.tools.egress import is_public
-from gateway.tools.playwright import PlaywrightBrowser
+from gateway.tools.browser import playwright
+from gateway.tools.browser.browser import browser_tools
+from gateway.tools.browser.playwright import PlaywrightBrowser
+from gateway.tools.network.egress import is_public
 from gateway.tools.tool import ToolError
 
 in_one_loop = pytest.mark.asyncio(loop_scope="module")

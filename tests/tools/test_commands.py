@@ -8,10 +8,10 @@ import tracemalloc
 import pytest
 import uvloop
 
-from gateway.tools import sandbox
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox import sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import MAX_OUTPUT
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 # Leaves the process group, and holds a lock for as long as it lives.
 STRAY = "setsid flock lock sh -c 'touch started; sleep 60' &"
@@ -135,7 +135,7 @@ async def test_a_command_cancelled_while_it_starts_leaves_nothing_running(mode, 
 
 async def test_a_command_does_not_outlive_a_killed_gateway(mode, root):
     code = (
-        "import uvloop; from gateway.tools.workspace import Sandbox, Workspace;"
+        "import uvloop; from gateway.tools.workspace.workspace import Sandbox, Workspace;"
         f"tool = Workspace('w', {str(root)!r}, sandbox=Sandbox({mode!r})).tools()[-1];"
         f"uvloop.run(tool.run({{'command': {STRAY + ' sleep 60'!r}}}, None))"
     )

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from gateway.masking import keep_secret
 from gateway.models.messages import File
 from gateway.tools.tool import MAX_OUTPUT, Output, ToolContext, ToolError, as_tool
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 
 def repeat(text: str, times: int = 2) -> str:
@@ -188,7 +188,8 @@ def test_what_cannot_be_a_tool_is_refused_at_once():
 
 def test_importing_loads_no_heavy_library():
     code = (
-        "import sys; from gateway.tools import browser, grants, mcp, playwright, workspace;"
+        "import sys, gateway.tools.grants, gateway.tools.mcp, gateway.tools.browser.browser;"
+        "import gateway.tools.browser.playwright, gateway.tools.workspace.workspace;"
         "print({'pydantic_ai', 'mcp', 'playwright'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,10 +7,10 @@ from dataclasses import asdict
 import pytest
 
 from gateway.masking import keep_secret
-from gateway.tools import files
-from gateway.tools.folder import Folder
 from gateway.tools.tool import ToolError
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace import files
+from gateway.tools.workspace.path_guard import PathGuard
+from gateway.tools.workspace.workspace import Workspace
 
 ON_A_PATH = [
     ("read_file", {}),
@@ -58,7 +58,7 @@ async def test_no_path_leaves_the_root(tool, args, root, use):
 async def test_a_link_swapped_in_after_the_check_is_not_followed(root, use, monkeypatch):
     (root.parent / "f").write_text("private")
     (root / "dir").mkdir()
-    locate = Folder.locate
+    locate = PathGuard.locate
 
     def locate_then_swap(*args, **options):
         found = locate(*args, **options)
@@ -66,7 +66,7 @@ async def test_a_link_swapped_in_after_the_check_is_not_followed(root, use, monk
         (root / "dir").symlink_to(root.parent)
         return found
 
-    monkeypatch.setattr(Folder, "locate", locate_then_swap)
+    monkeypatch.setattr(PathGuard, "locate", locate_then_swap)
     assert (await use("read_file", path="dir/f")).is_error
 
 

@@ -17,11 +17,11 @@ from gateway.chat.hub import Hub
 from gateway.chat.places import place_of
 from gateway.context import Context
 from gateway.team.settings import Repository
+from gateway.tools.browser.playwright import PlaywrightBrowser
 from gateway.tools.mcp import McpServer
-from gateway.tools.playwright import PlaywrightBrowser
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import Tool
-from gateway.tools.workspace import Workspace
+from gateway.tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from gateway.team.repository.branch import CheckoutPaths

@@ -26,7 +26,7 @@ from gateway.models.errors import ModelError
 from gateway.models.gateways import default_model, endpoint
 from gateway.storage import Storage, StorageError
 from gateway.storage.database import NotSetUp
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 
 
 async def doctor() -> bool:

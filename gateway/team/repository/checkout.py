@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from gateway.team.repository.branch import CheckoutPaths
-from gateway.tools.sandbox import Sandbox
-from gateway.tools.workspace import Workspace
+from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.workspace.workspace import Workspace
 
 
 class Checkout(Workspace):

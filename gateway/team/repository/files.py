@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gateway.team.repository.git import Git, read, write
-from gateway.tools.workspace import UPLOADS
+from gateway.tools.workspace.workspace import UPLOADS
 
 _UNTRACKED = ("--others", "--exclude-standard", f"--exclude=/{UPLOADS}")
 

@@ -7,7 +7,7 @@ import pytest
 from fakes.gateway import running
 from fakes.repository import TOKEN, GitHub, Upstream, git
 from fakes.telegram import FakeTelegram, message
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Sandbox
 from rig.script import call, marker, result, say
 from rig.talk import Talk
 

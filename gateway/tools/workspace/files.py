@@ -15,8 +15,8 @@ from tempfile import TemporaryFile
 
 from gateway.masking import MASK, mask, split_at_secrets
 from gateway.models.messages import File
-from gateway.tools.folder import Folder
 from gateway.tools.tool import MAX_OUTPUT, ToolError
+from gateway.tools.workspace.path_guard import PathGuard
 
 MAX_FILE = 10_000_000
 MAX_PICTURE = 3_750_000  # 5 MB in base64, the most that every provider takes
@@ -32,7 +32,7 @@ _editing = threading.Lock()  # two edits of one file must not both start from th
 
 
 class FileTools:
-    def __init__(self, folder: Callable[[], Folder], hidden: Collection[str]) -> None:
+    def __init__(self, folder: Callable[[], PathGuard], hidden: Collection[str]) -> None:
         self._folder = folder
         self._hidden = hidden
 

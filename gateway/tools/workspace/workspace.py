@@ -8,11 +8,11 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
-from gateway.tools.command import run_command
-from gateway.tools.files import MAX_FILE, FileTools
-from gateway.tools.folder import Folder
-from gateway.tools.sandbox import Sandbox
+from gateway.tools.sandbox.command import run_command
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import Output, Tool, ToolError, as_tool, presentable
+from gateway.tools.workspace.files import MAX_FILE, FileTools
+from gateway.tools.workspace.path_guard import PathGuard
 
 UPLOADS = ".uploads"
 _INSTRUCTIONS = "AGENTS.md"
@@ -111,8 +111,8 @@ class Workspace:
         folder = await asyncio.to_thread(self._folder)
         return await run_command(command, folder, self._sandbox, self._command_timeout)
 
-    def _folder(self) -> Folder:
+    def _folder(self) -> PathGuard:
         if self.root is None:
             raise ToolError("This workspace has no folder.")
         self.root.mkdir(parents=True, exist_ok=True)
-        return Folder(self.root, self._protected)
+        return PathGuard(self.root, self._protected)

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
-from gateway.tools.folder import Folder
-from gateway.tools.sandbox import Sandbox, probe
+from gateway.tools.sandbox.sandbox import Sandbox, probe
 from gateway.tools.tool import MAX_OUTPUT, Output, ToolError
+from gateway.tools.workspace.path_guard import PathGuard
 
-_KEEPER = Path(__file__).with_name("_keeper.py")
+_REAPER = Path(__file__).with_name("_reaper.py")
 # More of each end than a result can show, so a secret that is split here is never seen.
 _KEPT = MAX_OUTPUT * 4
 
@@ -42,7 +42,7 @@ class _Capture(asyncio.Protocol):
         self.over.set()
 
 
-async def run_command(command: str, folder: Folder, sandbox: Sandbox, timeout: float) -> Output:
+async def run_command(command: str, folder: PathGuard, sandbox: Sandbox, timeout: float) -> Output:
     if "\0" in command:
         raise ToolError("A command cannot hold a NUL character.")
     obstacle = "it is off" if sandbox.mode == "off" else await probe()
@@ -66,7 +66,7 @@ async def run_command(command: str, folder: Folder, sandbox: Sandbox, timeout: f
 
 async def _supervise(
     command: str,
-    folder: Folder,
+    folder: PathGuard,
     sandbox: Sandbox,
     sandboxed: bool,
     timeout: float,
@@ -78,7 +78,7 @@ async def _supervise(
     if sandboxed:
         words = [*sandbox.launcher(folder), *shell, command]
     else:
-        words = [sys.executable, "-I", "-S", str(_KEEPER), *shell]
+        words = [sys.executable, "-I", "-S", str(_REAPER), *shell]
         env["THREADGATE_COMMAND"] = command
     # Not the loop's own way: uvloop passes on our open files, and for output it gives a socket,
     # which a command cannot open as /dev/stdout or /dev/stderr.
@@ -105,7 +105,7 @@ async def _supervise(
         return process.returncode
     finally:
         if process.stdin:
-            process.stdin.close()  # tells the keeper to end the command
+            process.stdin.close()  # tells the reaper to end the command
         elif process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

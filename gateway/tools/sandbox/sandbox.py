@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from gateway.tools.folder import Folder
+from gateway.tools.workspace.path_guard import PathGuard
 
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _PRIVATE = {"/proc": "--proc", "/dev": "--dev", "/tmp": "--tmpfs"}
@@ -61,7 +61,7 @@ class Sandbox:
             **{name: source[name] for name in self.pass_env if name in source},
         }
 
-    def launcher(self, folder: Folder) -> list[str]:
+    def launcher(self, folder: PathGuard) -> list[str]:
         """The words to put before a command. Paths are the same inside as outside."""
         root = folder.root
         readable = [Path(path) for path in (*_SYSTEM, *(_NETWORK if self.network else ()))]

@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway.tools.tool import ToolError
 
 
-class Folder:
+class PathGuard:
     """The files under `root`, less the `protected` ones.
 
     A path is resolved, judged, and then opened a part at a time without following links, so a

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from gateway.extras import missing
 from gateway.models.messages import File
-from gateway.tools.egress import Egress
+from gateway.tools.network.egress import Egress
 from gateway.tools.tool import ToolError
 
 if TYPE_CHECKING:

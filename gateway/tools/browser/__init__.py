@@ -1,0 +1,1 @@
+"""A web browser for the agent."""

@@ -1,0 +1,1 @@
+"""Which hosts the agent may reach, and the proxies that enforce it."""

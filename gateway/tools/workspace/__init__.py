@@ -1,0 +1,1 @@
+"""The folder that an agent works in, and the tools that act on it."""
