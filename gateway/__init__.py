@@ -11,6 +11,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "__all__" or name[0].isupper() or name == "as_tool":
+        if name[0].isupper() or name in ("__all__", "as_tool", "keep_secret"):
             return getattr(import_module("gateway._public"), name)
         raise AttributeError(f"module 'gateway' has no attribute {name!r}")

@@ -13,6 +13,7 @@ from gateway.controller.records import Task
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
 from gateway.controller.threads import Thread, ThreadNotFound
+from gateway.masking import keep_secret
 from gateway.memory.observations import OMRecord
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import AvailableModel
@@ -23,20 +24,32 @@ from gateway.tools.browser.browser import Browser
 from gateway.tools.browser.playwright import PlaywrightBrowser
 from gateway.tools.mcp import McpServer
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.tool import (
+    AskAgain,
+    Block,
+    Display,
+    Preview,
+    Reach,
+    ToolContext,
+    ToolError,
+    as_tool,
+)
 from gateway.tools.workspace.workspace import Workspace
 
 __all__ = [
     "Agent",
     "AgentController",
     "Approvals",
+    "AskAgain",
     "AuthStatus",
     "AvailableModel",
+    "Block",
     "Browser",
     "ChannelsConfig",
     "ChatLimits",
     "ChatThread",
     "Context",
+    "Display",
     "DisplayState",
     "Event",
     "File",
@@ -53,8 +66,10 @@ __all__ = [
     "PlaywrightBrowser",
     "PostgresPubSub",
     "PostgresThreadLock",
+    "Preview",
     "PubSub",
     "QueuedMessage",
+    "Reach",
     "RunResult",
     "Runtime",
     "Sandbox",
@@ -71,4 +86,5 @@ __all__ = [
     "Usage",
     "Workspace",
     "as_tool",
+    "keep_secret",
 ]

@@ -19,7 +19,10 @@ _secrets: list[str] = []
 
 
 def keep_secret(value: str | None) -> None:
-    """From now on `mask` hides `value`."""
+    """From now on, hide `value` wherever this process would show, store or send it.
+
+    Values under six characters and common placeholders, such as "password", are not hidden.
+    """
     if not value or len(value) < _SHORTEST or _PLACEHOLDERS.fullmatch(value):
         return
     if value not in _secrets:

@@ -11,10 +11,11 @@ from gateway.chat.markdown import close_open, code_block, code_span, escape, vis
 from gateway.chat.outbox import Notice
 from gateway.chat.port import Button, Conversation, Person
 from gateway.controller.events import ToolSettled
-from gateway.controller.permissions import COMMAND_TOOL
-from gateway.controller.records import Call, Grant, Record
+from gateway.controller.records import Call, Record
 from gateway.masking import mask
+from gateway.tools.grants import Grant
 
+COMMAND_TOOL = "execute_command"
 PREFIX = "card"
 CODE_LENGTH = 5
 _LONGEST_LABEL = 36  # characters, which fits a button even if each takes two UTF-16 units
@@ -115,7 +116,7 @@ def describe(grant: Grant, *, exact: str = "exactly this command") -> str:
     match grant.kind:
         case "command":
             return exact
-        case "pattern":
+        case "pattern" | "host":
             return code_span(grant.value)
         case "tool":
             return f"every {code_span(grant.value)} call"

@@ -134,7 +134,7 @@ def _sections(change: Change, call: Call) -> tuple[str, ...]:
 
 def _cautions(change: Change, call: Call, offers_grant: bool) -> tuple[str, ...]:
     planned = call.waits_for == "plan" and call.request.args.get("commands")
-    runs_commands = bool(planned) or call.request.name == permissions.COMMAND_TOOL
+    runs_commands = bool(planned) or call.request.name == cards.COMMAND_TOOL
     parent = change.run.find(change.run.parent_id(call) or "")
     return cards.cautions(
         unsandboxed=runs_commands and not change.live.workspace.is_sandboxed,

@@ -36,9 +36,8 @@ async def brief(turn: Turn, mode: Mode, parent_id: str | None) -> Briefing:
 
     if subagent and not forked:
         texts = [subagent.instructions]
-        visible = subagent.allowed_workspace_tools
         tools = [
-            *(t for t in live.workspace.tools() if visible is None or t.name in visible),
+            *filter(subagent.sees, live.workspace.tools()),
             *(t for t in shared if t.name in (subagent.allowed_controller_tools or ())),
             *await _resolved(subagent.tools, context),
         ]
@@ -82,16 +81,16 @@ def assignment(turn: Turn, parent_id: str | None) -> tuple[Subagent | None, bool
 
 
 def _permitted(turn: Turn, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]:
-    engine, rules = turn.engine, turn.live.record.rules
+    engine, rules = turn.engine, (turn.live.record.rules, turn.engine.rules)
     if turn.run.input.call:
         return engine.private_tools
     permitted = {}
     for tool in tools:
         if engine.builtins.get(tool.name, tool) is not tool:
             continue  # under that name it would be allowed without asking
-        engine.categories[tool.name] = tool.category
-        policy = permissions.by_rule(engine, rules, tool.name, engine.category_of(tool.name, tool))
-        if mode.offers(tool.name) and policy != "deny":
+        engine.known[tool.name] = tool
+        policy = permissions.by_rule(rules, tool.name, engine.category_of(tool.name, tool), tool)
+        if mode.offers(tool) and policy != "deny":
             permitted[tool.name] = tool
     return permitted
 

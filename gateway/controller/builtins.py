@@ -1,6 +1,6 @@
 """The controller's own tools. They only edit records, so each is one change and cannot half run."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,7 @@ from gateway.controller.events import SubagentStart, TaskUpdated
 from gateway.controller.modes import Subagent
 from gateway.controller.records import Call, Task, TaskStatus, ThreadRecord, Track
 from gateway.models.messages import Message
-from gateway.tools.tool import Output, Tool, ToolError, as_tool
+from gateway.tools.tool import Arguments, Display, Output, Tool, ToolError, as_tool
 
 NAMES = (
     *("ask_user", "submit_plan"),
@@ -19,6 +19,12 @@ NAMES = (
     "subagent",
 )
 MOST_OPTIONS = 20
+_WHILE_PLANNING = ("ask_user", "submit_plan", "subagent")
+_DISPLAYS: dict[str, Callable[[Arguments], Display]] = {
+    "ask_user": lambda args: Display(summary=args["question"], quiet=True),
+    "submit_plan": lambda args: Display(summary=args["title"], quiet=True),
+    "subagent": lambda args: Display(label=f"subagent {args['agent_type']}", detail=args["task"]),
+}
 
 
 @dataclass
@@ -122,7 +128,15 @@ def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) 
         raise ValueError(f"{unknown.pop()!r} is no built-in tool; they are {', '.join(NAMES)}")
     unbound = Builtins.__new__(Builtins)  # only the signatures are read
     names = (name for name in NAMES if name not in disabled and (name != "subagent" or subagents))
-    tools = {name: as_tool(getattr(unbound, name)) for name in names}
+    tools = {
+        name: as_tool(
+            getattr(unbound, name),
+            unasked=True,
+            while_planning=name in _WHILE_PLANNING,
+            display=_DISPLAYS.get(name, lambda _: Display(quiet=True)),
+        )
+        for name in names
+    }
     if "subagent" in tools:
         tool = tools["subagent"] = copy(tools["subagent"])
         kinds = (f"- {one.id}: {one.description}" for one in subagents.values())

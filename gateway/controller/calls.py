@@ -3,20 +3,23 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from typing import TypeVar
 
 from gateway.controller import builtins, permissions, results, suspensions
 from gateway.controller.briefing import Briefing
 from gateway.controller.change import Change
 from gateway.controller.events import ToolStart
-from gateway.controller.records import Call, Track
+from gateway.controller.records import Call, Terms, Track
 from gateway.controller.runtime import span
 from gateway.controller.turn import Turn
 from gateway.models.messages import ToolCall
 from gateway.storage import StorageError
-from gateway.tools.tool import Output, Tool, ToolContext, ToolError
+from gateway.tools.tool import AskAgain, Output, Preview, Tool, ToolContext, ToolError, storable
+
+T = TypeVar("T")
 
 MOST_WAITING = 20  # nobody reads more cards than that with care
 
@@ -54,61 +57,99 @@ def next_up(turn: Turn, track: Track) -> Call | None:
 
 
 async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
+    """Take a ready call one step on: to its result, or to its card."""
     # Counted from before it is marked running, or closing could leave it in doubt for nothing.
     turn.tools_running += 1
     try:
-        await _run(turn, call_id, briefing)
+        to_preview = await _run(turn, call_id, briefing)
     finally:
         turn.tools_running -= 1
+    if to_preview:
+        await _preview(turn, call_id, to_preview)
 
 
-async def _run(turn: Turn, call_id: str, briefing: Briefing) -> None:
+async def _run(turn: Turn, call_id: str, briefing: Briefing) -> Tool | None:
+    """Returns the call's tool if that has to make a preview first."""
     async with turn.change() as change:
         call = _open_call(change, call_id)
-        if call.status != "ready":  # its plan has just been rejected
-            return
+        if call.status != "ready":  # a call before it has just been refused
+            return None
         if not (tool := _cleared(change, call, briefing)):  # again: a grant may be gone by now
-            return
+            return None
+        if _must_ask(change, call, tool):
+            return tool
         request = call.request
         args, parent_id = deepcopy(request.args), change.run.parent_id(call)
         change.emit(ToolStart(change.thread.id, call_id, request.name, args, parent_id))
         if tool is change.engine.builtins.get(request.name):
             builtins.apply(change, call, tool.check(request.args))
-            return
+            return None
         call.status = "running"
 
-    context = ToolContext(
-        **vars(turn.context()),
-        thread_id=turn.thread.id,
-        tool_call_id=call_id,
-        author=turn.run.input.author,
-        workspace=turn.live.workspace,
-        session=turn.live.session,
-    )
     attributes = {"gen_ai.tool.name": request.name, "gen_ai.tool.call.id": call_id}
     await turn.engine.cluster.confirm()
     with span(turn.engine.runtime, f"tool {request.name}", attributes):
-        output = await _call(tool, request, context)
-    await _store(turn, call_id, output)
+        try:
+            outcome: Output | AskAgain = await _guarded(
+                tool.run(request.args, _context(turn, call))
+            )
+        except AskAgain as again:
+            outcome = again
+    await _store(turn, call_id, outcome)
+    return None
 
 
-async def _call(tool: Tool, request: ToolCall, context: ToolContext) -> Output:
+async def _preview(turn: Turn, call_id: str, tool: Tool) -> None:
+    """The call stays ready meanwhile, so after a crash the preview is simply made again."""
+    call = turn.run.find(call_id)
+    assert call
+    preview = await _guarded(tool.prepare(call.request.args, _context(turn, call)))
+    async with turn.change() as change:
+        if (call := _open_call(change, call_id)).status != "ready":
+            return
+        if isinstance(preview, Preview):
+            call.display, call.pinned = preview.display, preview.pinned
+            _ask(change, call)
+            suspensions.reconsider(change)  # a rule may have changed meanwhile
+        else:
+            results.finish(change, call, preview)
+
+
+def _context(turn: Turn, call: Call) -> ToolContext:
+    return ToolContext(
+        **vars(turn.context()),
+        thread_id=turn.thread.id,
+        tool_call_id=call.request.id,
+        author=turn.run.input.author,
+        workspace=turn.live.workspace,
+        session=turn.live.session,
+        pinned=deepcopy(call.pinned),
+    )
+
+
+async def _guarded(work: Awaitable[T]) -> T | Output:
+    """A cancellation that comes from inside the tool is the tool's failure, not the run's."""
     try:
-        return await tool.run(request.args, context)
+        return await work
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         return Output("Something that the tool waited for was cancelled.", is_error=True)
 
 
-async def _store(turn: Turn, call_id: str, output: Output) -> None:
+async def _store(turn: Turn, call_id: str, outcome: Output | AskAgain) -> None:
     """The result exists only here, so it waits out a database that is briefly away."""
     while True:
         try:
             async with turn.change() as change:
-                if (call := _open_call(change, call_id)).status == "running":
-                    results.finish(change, call, output)
-                    change.run.crashes = 0
+                if (call := _open_call(change, call_id)).status != "running":
+                    return
+                change.run.crashes = 0
+                if isinstance(outcome, AskAgain):
+                    call.status, call.approved, call.pinned = "ready", False, None
+                    call.outdated = storable(str(outcome))
+                else:
+                    results.finish(change, call, outcome)
             return
         except StorageError as error:
             log.warning("cannot store the result of %s yet: %s", call_id, error)
@@ -116,23 +157,38 @@ async def _store(turn: Turn, call_id: str, output: Output) -> None:
 
 
 def _cleared(change: Change, call: Call, briefing: Briefing) -> Tool | None:
-    """The call's tool, if it may run now. If not, the call has a result or waits for approval."""
+    """The call's tool, if the call stays ready. Otherwise it has a result or a card."""
     tool = _usable(change, call, briefing)
-    if not tool or call.approved or permissions.decide(change, call) != "ask":
-        return tool
+    if tool and not tool.preview and _must_ask(change, call, tool):
+        _ask(change, call)
+        return None
+    return tool
+
+
+def _must_ask(change: Change, call: Call, tool: Tool) -> bool:
+    # A card that showed no preview cannot have approved what the preview pins.
+    if call.approved and not (tool.preview and call.pinned is None):
+        return False
+    return permissions.decide(change.rules, change.thread, call) != "allow"
+
+
+def _ask(change: Change, call: Call) -> None:
     if len(change.run.pending) >= MOST_WAITING:
         results.fail(change, call, "Not run: too many calls wait already. Ask again later.")
-    else:
-        call.grant = permissions.grant_for(change, call)
-        suspensions.suspend(change, call, "approval")
-    return None
+        return
+    assert call.terms
+    offers = () if call.terms.always_asks else call.terms.reach.grants
+    call.approved, call.grant = False, offers[0] if offers else None
+    if call.outdated:
+        call.display = replace(call.display, cautions=(call.outdated, *call.display.cautions))
+    suspensions.suspend(change, call, "approval")
 
 
 def _usable(change: Change, call: Call, briefing: Briefing) -> Tool | None:
     """The call's tool; or None, and the call has a result that says why not."""
-    request, rules = call.request, change.session.rules
+    request = call.request
     tool = briefing.tools.get(request.name)
-    if not tool or permissions.by_rule(change.engine, rules, tool.name, call.category) == "deny":
+    if not tool or permissions.by_rule(change.rules, tool.name, call.category, tool) == "deny":
         offered = ", ".join(briefing.tools) or "none"
         where = f"in {briefing.mode.id} mode. The tools are: {offered}"
         results.deny(change, call, f"Denied: {request.name} is not available {where}.")
@@ -142,10 +198,18 @@ def _usable(change: Change, call: Call, briefing: Briefing) -> Tool | None:
         results.fail(change, call, "The arguments were not a JSON object. Try again.")
     else:
         try:
-            tool.check(request.args)
+            display, reach = tool.describe(tool.check(request.args))
         except ToolError as error:
             results.fail(change, call, str(error))
         else:
+            call.terms = Terms(
+                always_asks=tool.always_asks,
+                unasked=tool.unasked,
+                ruled_by=tool.ruled_by,
+                reach=reach,
+            )
+            if call.pinned is None:
+                call.display = display
             return tool
     return None
 

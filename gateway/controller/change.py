@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from gateway.controller import transcript
 from gateway.controller.events import Event
 from gateway.controller.modes import Mode
-from gateway.controller.records import Input, Record, Run, ThreadRecord, Track
+from gateway.controller.records import Input, Record, Rules, Run, ThreadRecord, Track
 from gateway.models.messages import Message
 from gateway.storage import Row, Transaction
 
@@ -63,6 +63,11 @@ class Change:
     @property
     def mode(self) -> Mode:
         return self.live.mode_of(self.bound)
+
+    @property
+    def rules(self) -> tuple[Rules, Rules]:
+        """The session's rules, then the controller's."""
+        return self.session.rules, self.engine.rules
 
     def emit(self, event: Event) -> None:
         if self.engine.cluster.is_shared:  # the rows are how other processes' listeners hear of it

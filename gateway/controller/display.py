@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.controller.events import OMStatus
@@ -10,6 +10,7 @@ from gateway.controller.live import Live
 from gateway.controller.recall import status
 from gateway.controller.records import Call, Task, Wait
 from gateway.models.messages import File, Message, Usage
+from gateway.tools.tool import Display
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,13 @@ class OpenCall:
     tool_name: str
     args: Mapping[str, Any]
     waits_for: Wait | None  # None once it runs
+    display: Display = field(default_factory=Display)
 
     @classmethod
     def of(cls, call: Call) -> "OpenCall":
         waits_for = call.waits_for if call.status == "pending" else None
-        return cls(call.request.id, call.request.name, deepcopy(call.request.args), waits_for)
+        request = call.request
+        return cls(request.id, request.name, deepcopy(request.args), waits_for, call.display)
 
 
 @dataclass(frozen=True)

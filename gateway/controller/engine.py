@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from gateway.controller.extension import Extension
 from gateway.controller.feed import Feed
 from gateway.controller.live import Live, ThreadView, session_key
 from gateway.controller.modes import Modes, Subagent, Tools
-from gateway.controller.records import Rules
+from gateway.controller.records import Rules, Terms
 from gateway.controller.runtime import Runtime, ThreadLock
 from gateway.controller.session import Session
 from gateway.controller.state import States
@@ -69,14 +69,14 @@ class Engine:
         self.catalogue = Catalogue(self.runtime.gateways)
         self.feed = Feed()  # every session's events
         ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
-        self.categories = {t.name: t.category for t in ours}  # dynamic ones join when offered
+        self.known: dict[str, Tool] = {}  # dynamic tools join when they are offered
+        self.learn([*ours, *self.builtins.values()])
         for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):
             if agent_tools and not callable(agent_tools):
-                self.categories |= {t.name: t.category for t in as_tools(agent_tools)}
+                self.learn(as_tools(agent_tools))
         self.contexts: dict[str, Mapping[str, Any]] = {}  # of open inputs, where they are not JSON
         # How a job gets its session, with nobody present.
         self.reopen: Callable[[str, str | None], Awaitable[Live]] = self.open
-        self.always_ask: set[str] = set()
         self.private_tools: dict[str, Tool] = {}
         self.lives: weakref.WeakValueDictionary[str, Live] = weakref.WeakValueDictionary()
         self.pinned: set[Live] = set()
@@ -88,7 +88,7 @@ class Engine:
 
     def extend(self, extension: Extension) -> None:
         self.extensions.append(extension)
-        self.always_ask.update(extension.always_ask)
+        self.learn([*extension.tools, *extension.private_tools])
         self.private_tools.update({tool.name: tool for tool in extension.private_tools})
 
     async def start(self) -> None:
@@ -123,8 +123,16 @@ class Engine:
 
     def category_of(self, name: str, tool: Tool | None = None) -> str | None:
         """Given the tool, only its own category counts: a namesake's, even ours, may differ."""
-        own = tool.category if tool else self.categories.get(name)
-        return self.category_resolver(name) or own
+        if not (tool := tool or self.known.get(name)):
+            return self.category_resolver(name)
+        inherited = tool.ruled_by and self.category_resolver(tool.ruled_by)
+        return self.category_resolver(name) or inherited or tool.category
+
+    def terms_of(self, name: str) -> Tool | Terms:
+        return self.known.get(name) or Terms()
+
+    def learn(self, tools: Iterable[Tool]) -> None:
+        self.known.update((tool.name, tool) for tool in tools)
 
     async def count_model_use(self, model_id: str) -> None:
         await settled(self.track_model_use(model_id))

@@ -21,8 +21,6 @@ class Extension:
 
     # Offered to the agent beside its own.
     tools: Sequence[Tool] = ()
-    # Tools that get a card every time, whatever is granted.
-    always_ask: Sequence[str] = ()
     # Tools that no model is offered: only an `Input.call` reaches them.
     private_tools: Sequence[Tool] = ()
 

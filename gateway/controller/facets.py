@@ -184,7 +184,9 @@ class SessionPermissions(Facet):
     def resolve(self, name: str) -> Policy:
         live = self._live
         category = live.engine.category_of(name)
-        policy = permissions.by_rule(live.engine, live.record.rules, name, category)
+        policy = permissions.by_rule(
+            (live.record.rules, live.engine.rules), name, category, live.engine.terms_of(name)
+        )
         granted = policy == "ask" and permissions.is_granted(live.thread, name, category)
         return "allow" if granted else policy
 

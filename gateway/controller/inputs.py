@@ -68,7 +68,7 @@ def distrust(change: Change) -> None:
     """The run gets nothing from what was approved before it began."""
     run, default = change.run, change.live.default_mode
     run.input.trusted = False
-    if not (run.track.steps or change.mode.is_within(default)):
+    if not (run.track.steps or change.mode.is_within(default, change.engine.known)):
         run.mode_id = default.id
 
 

@@ -40,6 +40,8 @@ class Mode:
     instructions: Dynamic[str] = ""
     transitions_to: str | None = None
     available_tools: Collection[str] | None = None
+    # Offers the tools that declare `read_only` or `while_planning`, and any `available_tools`.
+    read_only: bool = False
     metadata: Mapping[str, Any] = field(default_factory=dict)
     tools: Dynamic[Tools] | None = None
     additional_tools: Dynamic[Tools] | None = None
@@ -58,19 +60,33 @@ class Mode:
             advice = "Mode(default=True) is deprecated: give the controller a default_mode_id"
             warnings.warn(advice, DeprecationWarning, stacklevel=3)
 
-    def offers(self, tool_name: str) -> bool:
-        return self.available_tools is None or tool_name in self.available_tools
+    def offers(self, tool: Tool) -> bool:
+        """Whether the model may call the tool in this mode."""
+        if self.read_only and (tool.read_only or tool.while_planning):
+            return True
+        return self._lists(tool.name)
 
-    def is_within(self, other: "Mode") -> bool:
+    def is_within(self, other: "Mode", known: Mapping[str, Tool] = {}) -> bool:
         """Whether being in this mode gives no tool that `other` withholds."""
         if self is other:
             return True
-        if self.available_tools is not None:
-            own = self.tools or self.additional_tools or self.agent
-            return not own and all(map(other.offers, self.available_tools))
-        return other.available_tools is None and not any(
-            (self.tools, self.additional_tools, self.agent, other.tools is not None, other.agent)
+        if self.tools or self.additional_tools or self.agent:
+            return False
+        if self._is_unlimited:
+            return other._is_unlimited and other.tools is None and not other.agent
+        if self.read_only and not (other.read_only or other._is_unlimited):
+            return False
+        return all(
+            other.offers(known[name]) if name in known else other._lists(name)
+            for name in self.available_tools or ()
         )
+
+    @property
+    def _is_unlimited(self) -> bool:
+        return self.available_tools is None and not self.read_only
+
+    def _lists(self, name: str) -> bool:
+        return self._is_unlimited or name in (self.available_tools or ())
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,13 @@ class Subagent:
     max_steps: int | None = None
     stop_when: Callable[[Sequence[Message]], bool | Awaitable[bool]] | None = None
     forked: bool = False
+    read_only: bool = False  # with no `allowed_workspace_tools`, it gets those that only read
+
+    def sees(self, tool: Tool) -> bool:
+        """Whether the subagent is given this tool of the workspace."""
+        if self.allowed_workspace_tools is None:
+            return tool.read_only or not self.read_only
+        return tool.name in self.allowed_workspace_tools
 
     @property
     def step_cap(self) -> int | None:

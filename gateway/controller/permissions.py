@@ -1,87 +1,78 @@
-"""Whether a call runs, asks or is refused. Nothing here changes anything."""
+"""Whether a call runs, asks or is refused. Everything here is pure."""
 
 import hashlib
 import json
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
 
-from gateway.controller.records import Call, Grant, Policy, Rules, ThreadRecord
+from gateway.controller.records import Call, Policy, Rules, Terms, ThreadRecord
 from gateway.models.messages import ToolCall
-from gateway.tools import grants
+from gateway.tools.grants import Grant
+from gateway.tools.tool import Reach, Tool
 
-if TYPE_CHECKING:
-    from gateway.controller.change import Change
-    from gateway.controller.engine import Engine
-
-COMMAND_TOOL = "execute_command"
-_HARMLESS = ("read", "edit")
+_UNASKED_CATEGORIES = ("read", "edit")
 
 
-def by_rule(engine: "Engine", rules: Rules, name: str, category: str | None) -> Policy:
-    """The tool's rule, else its category's, else the default. A session's rule comes first."""
-    return (
-        rules.tools.get(name)
-        or engine.rules.tools.get(name)
-        or rules.categories.get(category or "")
-        or engine.rules.categories.get(category or "")
-        or ("allow" if category in _HARMLESS or name in engine.builtins else "ask")
-    )
+def rule_for(
+    rules: Sequence[Rules], name: str, category: str | None, declared: Terms | Tool
+) -> Policy | None:
+    """The tool's rule, else that of the tool it is ruled by, else its category's.
+
+    The first of `rules` that has one counts. A tool with no category is held back by the rule for
+    `other`, but never let through by it.
+    """
+    for tool in (name, declared.ruled_by):
+        for layer in rules:
+            if tool in layer.tools:
+                return layer.tools[tool]
+    if category is None and declared.unasked:  # the controller's own tools
+        return None
+    for layer in rules:
+        policy = layer.categories.get(category or "other")
+        if policy and (category or policy != "allow"):
+            return policy
+    return None
 
 
-def is_granted(thread: ThreadRecord | None, name: str, category: str | None) -> bool:
-    """Whether every call of the tool is covered."""
-    wanted = (Grant("tool", name), Grant("category", category or ""))
+def by_rule(
+    rules: Sequence[Rules], name: str, category: str | None, declared: Terms | Tool
+) -> Policy:
+    """What the rules say of a tool, or else its default."""
+    unasked = declared.unasked or category in _UNASKED_CATEGORIES
+    return rule_for(rules, name, category, declared) or ("allow" if unasked else "ask")
+
+
+def is_granted(
+    thread: ThreadRecord | None, name: str, category: str | None, narrower: Collection[Grant] = ()
+) -> bool:
+    """Whether the thread has a grant for the whole tool, for its category, or in `narrower`."""
+    wanted = (Grant("tool", name), Grant("category", category or ""), *narrower)
     return thread is not None and any(grant in thread.grants for grant in wanted)
 
 
-def decide(change: "Change", call: Call) -> Policy:
-    name, run = call.request.name, change.run
-    policy = by_rule(change.engine, change.session.rules, name, call.category)
+def decide(rules: Sequence[Rules], thread: ThreadRecord, call: Call) -> Policy:
+    """Whether a call of the thread's run may go ahead without a card of its own."""
+    name, run = call.request.name, thread.run
+    assert run
+    # A card raised before terms were stored tells them by what it offered.
+    offered = Reach(grants=(call.grant,) if call.grant else ())
+    terms = call.terms or Terms(always_asks=not call.grant, reach=offered)
+    policy, reach = by_rule(rules, name, call.category, terms), terms.reach
     if policy == "deny":
         return "deny"
-    if _always_asks(change, call):
+    if terms.always_asks or call.outdated is not None or is_in_doubt(thread, call):
         return "ask"
-    if policy == "allow" or _command(call) in run.commands:
+    if policy == "allow" or reach.command in run.commands:
         return "allow"
-    if run.input.trusted and is_granted(change.thread, name, call.category):
-        return "allow"
-    return "allow" if run.input.trusted and _command_is_granted(change, call) else "ask"
-
-
-def grant_for(change: "Change", call: Call) -> Grant | None:
-    """What Always allow gives. It is fixed when the call is made, so the card can say it."""
-    if call.request.name in change.engine.always_ask:
-        return None
-    if (command := _command(call)) is None:
-        return Grant("tool", call.request.name)
-    pattern = grants.pattern_for(command, sandboxed=change.live.workspace.is_sandboxed)
-    return Grant("pattern", pattern) if pattern else Grant("command", command)
+    granted = run.input.trusted and is_granted(thread, name, call.category, reach.grants or ())
+    return "allow" if granted else "ask"
 
 
 def digest(request: ToolCall) -> str:
+    """The same for two calls of one tool with the same arguments."""
     text = json.dumps([request.name, request.args], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def is_in_doubt(thread: ThreadRecord, call: Call) -> bool:
-    """Whether it repeats a call that may or may not have taken effect."""
+    """Whether the call repeats one that may or may not have taken effect."""
     return bool(thread.doubts) and call.category != "read" and digest(call.request) in thread.doubts
-
-
-def _always_asks(change: "Change", call: Call) -> bool:
-    return call.request.name in change.engine.always_ask or is_in_doubt(change.thread, call)
-
-
-def _command(call: Call) -> str | None:
-    command = call.request.args.get("command") if call.request.name == COMMAND_TOOL else None
-    return command if isinstance(command, str) else None
-
-
-def _command_is_granted(change: "Change", call: Call) -> bool:
-    if (command := _command(call)) is None:
-        return False
-    granted = change.thread.grants
-    patterns = (grant.value for grant in granted if grant.kind == "pattern")
-    return Grant("command", command) in granted or any(
-        grants.matches(pattern, command) and change.live.workspace.is_sandboxed
-        for pattern in patterns
-    )

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.memory.observations import OMRecord
 from gateway.models.messages import File, ToolCall, ToolResult, Usage
+from gateway.tools.grants import Grant
+from gateway.tools.tool import Display, Reach
 
 Policy = Literal["allow", "ask", "deny"]
 Wait = Literal["approval", "plan", "question"]
@@ -29,12 +31,6 @@ class Task:
     id: str
     content: str
     status: TaskStatus = "pending"
-
-
-@dataclass(frozen=True, slots=True)
-class Grant:
-    kind: Literal["tool", "category", "command", "pattern"]
-    value: str
 
 
 class Rules(Record):
@@ -60,6 +56,15 @@ class Input(Record):
     call: ToolCall | None = None  # the run makes this call instead of asking the model
 
 
+class Terms(Record):
+    """What a call's tool declares, kept with the call so that deciding it needs no tool."""
+
+    always_asks: bool = False
+    unasked: bool = False
+    ruled_by: str | None = None
+    reach: Reach = Reach()
+
+
 class Call(Record):
     request: ToolCall
     status: Literal["pending", "ready", "running", "delegated", "done"] = "ready"
@@ -68,6 +73,10 @@ class Call(Record):
     category: str | None = None
     root: str | None = None  # the workspace that it was asked for in
     grant: Grant | None = None  # what Always allow would give, if that is on offer
+    terms: Terms | None = None  # None until the call has been checked
+    display: Display = Display()
+    pinned: dict[str, Any] | None = None  # from the tool's preview, once there is one
+    outdated: str | None = None  # why the tool wants a new card, until that is answered
     result: ToolResult | None = None
     child: "Track | None" = None
     notes: dict[str, Any] = Field(default_factory=dict)  # extensions' own, by their name

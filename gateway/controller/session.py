@@ -17,10 +17,11 @@ from gateway.controller.display import (
 from gateway.controller.events import AgentEnd, AgentStart, AnyEvent, Event, MessageEnd
 from gateway.controller.feed import EventStream
 from gateway.controller.live import Live
-from gateway.controller.records import Grant, Input
+from gateway.controller.records import Input
 from gateway.controller.suspensions import Decision
 from gateway.models.messages import Usage
 from gateway.tools.browser.browser import Browser
+from gateway.tools.grants import Grant
 from gateway.tools.tool import Category
 from gateway.tools.workspace.workspace import Workspace
 

@@ -8,7 +8,8 @@ from gateway.controller import permissions, results, runs
 from gateway.controller.change import Change
 from gateway.controller.events import Outcome, ToolApprovalRequired, ToolSettled, ToolSuspended
 from gateway.controller.inputs import storable
-from gateway.controller.records import Call, Grant, Wait
+from gateway.controller.records import Call, Wait
+from gateway.tools.grants import Grant
 from gateway.tools.tool import Output
 
 Decision = Literal["approve", "always_allow", "decline"]
@@ -39,7 +40,7 @@ def decide(
         )
         return
     _settled(change, call, "approved", by, reason)
-    call.status, call.approved = "ready", True
+    call.status, call.approved, call.outdated = "ready", True, None
     digest = permissions.digest(call.request)
     change.thread.doubts = [doubt for doubt in change.thread.doubts if doubt != digest]
     if decision == "always_allow" and call.grant:
@@ -117,7 +118,7 @@ def reconsider(change: Change, by: str | None = None) -> None:
     run = change.bound and change.bound.run
     for call in run.pending if run else ():
         if call.status == "pending" and call.waits_for == "approval":
-            match permissions.decide(change, call):
+            match permissions.decide(change.rules, change.thread, call):
                 case "allow":
                     decide(change, call, "approve", by, "It is always allowed now.")
                     call.approved = False  # it stands only as long as the rule or grant does

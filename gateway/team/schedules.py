@@ -83,11 +83,11 @@ def _prompt(text: str) -> str:
 
 
 class Schedules(Extension):
-    always_ask = ("schedule",)
-
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self.tools = [as_tool(self.schedule, category="other")]
+        self.tools = [
+            as_tool(self.schedule, category="other", always_asks=True, while_planning=True)
+        ]
         hub.commands["schedules"] = self._command
         hub.timers.handle(TIMER, self._fire)
 

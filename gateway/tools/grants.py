@@ -1,4 +1,4 @@
-"""How far "Always allow" on one command reaches.
+"""What "Always allow" gives, and how far it reaches for a command.
 
 Only programs listed here get a pattern. Any other might delete things or run other programs,
 so it is granted letter for letter.
@@ -6,6 +6,8 @@ so it is granted letter for letter.
 
 import re
 import shlex
+from dataclasses import dataclass
+from typing import Literal
 
 _GIT = "--output --ext-diff --textconv"
 _GO = "-exec -toolexec -vettool -ldflags -gcflags -gccgoflags -compiler -overlay -o"
@@ -35,6 +37,20 @@ _PLAIN = re.compile(r"""[\w ./:=,+@%^*?\[\]'"-]+""")
 _UNFORESEEABLE = re.compile(r"[*?\[@]|-.*[*?\[]")
 
 
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """A standing approval, which lasts as long as its thread."""
+
+    kind: Literal["tool", "category", "command", "pattern", "host"]
+    value: str
+
+
+def for_command(command: str, *, sandboxed: bool) -> tuple[Grant, ...]:
+    """The grants that cover a command, the widest first."""
+    exact, pattern = Grant("command", command), pattern_for(command, sandboxed=sandboxed)
+    return (Grant("pattern", pattern), exact) if pattern else (exact,)
+
+
 def pattern_for(command: str, *, sandboxed: bool) -> str | None:
     """The pattern to grant, such as `git status *`. None means letter for letter."""
     if not sandboxed or not _PLAIN.fullmatch(command):
@@ -50,11 +66,6 @@ def pattern_for(command: str, *, sandboxed: bool) -> str | None:
             if not any(_is_risky(argument, risky) for argument in arguments):
                 return f"{start} *"
     return None
-
-
-def matches(pattern: str, command: str) -> bool:
-    """Whether a pattern from `pattern_for` covers the command."""
-    return pattern_for(command, sandboxed=True) == pattern
 
 
 def _is_risky(argument: str, options: list[str]) -> bool:

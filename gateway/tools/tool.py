@@ -1,16 +1,17 @@
-"""A tool: what the model is shown, how its arguments are checked and what it gets back."""
+"""A tool: what it declares about itself, how its arguments are checked and what it returns."""
 
 import asyncio
 import inspect
+import json
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -18,6 +19,7 @@ from pydantic_core import to_json
 from gateway.context import Context, settled
 from gateway.masking import mask
 from gateway.models.messages import File, ToolSpec
+from gateway.tools.grants import Grant
 from gateway.tools.schema import Signature, signature_of
 
 if TYPE_CHECKING:
@@ -39,46 +41,158 @@ class ToolError(Exception):
     """Its text is the error result that the model gets."""
 
 
+class AskAgain(Exception):
+    """Raised by a tool that has done nothing yet, because what its card showed is no longer true.
+
+    The call gets a new preview and a new card, which carries this text as a caution.
+    """
+
+
 @dataclass(frozen=True)
 class ToolContext(Context):
+    """What a tool is told about its call. A parameter of this type is hidden from the model."""
+
     thread_id: str
     tool_call_id: str
     author: str | None
     workspace: "Workspace"
     session: Any
+    pinned: Mapping[str, Any] | None = None  # from the `Preview` that people were shown
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """A call's result."""
+
     text: str
     is_error: bool = False
     files: tuple[File, ...] = ()
     in_doubt: bool = False  # the call may or may not have taken effect
 
 
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A part of a card that is shown verbatim, as a code block."""
+
+    text: str
+    label: str = ""
+    language: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Display:
+    """How one call is shown to people. All of it is plain text, which the presenter escapes."""
+
+    question: str = ""  # the card's heading; by default it asks whether to allow the tool
+    blocks: tuple[Block, ...] | None = None  # the card's body; by default every argument
+    cautions: tuple[str, ...] = ()  # lines that stay beside the card's buttons
+    summary: str = ""  # one line for lists and notices; by default the tool's name
+    label: str = ""  # the start of the status line; by default the tool's name
+    detail: str = ""  # the rest of the status line
+    quiet: bool = False  # the call has no status line
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Which approvals, other than its own card, cover one call."""
+
+    contained: bool = False  # an approved plan covers it, if the plan's card said so
+    command: str | None = None  # an approved plan covers it by listing this command
+    # Any of these covers it, and Always allow gives the first. By default, the whole tool.
+    grants: tuple[Grant, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What a card shows, and the JSON data that approving it approves."""
+
+    display: Display
+    pinned: dict[str, Any] = field(default_factory=dict)
+
+
+Arguments = dict[str, Any]  # validated, with defaults filled in
+
+
+class Declarations(TypedDict, total=False):
+    """The keywords of `as_tool`. Each sets the attribute of `Tool` that has its name."""
+
+    read_only: bool
+    while_planning: bool
+    always_asks: bool
+    unasked: bool
+    ruled_by: str | None
+    display: str | Callable[[Arguments], Display] | None
+    reach: Reach | Callable[[Arguments], Reach]
+    preview: Callable[[Arguments, ToolContext], Awaitable[Preview]] | None
+
+
 class Tool(ABC):
+    """Something that the model can call. `as_tool` makes one from a function."""
+
+    # It changes nothing, so read-only modes and subagents are offered it.
+    read_only: bool = False
+    # Read-only modes are offered it although it is not read-only: it asks before it acts.
+    while_planning: bool = False
+    # Every call gets a card, whatever the rules allow or people have granted.
+    always_asks: bool = False
+    # It runs without a card unless a rule says otherwise, as `read` and `edit` tools do.
+    unasked: bool = False
+    # Another tool, whose rule applies when this one has none of its own.
+    ruled_by: str | None = None
+    # How a call is shown, or just the name of the argument that its status line shows.
+    display: str | Callable[[Arguments], Display] | None = None
+    # What covers a call. Like `display`, it is worked out in a transaction and may do no I/O.
+    reach: Reach | Callable[[Arguments], Reach] = Reach()
+    # Works out the card of a call that will ask, once the calls before it have finished. A crash
+    # may repeat it. A `ToolError` goes back to the model, and no card is raised.
+    preview: Callable[[Arguments, ToolContext], Awaitable[Preview]] | None = None
+
     def __init__(self, spec: ToolSpec, category: Category | None) -> None:
         self.name = spec.name
         self.spec = spec
         self.category = category
 
     @abstractmethod
-    def check(self, args: dict[str, Any]) -> dict[str, Any]:
+    def check(self, args: dict[str, Any]) -> Arguments:
         """The validated keyword arguments, or a `ToolError` that says what is wrong."""
 
     @abstractmethod
-    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> object: ...
+    async def _call(self, arguments: Arguments, context: ToolContext) -> object: ...
+
+    def describe(self, arguments: Arguments) -> tuple[Display, Reach]:
+        """How a call is shown and what covers it."""
+        reach = self.reach(arguments) if callable(self.reach) else self.reach
+        if reach.grants is None:
+            reach = replace(reach, grants=(Grant("tool", self.name),))
+        if callable(self.display):
+            return self.display(arguments), reach
+        return Display(detail=str(arguments.get(self.display or "") or "")), reach
+
+    async def prepare(self, args: dict[str, Any], context: ToolContext) -> Preview | Output:
+        """The call's preview, or the error result that takes the place of its card."""
+        assert self.preview
+        try:
+            preview = await self.preview(self.check(args), context)
+            pinned = json.loads(to_json(preview.pinned))
+            return Preview(_storable_display(preview.display), pinned)
+        except (Exception, SystemExit) as error:
+            return self._failure(error)
 
     async def run(self, args: dict[str, Any], context: ToolContext) -> Output:
-        """Check and call. Any failure is an error result; only cancellation is raised."""
+        """Check and call. A failure is an error result; cancellation and `AskAgain` are raised."""
         try:
             output = _as_output(await self._call(self.check(args), context))
-        except ToolError as error:
-            output = Output(str(error), is_error=True)
+        except AskAgain:
+            raise
         except (Exception, SystemExit) as error:
-            log.warning("Tool %s raised %s", self.name, type(error).__name__)
-            output = Output(f"{type(error).__name__}: {error}", is_error=True)
+            return self._failure(error)
         return replace(output, text=presentable(output.text))
+
+    def _failure(self, error: BaseException) -> Output:
+        if isinstance(error, ToolError):
+            return Output(presentable(str(error)), is_error=True)
+        log.warning("Tool %s raised %s", self.name, type(error).__name__)
+        return Output(presentable(f"{type(error).__name__}: {error}"), is_error=True)
 
 
 class _FunctionTool(Tool):
@@ -125,30 +239,56 @@ def as_tool(
     *,
     name: str | None = None,
     category: Category | None = None,
+    **declared: Unpack[Declarations],
 ) -> Tool:
-    """A tool from a typed function, or a copy of a tool under another name or category."""
+    """A tool from a typed function, or a copy of a tool with another name or declarations."""
     if name is not None and not _NAME.fullmatch(name):
         raise ValueError(f"Tool name {name!r} must be 1 to 64 ASCII letters, digits, _ or -")
+    if unknown := declared.keys() - Declarations.__optional_keys__:
+        raise TypeError(f"as_tool() got an unexpected keyword argument {unknown.pop()!r}")
     if isinstance(function_or_tool, Tool):
-        if name is None and category is None:
+        if name is None and category is None and not declared:
             return function_or_tool
         tool = copy(function_or_tool)
         tool.name, tool.category = name or tool.name, category or tool.category
         tool.spec = replace(tool.spec, name=tool.name)
-        return tool
-    own_name, signature = signature_of(function_or_tool)
-    if name is None and not _NAME.fullmatch(own_name):
-        raise ValueError(f"{own_name!r} cannot name a tool: use as_tool(function, name=...)")
-    return _FunctionTool(function_or_tool, signature, name or own_name, category)
+    else:
+        own_name, signature = signature_of(function_or_tool)
+        if name is None and not _NAME.fullmatch(own_name):
+            raise ValueError(f"{own_name!r} cannot name a tool: use as_tool(function, name=...)")
+        tool = _FunctionTool(function_or_tool, signature, name or own_name, category)
+    vars(tool).update(declared)
+    return tool
+
+
+def storable(text: str) -> str:
+    """Text without known secrets, and without what UTF-8 or a database cannot hold."""
+    return _UNSTORABLE.sub("\ufffd", mask(text))
 
 
 def presentable(text: str) -> str:
-    """Text fit to store and to show to a model. Masked first, so that no cut splits a secret."""
-    text = mask(text)
-    if len(text) > MAX_OUTPUT:
-        kept = (MAX_OUTPUT - len(_CUT)) // 2
-        text = text[:kept] + _CUT + text[-kept:]
-    return _UNSTORABLE.sub("\ufffd", text)
+    """`storable` text of a length fit for a model. The cut comes last, so it splits no secret."""
+    text = storable(text)
+    if len(text) <= MAX_OUTPUT:
+        return text
+    kept = (MAX_OUTPUT - len(_CUT)) // 2
+    return text[:kept] + _CUT + text[-kept:]
+
+
+def _storable_display(display: Display) -> Display:
+    blocks = display.blocks and tuple(
+        Block(storable(block.text), storable(block.label), block.language)
+        for block in display.blocks
+    )
+    return Display(
+        storable(display.question),
+        blocks,
+        tuple(map(storable, display.cautions)),
+        storable(display.summary),
+        storable(display.label),
+        storable(display.detail),
+        display.quiet,
+    )
 
 
 def _as_output(result: object) -> Output:

@@ -1,6 +1,10 @@
 import pytest
 
-from gateway.tools.grants import matches, pattern_for
+from gateway.tools.grants import Grant, for_command, pattern_for
+
+
+def matches(pattern, command):
+    return Grant("pattern", pattern) in for_command(command, sandboxed=True)
 
 
 @pytest.mark.parametrize(

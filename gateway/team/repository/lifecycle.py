@@ -36,8 +36,6 @@ def attach(hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]
 
 
 class Lifecycle(Extension):
-    always_ask = ("publish",)
-
     def __init__(
         self, hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]
     ) -> None:

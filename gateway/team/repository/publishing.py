@@ -29,7 +29,7 @@ async def publish(title: str, context: ToolContext, body: str = "") -> str:
         raise ToolError(f"Not published: {error}") from None
 
 
-PUBLISH = as_tool(publish, category="other")
+PUBLISH = as_tool(publish, category="other", always_asks=True)
 
 
 async def _publish(remote: Remote, branch: Branch, title: str, body: str) -> str:

@@ -43,8 +43,7 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
 
 
 class Undo(Extension):
-    always_ask = (_NAME,)
-    private_tools = (as_tool(undo),)
+    private_tools = (as_tool(undo, always_asks=True),)
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub

@@ -8,9 +8,10 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
+from gateway.tools.grants import for_command
 from gateway.tools.sandbox.command import run_command
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import Output, Tool, ToolError, as_tool, presentable
+from gateway.tools.tool import Arguments, Output, Reach, Tool, ToolError, as_tool, presentable
 from gateway.tools.workspace.files import MAX_FILE, FileTools
 from gateway.tools.workspace.path_guard import PathGuard
 
@@ -67,7 +68,9 @@ class Workspace:
             as_tool(files.write_file, category="edit"),
             as_tool(files.edit_file, category="edit"),
             as_tool(files.delete_file, category="execute"),
-            as_tool(self._execute_command, name="execute_command", category="execute"),
+            as_tool(
+                self._execute_command, name="execute_command", category="execute", reach=self._reach
+            ),
         ]
 
     async def instructions(self) -> str:
@@ -110,6 +113,10 @@ class Workspace:
         """Run a shell command in the workspace. No stdin; background jobs end with it."""
         folder = await asyncio.to_thread(self._folder)
         return await run_command(command, folder, self._sandbox, self._command_timeout)
+
+    def _reach(self, arguments: Arguments) -> Reach:
+        command = arguments["command"]
+        return Reach(command=command, grants=for_command(command, sandboxed=self.is_sandboxed))
 
     def _folder(self) -> PathGuard:
         if self.root is None:
