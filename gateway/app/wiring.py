@@ -19,10 +19,10 @@ from gateway.app.config.settings import Settings
 from gateway.app.serve.metrics import Metrics
 from gateway.app.serve.server import serving, url_of
 from gateway.app.serve.shared_volume import answer_doctors
-from gateway.chat import waiting
+from gateway.chat.approvals import store as waiting
 from gateway.chat.config import ChannelsConfig
-from gateway.chat.hub import Hub
 from gateway.chat.port import Channel, Misconfigured
+from gateway.chat.service import ChatService
 from gateway.controller.controller import AgentController
 from gateway.masking import keep_secret
 from gateway.memory.settings import Memory, OMConfig
@@ -113,7 +113,7 @@ class Gateway:
             max_concurrent_runs=config.limits.concurrent_runs,
             channels=self._chats(channels),
         )
-        self.hub: Hub = self.controller.get_channels()
+        self.hub: ChatService = self.controller.get_channels()
         self.metrics = Metrics(self.hub)
         budgets = Budgets(self.hub, self._budget_for)
         for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):

@@ -9,7 +9,7 @@ from gateway.chat.port import Channel, Command, Conversation, Message
 from gateway.models.messages import File
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
     from gateway.controller.controller import AgentController
     from gateway.controller.session import Session
 
@@ -50,7 +50,7 @@ class ChannelsConfig:
     resolve_session: ResolveSession | None = None
     on_session_start: Callable[["Session", ChatThread], object] | None = None
 
-    def attach(self, controller: "AgentController") -> "Hub":
-        from gateway.chat.hub import Hub
+    def attach(self, controller: "AgentController") -> "ChatService":
+        from gateway.chat.service import ChatService
 
-        return Hub(self, controller)
+        return ChatService(self, controller)

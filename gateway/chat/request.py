@@ -5,11 +5,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from gateway.chat.access import Speaker
-from gateway.chat.bindings import Binding, request_context
-from gateway.chat.link import Link
-from gateway.chat.origin import Origin
-from gateway.chat.outbox import THREAD_KEY, Notice, new_key
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.bindings import Binding, request_context
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.conversations.origin import Origin
+from gateway.chat.outbox.store import THREAD_KEY, Notice, new_key
 from gateway.chat.port import Click, Command, Conversation, Message
 from gateway.controller import inputs, threads
 from gateway.controller.change import Change
@@ -18,7 +18,7 @@ from gateway.controller.records import Input
 from gateway.storage import Transaction
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 
 class Repeated(Exception):
@@ -31,8 +31,8 @@ class Refused(Exception):
 
 @dataclass
 class Request:
-    hub: "Hub"
-    link: Link
+    hub: "ChatService"
+    link: ChannelHandle
     incoming: Message | Command | Click
     speaker: Speaker
     binding: Binding
@@ -84,7 +84,7 @@ class Request:
         return new_input(self.hub, self.speaker, origin_, content)
 
 
-def new_input(hub: "Hub", speaker: Speaker, origin: Origin, content: str) -> Input:
+def new_input(hub: "ChatService", speaker: Speaker, origin: Origin, content: str) -> Input:
     where = origin.conversation
     return Input(
         id=hub.engine.new_id(),

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from gateway.chat.bindings import conversation_of
+from gateway.chat.conversations.bindings import conversation_of
 from gateway.chat.port import Conversation
 from gateway.controller import transcript
 from gateway.controller.records import ThreadRecord

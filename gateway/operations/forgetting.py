@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.chat import cards, waiting
+from gateway.chat.approvals import cards
+from gateway.chat.approvals import store as waiting
 from gateway.controller import threads
 from gateway.controller.live import session_key
 from gateway.operations import conversations, turns

@@ -6,7 +6,7 @@ import logging
 import time
 from datetime import timedelta
 
-from gateway.chat.hub import Hub
+from gateway.chat.service import ChatService
 from gateway.operations.conversations import Stored
 from gateway.operations.forgetting import WAKE, Folders, Forgetter
 from gateway.storage import Storage
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 class Upkeep:
     def __init__(
-        self, hub: Hub, storage: Storage, folders: Folders, keep_for: timedelta | None
+        self, hub: ChatService, storage: Storage, folders: Folders, keep_for: timedelta | None
     ) -> None:
         self._hub, self._storage, self._folders, self._keep_for = hub, storage, folders, keep_for
         hub.timers.handle(WAKE, self._wake)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.chat.places import place_of
+from gateway.chat.conversations.places import place_of
 from gateway.controller import events
 from gateway.controller.change import Change
 from gateway.controller.events import Event, Reason

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from gateway.chat.hub import Hub
-from gateway.chat.origin import origin_of
-from gateway.chat.places import conversation_at
+from gateway.chat.conversations.origin import origin_of
+from gateway.chat.conversations.places import conversation_at
 from gateway.chat.port import Click, Conversation
 from gateway.chat.request import Refused, Request
+from gateway.chat.service import ChatService
 from gateway.controller.change import Change
 from gateway.controller.extension import Extension, Halt
 from gateway.controller.turn import Turn
@@ -54,7 +54,7 @@ class Spent:
 
 
 class Budgets(Extension):
-    def __init__(self, hub: Hub, budget_for: Callable[[str], Budget]) -> None:
+    def __init__(self, hub: ChatService, budget_for: Callable[[str], Budget]) -> None:
         self._hub, self._budget_for = hub, budget_for
         self._switch_model = hub.commands["model"]
         hub.commands |= {"usage": self._usage, "model": self._model}

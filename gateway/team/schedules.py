@@ -11,13 +11,13 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator
 
-from gateway.chat import cards
-from gateway.chat.access import Speaker
-from gateway.chat.hub import Hub
+from gateway.chat.approvals import cards
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.markdown import code_span, escape
-from gateway.chat.origin import Origin, origin_of
 from gateway.chat.port import ChannelError, Conversation, Person
 from gateway.chat.request import Refused, Request, new_input
+from gateway.chat.service import ChatService
 from gateway.controller import inputs
 from gateway.controller.change import Change
 from gateway.controller.extension import Extension
@@ -83,7 +83,7 @@ def _prompt(text: str) -> str:
 
 
 class Schedules(Extension):
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: ChatService) -> None:
         self._hub = hub
         self.tools = [
             as_tool(self.schedule, category="other", always_asks=True, while_planning=True)

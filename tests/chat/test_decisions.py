@@ -72,7 +72,7 @@ async def test_with_several_cards_a_command_needs_a_code(platform):
 
 async def test_a_code_that_two_cards_share_decides_neither(monkeypatch):
     alike = SimpleNamespace(token_hex=lambda size: f"abcde{secrets.token_hex(size)[5:]}")
-    monkeypatch.setattr("gateway.chat.waiting.secrets", alike)
+    monkeypatch.setattr("gateway.chat.approvals.store.secrets", alike)
     async with running(env=BUILD) as stage:
         first, second = stage.thread(), stage.thread()
         await ask(first, command("one"))

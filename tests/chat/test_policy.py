@@ -7,7 +7,7 @@ import pytest
 from fakes.discord import Server
 from fakes.slack import FullerSlack
 from fakes.talk import BUILD, ask, click, codes, command, give, plan, ran, running, tell
-from gateway.chat import pairing
+from gateway.chat.conversations import pairing
 from rig.script import call, say, script
 from rig.slack_workspace import CHANNEL
 from rig.talk import Talk

@@ -26,7 +26,7 @@ from gateway.app import wiring
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import load_settings
 from gateway.app.serve.logs import configure_logs
-from gateway.chat.host import ChannelHost
+from gateway.chat.inbound.supervisor import ChannelSupervisor
 from gateway.controller import asking
 from gateway.storage.pg import worker
 from gateway.storage.pg.cluster import Peers
@@ -152,7 +152,7 @@ def instrument():
     wrap(Sqlite, "_begin")(_begin)
     wrap(Postgres, "_begin")(_begin)
     wrap(Tool, "run")(_counted("tool"))
-    wrap(ChannelHost, "receive")(_counted("receive"))  # the acknowledgement follows it
+    wrap(ChannelSupervisor, "receive")(_counted("receive"))  # the acknowledgement follows it
     worker.BEAT_SECONDS = worker.GRACE_SECONDS = 0.2
     ssl.SSLContext.load_verify_locations = lambda *_, **__: None  # slow, and all is plain HTTP
 
@@ -177,7 +177,7 @@ def instrument():
         finally:
             life.calls -= 1
 
-    @wrap(ChannelHost, "connected")
+    @wrap(ChannelSupervisor, "connected")
     async def connected(call, host):
         await call(host)
         life.hosts.add(host)

@@ -2,7 +2,9 @@
 
 import asyncio
 
-from gateway.chat import decisions, delivery, host
+from gateway.chat.approvals import decisions
+from gateway.chat.inbound import supervisor
+from gateway.chat.outbox import delivery
 from gateway.controller import inputs, results
 
 
@@ -31,7 +33,7 @@ def sending_not_stored():
 
 def early_acknowledgement():
     """The platform is told that a message arrived before it is stored."""
-    receive, tasks = host.ChannelHost.receive, []
+    receive, tasks = supervisor.ChannelSupervisor.receive, []
 
     async def later(self, incoming):
         await asyncio.sleep(0.5)
@@ -40,7 +42,7 @@ def early_acknowledgement():
     async def at_once(self, incoming):
         tasks.append(asyncio.create_task(later(self, incoming)))
 
-    host.ChannelHost.receive = at_once
+    supervisor.ChannelSupervisor.receive = at_once
 
 
 def anyone_decides():

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from fakes.talk import BUILD, ask, command, everywhere, give, ran, running
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import (
     Conversation,
     MessageGone,

@@ -13,8 +13,8 @@ from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
 from gateway.app.config.schema import McpTable, PlaceTable
 from gateway.app.config.settings import Settings
-from gateway.chat.hub import Hub
-from gateway.chat.places import place_of
+from gateway.chat.conversations.places import place_of
+from gateway.chat.service import ChatService
 from gateway.context import Context
 from gateway.team.settings import Repository
 from gateway.tools.browser.playwright import PlaywrightBrowser
@@ -70,7 +70,7 @@ class Toolbox:
         config = self._config
         return [name for server in config.mcp for name in tool_names.plan_tools(config, server)]
 
-    def attach(self, hub: Hub) -> None:
+    def attach(self, hub: ChatService) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
         if self._config.repositories:
             from gateway.team.repository.lifecycle import attach

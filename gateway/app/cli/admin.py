@@ -14,7 +14,8 @@ from gateway.app.config import ids
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
-from gateway.chat import pairing, waiting
+from gateway.chat.approvals import store as waiting
+from gateway.chat.conversations import pairing
 from gateway.chat.policy import Duration
 from gateway.controller import threads
 from gateway.operations import conversations, output

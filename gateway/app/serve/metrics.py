@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from gateway.chat.hub import Hub
+from gateway.chat.service import ChatService
 from gateway.controller.change import Change
 from gateway.controller.events import Reason
 from gateway.controller.extension import Extension
@@ -28,7 +28,7 @@ _DEPTHS = {
 class Metrics(Extension):
     """Plain counters, so that the Prometheus client is loaded only if somebody asks."""
 
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: ChatService) -> None:
         self._hub = hub
         self._runs: Counter[tuple[str, str]] = Counter()
         self._tokens: Counter[tuple[str, str]] = Counter()

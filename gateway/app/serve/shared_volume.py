@@ -9,8 +9,8 @@ import socket
 from pathlib import Path
 
 from gateway.app.config.settings import Settings
-from gateway.chat.hub import Hub
 from gateway.chat.plugin import Finding
+from gateway.chat.service import ChatService
 from gateway.storage import Storage, StorageError
 
 _ASK, _ANSWER = "volume?", "volume!"
@@ -18,7 +18,7 @@ _PATIENCE = 5
 _RUNNING = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '5 s'"
 
 
-def answer_doctors(hub: Hub, settings: Settings) -> None:
+def answer_doctors(hub: ChatService, settings: Settings) -> None:
     cluster = hub.engine.cluster
 
     async def answer(mark: str) -> None:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from gateway.chat.cards import clipped
-from gateway.chat.origin import origin_of
+from gateway.chat.approvals.cards import clipped
+from gateway.chat.conversations.origin import origin_of
 from gateway.controller.records import Record, ThreadRecord
 
 PLAN = "approved_plan"  # in a run's notes: the `id` and `title` of its latest

@@ -4,11 +4,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from gateway.chat.hub import Hub
 from gateway.chat.markdown import code_block, code_span, escape, visible
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Conversation
 from gateway.chat.request import Refused, Request
+from gateway.chat.service import ChatService
 from gateway.controller.records import Record
 from gateway.masking import mask
 from gateway.storage.timers import Timer
@@ -42,7 +42,7 @@ def require_checkout(request: Request) -> None:
         raise Refused(f"/{request.command} needs a repository, and this place has none.")
 
 
-async def post(hub: Hub, timer: Timer) -> None:
+async def post(hub: ChatService, timer: Timer) -> None:
     asked = _Asked.model_validate_json(timer.detail)
     workspace = (await hub.session_of(asked.resource_id, asked.scope)).workspace
     to = hub.places.current(asked.to)

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gateway.chat.cards import clipped
-from gateway.chat.hub import Hub
+from gateway.chat.approvals.cards import clipped
+from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape
-from gateway.chat.origin import origin_of
+from gateway.chat.service import ChatService
 from gateway.controller.change import LOAD, Change
 from gateway.controller.events import Event, Reason, ToolSettled
 from gateway.controller.extension import Extension, Halt
@@ -26,7 +26,7 @@ IDLE = "idle checkout"
 log = logging.getLogger(__name__)
 
 
-def attach(hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]) -> None:
+def attach(hub: ChatService, paths_of: Callable[[str, str | None], CheckoutPaths | None]) -> None:
     """`paths_of` takes a session's resource id and scope."""
     hub.engine.extend(lifecycle := Lifecycle(hub, paths_of))
     hub.engine.extend(undo.Undo(hub))
@@ -37,7 +37,7 @@ def attach(hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]
 
 class Lifecycle(Extension):
     def __init__(
-        self, hub: Hub, paths_of: Callable[[str, str | None], CheckoutPaths | None]
+        self, hub: ChatService, paths_of: Callable[[str, str | None], CheckoutPaths | None]
     ) -> None:
         self._hub, self._paths_of = hub, paths_of
 

@@ -1,9 +1,9 @@
 """`/undo`. It is a run that makes one call, so its card obeys the place's approval policy."""
 
-from gateway.chat.hub import Hub
+from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape
-from gateway.chat.origin import origin_of
 from gateway.chat.request import Request
+from gateway.chat.service import ChatService
 from gateway.controller import inputs
 from gateway.controller.change import Change
 from gateway.controller.events import Event, ToolEnd
@@ -45,7 +45,7 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
 class Undo(Extension):
     private_tools = (as_tool(undo, always_asks=True),)
 
-    def __init__(self, hub: Hub) -> None:
+    def __init__(self, hub: ChatService) -> None:
         self._hub = hub
 
     async def prepare(self, turn: Turn, input: Input) -> Input:

@@ -6,25 +6,26 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from gateway.chat import cards, waiting
-from gateway.chat.access import Speaker
-from gateway.chat.bindings import Binding, request_context
-from gateway.chat.cards import Card
+from gateway.chat.approvals import cards
+from gateway.chat.approvals import store as waiting
+from gateway.chat.approvals.cards import Card
+from gateway.chat.approvals.store import Waiting
 from gateway.chat.config import ChatThread
-from gateway.chat.link import Link
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.bindings import Binding, request_context
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.conversations.places import place_of
 from gateway.chat.markdown import code_span
-from gateway.chat.outbox import Notice, new_key
-from gateway.chat.places import place_of
+from gateway.chat.outbox.store import Notice, new_key
 from gateway.chat.port import Click, Command, Form, Message, MessageId, Response
 from gateway.chat.request import Refused, Request
-from gateway.chat.waiting import Waiting
 from gateway.controller import inputs, suspensions
 from gateway.controller.change import Change
 from gateway.controller.records import Call
 from gateway.storage.timers import Timer
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _CODE = re.compile(f"[0-9a-f]{{{cards.CODE_LENGTH}}}")
 _OVER = "That card is no longer waiting: it was decided or cancelled."
@@ -37,7 +38,7 @@ def is_about_a_card(click: Click) -> bool:
     return click.data.startswith(f"{cards.PREFIX}:")
 
 
-async def click(hub: "Hub", link: Link, click: Click) -> Response:
+async def click(hub: "ChatService", link: ChannelHandle, click: Click) -> Response:
     _, card_id, choice = [*click.data.split(":", 2), ""][:3]
     row = await waiting.find(hub.database, card_id) if card_id.isalnum() else None
     if not row and click.message:
@@ -87,7 +88,9 @@ async def command(request: Request, choice: str) -> None:
         _decide(about, change, row.call_id, choice, reason or None)
 
 
-async def awaits(hub: "Hub", link: Link, incoming: Message | Command | Click) -> bool:
+async def awaits(
+    hub: "ChatService", link: ChannelHandle, incoming: Message | Command | Click
+) -> bool:
     """Whether a card that the author may decide waits here, or its copy does."""
     where = incoming.conversation
     rows = await waiting.in_room(hub.database, where)
@@ -132,7 +135,7 @@ def typed(request: Request, change: Change, message: Message, shown: Collection[
     return is_whole
 
 
-async def remind(hub: "Hub", timer: Timer) -> None:
+async def remind(hub: "ChatService", timer: Timer) -> None:
     if not (row := await waiting.find(hub.database, timer.key)):
         return
     async with (await hub.session_of(row.resource_id, row.scope)).change() as change:
@@ -144,7 +147,7 @@ async def remind(hub: "Hub", timer: Timer) -> None:
                 hub.outbox.put(change.tx, new_key(), Notice(to=to, sections=(text,), notify=notify))
 
 
-async def expire(hub: "Hub", timer: Timer) -> None:
+async def expire(hub: "ChatService", timer: Timer) -> None:
     if not (row := await waiting.find(hub.database, timer.key)):
         return
     async with (await hub.session_of(row.resource_id, row.scope)).change() as change:
@@ -152,7 +155,9 @@ async def expire(hub: "Hub", timer: Timer) -> None:
             suspensions.refuse(change, call, "It expired: nobody decided in time.")
 
 
-async def _void(hub: "Hub", link: Link, click: Click, message: MessageId, card_id: str) -> None:
+async def _void(
+    hub: "ChatService", link: ChannelHandle, click: Click, message: MessageId, card_id: str
+) -> None:
     """Take the buttons off a card that was never settled and is not on record either.
 
     A client can forge a button's data, so only an approver's press may change a post.
@@ -166,7 +171,7 @@ async def _void(hub: "Hub", link: Link, click: Click, message: MessageId, card_i
 
 
 async def _about(
-    hub: "Hub", link: Link, incoming: Message | Command | Click, row: Waiting
+    hub: "ChatService", link: ChannelHandle, incoming: Message | Command | Click, row: Waiting
 ) -> Request:
     """The request as the card's own place and session see it, wherever it was made."""
     speaker = await hub.speaker(link, place_of(row.conversation), incoming.author)
@@ -241,7 +246,7 @@ def _is_entitled(speaker: Speaker, call: Call) -> bool:
     return speaker.may_approve or own_question
 
 
-async def _was_shown(hub: "Hub", conversation: str, card_id: str, sent_at: float) -> bool:
+async def _was_shown(hub: "ChatService", conversation: str, card_id: str, sent_at: float) -> bool:
     sql = "SELECT shown, shown_at FROM posts WHERE conversation = ? AND key = ?"
     # A card can be on people's screens a moment before the platform has told us so.
     deadline = time.monotonic() + 1

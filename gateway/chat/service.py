@@ -8,22 +8,25 @@ from collections.abc import Coroutine, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gateway.chat import commands, decisions, outbox, waiting
-from gateway.chat.access import Access, Speaker
-from gateway.chat.bindings import Bindings, Declined
+from gateway.chat.approvals import decisions
+from gateway.chat.approvals import store as waiting
 from gateway.chat.config import ChannelsConfig
-from gateway.chat.courier import Courier
-from gateway.chat.host import ChannelHost
-from gateway.chat.intake import Intake
-from gateway.chat.link import Link
-from gateway.chat.messages import Rate
-from gateway.chat.origin import origin_of
-from gateway.chat.places import Places
+from gateway.chat.conversations.access import Access, Speaker
+from gateway.chat.conversations.bindings import Bindings, Declined
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.conversations.origin import origin_of
+from gateway.chat.conversations.places import Places
+from gateway.chat.inbound import commands
+from gateway.chat.inbound.enrich import Enricher
+from gateway.chat.inbound.messages import Rate
+from gateway.chat.inbound.ordering import CATCH_UP_DAYS
+from gateway.chat.inbound.supervisor import ChannelSupervisor
+from gateway.chat.outbox import store as outbox
+from gateway.chat.outbox.worker import OutboxWorker
 from gateway.chat.port import Person
-from gateway.chat.present import Presenter
-from gateway.chat.progress import Progress
-from gateway.chat.send_file import SendFile
-from gateway.chat.sequence import CATCH_UP_DAYS
+from gateway.chat.replies.presenter import Presenter
+from gateway.chat.replies.progress import Progress
+from gateway.chat.replies.send_file import SendFile
 from gateway.controller.controller import AgentController
 from gateway.controller.live import Live
 from gateway.controller.modes import refuse_repeats
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Hub:
+class ChatService:
     """`routes` and `problems` are public. The rest is for the gateway's own parts."""
 
     def __init__(self, config: ChannelsConfig, controller: AgentController) -> None:
@@ -44,7 +47,7 @@ class Hub:
         adapters = config.adapters
         channels = list(adapters.values() if isinstance(adapters, Mapping) else adapters)
         refuse_repeats("channel", [channel.name for channel in channels])
-        self.links = {channel.name: Link(channel) for channel in channels}
+        self.links = {channel.name: ChannelHandle(channel) for channel in channels}
         self.places = Places(config, self.engine.modes)
         self.access = Access(config, self.places)
         self.bindings = Bindings(config, controller)
@@ -52,10 +55,10 @@ class Hub:
         self.timers = Timers()
         self.rate = Rate()
         self.commands = dict(commands.STANDARD)
-        self._courier: Courier | None = None
+        self._courier: OutboxWorker | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
         self.engine.defaults, self.engine.reopen = self.places.defaults, self.session_of
-        for extension in (Intake, Presenter, Progress, SendFile):
+        for extension in (Enricher, Presenter, Progress, SendFile):
             self.engine.extend(extension(self))
         self.timers.handle(waiting.REMIND, partial(decisions.remind, self))
         self.timers.handle(waiting.EXPIRE, partial(decisions.expire, self))
@@ -79,11 +82,11 @@ class Hub:
     async def start(self) -> None:
         cluster = self.engine.cluster
         await self.places.load(self.database)
-        self._courier = courier = Courier(self.engine, self.links, self.outbox, self.places)
+        self._courier = courier = OutboxWorker(self.engine, self.links, self.outbox, self.places)
         cluster.on_signal(outbox.SIGNAL, self.outbox.nudge)
         cluster.on_signal("places", lambda _: self.spawn(self.places.load(self.database)))
         for link in self.links.values():
-            self.spawn(ChannelHost(self, link, courier).run())
+            self.spawn(ChannelSupervisor(self, link, courier).run())
         self.spawn(self.timers.run(self.database))
         self.spawn(self._resume())
         self.spawn(self._tidy())
@@ -107,7 +110,7 @@ class Hub:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def speaker(self, link: Link, place: str, person: Person) -> Speaker:
+    async def speaker(self, link: ChannelHandle, place: str, person: Person) -> Speaker:
         if link.directory and person.id and not person.is_bot:
             person = await link.directory.identify(person, self.access.groups(link.name))
         return await self.access.speaker(self.database, place, link.name, person)

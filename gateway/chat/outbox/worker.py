@@ -6,11 +6,11 @@ import logging
 import time
 from collections.abc import Mapping
 
-from gateway.chat import pacing
-from gateway.chat.delivery import Delivery, Overtaken
-from gateway.chat.link import Link
-from gateway.chat.outbox import Notice, Outbox, job_for
-from gateway.chat.places import Places, place_of
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.conversations.places import Places, place_of
+from gateway.chat.outbox import pacing
+from gateway.chat.outbox.delivery import Delivery, Overtaken
+from gateway.chat.outbox.store import Notice, Outbox, job_for
 from gateway.chat.port import RateLimited
 from gateway.controller.engine import Engine
 from gateway.storage import StorageError
@@ -24,9 +24,9 @@ _HOPELESS = 20  # failures of one post, counting only those between which others
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class OutboxWorker:
     def __init__(
-        self, engine: Engine, links: Mapping[str, Link], outbox: Outbox, places: Places
+        self, engine: Engine, links: Mapping[str, ChannelHandle], outbox: Outbox, places: Places
     ) -> None:
         self._engine, self._links, self._outbox, self._places = engine, links, outbox, places
         self._database = engine.database
@@ -62,7 +62,7 @@ class Courier:
         finally:
             del self._outbox.watched[key]
 
-    async def _rounds(self, link: Link, key: str, nudged: asyncio.Event) -> None:
+    async def _rounds(self, link: ChannelHandle, key: str, nudged: asyncio.Event) -> None:
         turn_at: float | None = None  # reserved for the next progress edit
         failures, hopeless, successes = 0, 0, link.writes
         while True:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gateway.chat import cards, waiting
+from gateway.chat.approvals import cards
+from gateway.chat.approvals import store as waiting
+from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.markdown import code_span, escape
-from gateway.chat.origin import Origin, origin_of
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Conversation
 from gateway.controller import events
 from gateway.controller.change import Change
@@ -15,7 +16,7 @@ from gateway.controller.extension import Extension
 from gateway.controller.records import Task
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _SHOWN = (
     *(events.MessageEnd, events.CallEvent, events.ToolSettled, events.ToolEnd),
@@ -29,7 +30,7 @@ def answer_key(message_id: str) -> str:
 
 
 class Presenter(Extension):
-    def __init__(self, hub: "Hub") -> None:
+    def __init__(self, hub: "ChatService") -> None:
         self._hub, self._outbox = hub, hub.outbox
 
     def on_event(self, change: Change, event: Event) -> None:

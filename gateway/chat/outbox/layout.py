@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gateway.chat.markdown import close_open, split
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Channel, Post, Upload
 
 Part = Post | Upload

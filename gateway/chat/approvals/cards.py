@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from gateway.chat.markdown import close_open, code_block, code_span, escape, visible
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Button, Conversation, Person
 from gateway.controller.events import ToolSettled
 from gateway.controller.records import Call, Record

@@ -4,18 +4,18 @@ import mimetypes
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from gateway.chat.origin import origin_of
-from gateway.chat.outbox import Notice
+from gateway.chat.conversations.origin import origin_of
+from gateway.chat.outbox.store import Notice
 from gateway.controller.extension import Extension
 from gateway.masking import mask
 from gateway.tools.tool import ToolContext, ToolError, as_tool
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 
 class SendFile(Extension):
-    def __init__(self, hub: "Hub") -> None:
+    def __init__(self, hub: "ChatService") -> None:
         self._hub = hub
         self.tools = [as_tool(self.send_file, category="read")]
 

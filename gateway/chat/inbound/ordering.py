@@ -8,9 +8,9 @@ import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gateway.chat import router
-from gateway.chat.bindings import conversation_of
-from gateway.chat.link import Link
+from gateway.chat.conversations.bindings import conversation_of
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.inbound import router
 from gateway.chat.port import (
     Command,
     Conversation,
@@ -23,7 +23,7 @@ from gateway.chat.port import (
 from gateway.storage import StorageError
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 CATCH_UP_DAYS = 30
 CATCH_UP_CONVERSATIONS = 1000
@@ -48,7 +48,7 @@ class _Gap:
 
 
 class Sequencer:
-    def __init__(self, hub: "Hub", link: Link) -> None:
+    def __init__(self, hub: "ChatService", link: ChannelHandle) -> None:
         self._hub, self._link = hub, link
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._gaps: dict[Conversation, _Gap] = {}

@@ -5,9 +5,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from difflib import get_close_matches
 
-from gateway.chat import asides, cards, decisions, waiting
+from gateway.chat.approvals import cards, decisions
+from gateway.chat.approvals import store as waiting
+from gateway.chat.inbound import background as asides
 from gateway.chat.markdown import code_span, escape
-from gateway.chat.outbox import Notice
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import COMMANDS, Button, Click
 from gateway.chat.request import Refused, Request
 from gateway.controller import inputs, runs, suspensions, threads

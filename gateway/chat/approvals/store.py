@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gateway.chat import cards
-from gateway.chat.cards import Card
-from gateway.chat.origin import Origin
-from gateway.chat.places import conversation_at
+from gateway.chat.approvals import cards
+from gateway.chat.approvals.cards import Card
+from gateway.chat.conversations.origin import Origin
+from gateway.chat.conversations.places import conversation_at
 from gateway.chat.port import Conversation
 from gateway.controller import permissions
 from gateway.controller.change import Change
@@ -17,7 +17,7 @@ from gateway.controller.records import Call
 from gateway.storage import Database
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 REMIND, EXPIRE = "remind", "expire"
 
@@ -62,7 +62,7 @@ async def everywhere(database: Database, most: int = 2**31 - 1) -> list[Waiting]
     return [Waiting(**row) for row in rows]
 
 
-def open_card(hub: "Hub", change: Change, origin: Origin, call: Call) -> None:
+def open_card(hub: "ChatService", change: Change, origin: Origin, call: Call) -> None:
     where, now = origin.conversation, time.time()
     approvals = hub.places.approvals(where.place)
     is_question = call.waits_for == "question"
@@ -91,14 +91,14 @@ def open_card(hub: "Hub", change: Change, origin: Origin, call: Call) -> None:
     show(hub, change, card, call)
 
 
-def show(hub: "Hub", change: Change, card: Card, call: Call) -> None:
+def show(hub: "ChatService", change: Change, card: Card, call: Call) -> None:
     card.keep(call)
     card = _current(hub, card)
     for to in card.places:
         hub.outbox.put(change.tx, card.key, cards.waiting(card, call, to))
 
 
-def close_card(hub: "Hub", change: Change, call: Call, event: ToolSettled) -> None:
+def close_card(hub: "ChatService", change: Change, call: Call, event: ToolSettled) -> None:
     if not (card := Card.of(call)):
         return
     change.tx.execute("DELETE FROM cards WHERE id = ?", card.id)
@@ -115,11 +115,11 @@ def close_card(hub: "Hub", change: Change, call: Call, event: ToolSettled) -> No
         hub.outbox.put(change.tx, card.key, cards.settled(card, event, decider, to))
 
 
-def _current(hub: "Hub", card: Card) -> Card:
+def _current(hub: "ChatService", card: Card) -> Card:
     return card.model_copy(update={"places": [hub.places.current(to) for to in card.places]})
 
 
-def _copy_for(hub: "Hub", where: Conversation, notify: str | None) -> Conversation | None:
+def _copy_for(hub: "ChatService", where: Conversation, notify: str | None) -> Conversation | None:
     to = hub.places.current(conversation_at(notify)) if notify else None
     return to if to and to.key != where.key and to.channel in hub.links else None
 

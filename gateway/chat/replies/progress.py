@@ -4,25 +4,25 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING
 
-from gateway.chat import pacing
-from gateway.chat.layout import LONG
-from gateway.chat.origin import Origin, origin_of
-from gateway.chat.outbox import THREAD_KEY, Notice
+from gateway.chat.conversations.origin import Origin, origin_of
+from gateway.chat.outbox import pacing
+from gateway.chat.outbox.layout import LONG
+from gateway.chat.outbox.store import THREAD_KEY, Notice
 from gateway.chat.port import ChannelError, Conversation, Typing
-from gateway.chat.present import answer_key
+from gateway.chat.replies.presenter import answer_key
 from gateway.controller.extension import Extension
 from gateway.controller.turn import Turn
 from gateway.masking import mask_unfinished
 from gateway.storage import StorageError
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _SNAPSHOT_SECONDS = 0.5
 
 
 class Progress(Extension):
-    def __init__(self, hub: "Hub") -> None:
+    def __init__(self, hub: "ChatService") -> None:
         self._hub = hub
 
     async def accompany(self, turn: Turn) -> None:

@@ -9,9 +9,9 @@ from typing import cast
 
 from pydantic import Field
 
-from gateway.chat.layout import REPEAT, Part, lay_out
-from gateway.chat.link import Link
-from gateway.chat.outbox import Notice
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.outbox.layout import REPEAT, Part, lay_out
+from gateway.chat.outbox.store import Notice
 from gateway.chat.port import (
     Conversation,
     MessageGone,
@@ -49,7 +49,7 @@ class Shown(Record):
 
 class Delivery:
     def __init__(
-        self, engine: Engine, link: Link, row: Row, to: Conversation, notice: Notice
+        self, engine: Engine, link: ChannelHandle, row: Row, to: Conversation, notice: Notice
     ) -> None:
         self._database, self._cluster = engine.database, engine.cluster
         self._link, self._row = link, row

@@ -4,10 +4,11 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from gateway.chat import asides, decisions
-from gateway.chat.access import Speaker
+from gateway.chat.approvals import decisions
 from gateway.chat.config import ChatThread
-from gateway.chat.origin import Origin, Quote
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.origin import Origin, Quote
+from gateway.chat.inbound import background as asides
 from gateway.chat.port import Message
 from gateway.chat.request import Refused, Request
 from gateway.controller import inputs
@@ -15,7 +16,7 @@ from gateway.controller.change import Change
 from gateway.controller.records import Input
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _PARTS_WAIT = 1.0  # seconds for the rest of an album, or of a paste that the client has split
 _LEFT_OUT = Quote(name="(left out)", text="It replies to someone who is not allowed to use you.")
@@ -81,7 +82,9 @@ async def accept(request: Request, message: Message) -> None:
             request.say(change, "Queued. I will get to it once the waiting card is decided.")
 
 
-async def is_awaited(hub: "Hub", thread: ChatThread, message: Message, speaker: Speaker) -> bool:
+async def is_awaited(
+    hub: "ChatService", thread: ChatThread, message: Message, speaker: Speaker
+) -> bool:
     """Whether it is the rest of an album or a paste, of which only the start names the bot."""
     async with hub.engine.live(thread.resource_id, thread.scope).change() as change:
         return bool(change.bound and await _unfinished(change, message, speaker))

@@ -3,15 +3,15 @@
 import time
 from typing import TYPE_CHECKING
 
-from gateway.chat.access import Speaker
-from gateway.chat.origin import Quote
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.origin import Quote
 from gateway.chat.port import Conversation, Message
 from gateway.chat.request import receipt
 from gateway.controller.inputs import storable
 from gateway.storage import Transaction
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 MOST = 20
 _LONGEST = 4000  # characters of each
@@ -24,7 +24,7 @@ def quote(message: Message) -> Quote:
     return Quote(name=storable(name), text=storable(text + files))
 
 
-async def keep(hub: "Hub", message: Message, speaker: Speaker) -> None:
+async def keep(hub: "ChatService", message: Message, speaker: Speaker) -> None:
     key = message.conversation.key
     async with hub.database.transaction() as tx:
         await receipt(tx, message)

@@ -6,12 +6,15 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gateway.chat import asides, commands, decisions, messages, pairing
-from gateway.chat.access import Speaker
-from gateway.chat.bindings import Binding, Declined, request_context
-from gateway.chat.link import Link
+from gateway.chat.approvals import decisions
+from gateway.chat.conversations import pairing
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.bindings import Binding, Declined, request_context
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.inbound import background as asides
+from gateway.chat.inbound import commands, messages
 from gateway.chat.markdown import escape
-from gateway.chat.outbox import THREAD_KEY, Notice
+from gateway.chat.outbox.store import THREAD_KEY, Notice
 from gateway.chat.port import (
     ChannelError,
     Click,
@@ -26,7 +29,7 @@ from gateway.chat.request import Refused, Repeated, Request, receipt
 from gateway.controller.inputs import storable
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
 _COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
@@ -36,7 +39,9 @@ _GIVEN_UP = "I could not take that because of a fault of mine, so nothing happen
 log = logging.getLogger(__name__)
 
 
-async def route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool = True) -> Response:
+async def route(
+    hub: "ChatService", link: ChannelHandle, incoming: Incoming, in_sequence: bool = True
+) -> Response:
     if incoming.author.is_bot:
         return None  # even a notice could feed a loop between two bots
     incoming = _storable(incoming)
@@ -52,13 +57,15 @@ async def route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool = 
     return None
 
 
-async def give_up(hub: "Hub", link: Link, incoming: Incoming) -> Response:
+async def give_up(hub: "ChatService", link: ChannelHandle, incoming: Incoming) -> Response:
     with contextlib.suppress(Repeated):
         return await _refuse(hub, link, incoming, _GIVEN_UP)
     return None
 
 
-async def _route(hub: "Hub", link: Link, incoming: Incoming, in_sequence: bool) -> None:
+async def _route(
+    hub: "ChatService", link: ChannelHandle, incoming: Incoming, in_sequence: bool
+) -> None:
     where = incoming.conversation
     binding = await hub.bindings.find(where.key)
     followed = where.direct or bool(binding and where.thread)
@@ -110,7 +117,9 @@ def _command_in(incoming: Incoming) -> tuple[str, str]:
     return "", ""
 
 
-async def _binding_for(hub: "Hub", incoming: Incoming, name: str, known: Binding | None) -> Binding:
+async def _binding_for(
+    hub: "ChatService", incoming: Incoming, name: str, known: Binding | None
+) -> Binding:
     where = incoming.conversation
     if isinstance(incoming, Click):
         if not (known and name in hub.commands):
@@ -124,7 +133,7 @@ async def _binding_for(hub: "Hub", incoming: Incoming, name: str, known: Binding
     return known or await hub.bindings.propose(incoming)
 
 
-async def _turn_away(hub: "Hub", incoming: Incoming, speaker: Speaker) -> None:
+async def _turn_away(hub: "ChatService", incoming: Incoming, speaker: Speaker) -> None:
     where = incoming.conversation
     log.info("%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place)
     if where.direct and hub.config.pairing and speaker.person.id:
@@ -136,14 +145,16 @@ async def _turn_away(hub: "Hub", incoming: Incoming, speaker: Speaker) -> None:
         raise Refused(_NOT_ALLOWED)
 
 
-async def _pass_over(hub: "Hub", link: Link, incoming: Incoming) -> None:
+async def _pass_over(hub: "ChatService", link: ChannelHandle, incoming: Incoming) -> None:
     """Or else it would be fetched from the history, and obeyed once its sender is let in."""
     if link.history and isinstance(incoming, Message):
         async with hub.database.transaction() as tx:
             await receipt(tx, incoming)
 
 
-async def _refuse(hub: "Hub", link: Link, incoming: Incoming, text: str) -> Response:
+async def _refuse(
+    hub: "ChatService", link: ChannelHandle, incoming: Incoming, text: str
+) -> Response:
     """The receipt is kept all the same: a refused `/approve` must not work when redelivered."""
     where = incoming.conversation
     async with hub.database.transaction() as tx:

@@ -8,9 +8,9 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gateway.chat.access import Speaker
 from gateway.chat.config import ChannelsConfig, ChatThread
-from gateway.chat.origin import Origin
+from gateway.chat.conversations.access import Speaker
+from gateway.chat.conversations.origin import Origin
 from gateway.chat.port import Command, Conversation, Message, MessageId
 from gateway.context import settled
 from gateway.controller import threads

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from gateway.chat import pairing
 from gateway.chat.config import ChannelsConfig
-from gateway.chat.places import Places
+from gateway.chat.conversations import pairing
+from gateway.chat.conversations.places import Places
 from gateway.chat.policy import Who
 from gateway.chat.port import Person
 from gateway.storage import Database

@@ -7,7 +7,7 @@ from typing import Any
 from gateway.chat import port
 
 
-class Link:
+class ChannelHandle:
     def __init__(self, channel: port.Channel) -> None:
         self.channel, self.name = channel, channel.name
         self.edits: port.Edits | None = _if_able(channel, port.Edits)

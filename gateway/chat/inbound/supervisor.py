@@ -6,24 +6,24 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from gateway.chat import router
-from gateway.chat.courier import Courier
-from gateway.chat.link import Link
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.inbound import router
+from gateway.chat.inbound.ordering import Sequencer
+from gateway.chat.outbox.worker import OutboxWorker
 from gateway.chat.port import ChannelError, Click, Incoming, Misconfigured, RateLimited, Response
-from gateway.chat.sequence import Sequencer
 from gateway.masking import mask
 from gateway.storage import StorageError
 
 if TYPE_CHECKING:
-    from gateway.chat.hub import Hub
+    from gateway.chat.service import ChatService
 
 _TRIES = 3
 
 log = logging.getLogger(__name__)
 
 
-class ChannelHost:
-    def __init__(self, hub: "Hub", link: Link, courier: Courier) -> None:
+class ChannelSupervisor:
+    def __init__(self, hub: "ChatService", link: ChannelHandle, courier: OutboxWorker) -> None:
         self._hub, self._link, self._courier = hub, link, courier
         self._sequencer = Sequencer(hub, link)
         self._failures: deque[tuple[str, str]] = deque(maxlen=1000)

@@ -1,0 +1,1 @@
+"""The way out: from a stored notice to the posts that show it."""
