@@ -12,7 +12,7 @@ from gateway.controller.postgres import PostgresPubSub, PostgresThreadLock
 from gateway.controller.records import Task
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
-from gateway.controller.threads import Thread, ThreadNotFound
+from gateway.controller.transitions.threads import Thread, ThreadNotFound
 from gateway.masking import keep_secret
 from gateway.memory.observations import OMRecord
 from gateway.memory.settings import Memory, OMConfig

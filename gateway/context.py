@@ -19,11 +19,11 @@ class Context:
 Dynamic: TypeAlias = T | Callable[[Context], T | Awaitable[T]]
 
 
-async def settled(value: T | Awaitable[T]) -> T:
+async def maybe_await(value: T | Awaitable[T]) -> T:
     """The result of a callback that may be sync or async."""
     return cast(T, await value if inspect.isawaitable(value) else value)
 
 
 async def resolve(value: object, context: Context) -> Any:
     """What a `Dynamic` setting is in this context."""
-    return await settled(value(context)) if callable(value) else value
+    return await maybe_await(value(context)) if callable(value) else value

@@ -11,10 +11,10 @@ from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.origin import Origin
 from gateway.chat.outbox.store import THREAD_KEY, Notice, new_key
 from gateway.chat.port import Click, Command, Conversation, Message
-from gateway.controller import inputs, threads
-from gateway.controller.change import Change
-from gateway.controller.live import Live
+from gateway.controller.core.session_core import SessionCore
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input
+from gateway.controller.transitions import inputs, threads
 from gateway.storage import Transaction
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Request:
     incoming: Message | Command | Click
     speaker: Speaker
     binding: Binding
-    live: Live
+    live: SessionCore
     in_sequence: bool = True  # nothing before it is still to be fetched
     text: str = ""  # what follows a command's name
     command: str = ""
@@ -53,8 +53,8 @@ class Request:
 
     @asynccontextmanager
     async def change(
-        self, using: AbstractAsyncContextManager[Change] | None = None, *, read: bool = False
-    ) -> AsyncIterator[Change]:
+        self, using: AbstractAsyncContextManager[UnitOfWork] | None = None, *, read: bool = False
+    ) -> AsyncIterator[UnitOfWork]:
         """The effect and the receipt commit together, so a second delivery raises `Repeated`."""
         hub, incoming = self.hub, self.incoming
         async with using or self.live.change() as change:
@@ -70,12 +70,12 @@ class Request:
                 where, name = self.conversation, self.command
                 change.note("command", self.speaker.id, where=where, name=name, text=self.text)
             yield change
-            if change.live is self.live and not isinstance(incoming, Click):
+            if change.core is self.live and not isinstance(incoming, Click):
                 hub.bindings.store(change, self.conversation, read)
                 if isinstance(incoming, Message) and self.link.history and self.in_sequence:
                     hub.bindings.advance(change, self.conversation, incoming.id)
 
-    def say(self, change: Change, text: str) -> None:
+    def say(self, change: UnitOfWork, text: str) -> None:
         self.hub.outbox.say(change.tx, self.conversation, text + self.postscript, self.reply_key)
 
     def input(self, content: str, **origin: Any) -> Input:

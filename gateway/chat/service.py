@@ -28,7 +28,7 @@ from gateway.chat.replies.presenter import Presenter
 from gateway.chat.replies.progress import Progress
 from gateway.chat.replies.send_file import SendFile
 from gateway.controller.controller import AgentController
-from gateway.controller.live import Live
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.modes import refuse_repeats
 from gateway.storage import Database, StorageError
 from gateway.storage.timers import Timers
@@ -115,9 +115,9 @@ class ChatService:
             person = await link.directory.identify(person, self.access.groups(link.name))
         return await self.access.speaker(self.database, place, link.name, person)
 
-    async def session_of(self, resource_id: str, scope: str | None) -> Live:
+    async def session_of(self, resource_id: str, scope: str | None) -> SessionCore:
         """A session that is needed with nobody present. Its run's own context stands in."""
-        live = self.engine.live(resource_id, scope)
+        live = self.engine.core(resource_id, scope)
         if self.config.resolve_session and not live.is_open:
             await live.load()
             origin, run = origin_of(live.thread), live.thread and live.thread.run

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, get_args
 
 from pydantic import BaseModel
 
-from gateway.context import Dynamic, settled
-from gateway.controller import threads
-from gateway.controller.builtins import builtin_tools
+from gateway.context import Dynamic, maybe_await
+from gateway.controller.core.session_core import session_key
+from gateway.controller.core.state import States
 from gateway.controller.engine import Engine
-from gateway.controller.facets import one_of
 from gateway.controller.intervals import IntervalHandler, Intervals
-from gateway.controller.live import session_key
 from gateway.controller.modes import Agent, Mode, Modes, Subagent, Tools, refuse_repeats
-from gateway.controller.recall import status
 from gateway.controller.records import Rules
+from gateway.controller.run.builtins import builtin_tools
+from gateway.controller.run.memory import status
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
-from gateway.controller.state import States
+from gateway.controller.session_parts import one_of
+from gateway.controller.transitions import threads
 from gateway.memory.observations import OMRecord
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import AvailableModel
@@ -195,7 +195,7 @@ class AgentController:
     ) -> Session:
         self._engine.check_open()
         identity = {"id": id, "owner_id": owner_id or id, "tags": tags}
-        live = await self._engine.open(
+        core = await self._engine.open(
             resource_id or self._resource_id,
             scope,
             thread_id=thread_id,
@@ -204,13 +204,13 @@ class AgentController:
             browser=browser,
             request_context=request_context,
         )
-        return live.session
+        return core.session
 
     async def get_session_by_resource(
         self, resource_id: str, scope: str | None = None
     ) -> Session | None:
-        live = self._engine.lives.get(session_key(self.id, resource_id, scope))
-        return live.session if live and live.is_open else None
+        core = self._engine.cores.get(session_key(self.id, resource_id, scope))
+        return core.session if core and core.is_open else None
 
     async def set_resource_id(self, session: Session, resource_id: str) -> None:
         await threads.rekey(await session._opened(), resource_id)
@@ -254,24 +254,24 @@ class AgentController:
         return self._channels
 
     async def get_current_model_auth_status(self, session: Session) -> AuthStatus:
-        live = session._live
-        model = live.model_of(live.thread, live.mode_of(live.thread))
+        core = session._core
+        model = core.model_of(core.thread, core.mode_of(core.thread))
         if isinstance(model, str):
             return await self._engine.catalogue.auth_status(model)
         return AuthStatus(model is not None, None)
 
     async def list_available_models(self) -> list[AvailableModel]:
-        return await self._engine.catalogue.list(await settled(self._use_counts()))
+        return await self._engine.catalogue.list(await maybe_await(self._use_counts()))
 
     def invalidate_available_models_cache(self) -> None:
         self._engine.catalogue.invalidate()
 
     async def load_om_progress(self, session: Session) -> None:
         if record := await self.get_observational_memory_record(session):
-            session._live.publish(status(record, self._engine.om_config))
+            session._core.publish(status(record, self._engine.om_config))
 
     async def get_observational_memory_record(self, session: Session) -> OMRecord | None:
-        thread = session._live.thread
+        thread = session._core.thread
         return thread.observations if thread else None
 
     def get_tool_category(self, tool_name: str) -> str | None:

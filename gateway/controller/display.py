@@ -5,10 +5,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.events import OMStatus
-from gateway.controller.live import Live
-from gateway.controller.recall import status
 from gateway.controller.records import Call, Task, Wait
+from gateway.controller.run.memory import status
 from gateway.models.messages import File, Message, Usage
 from gateway.tools.tool import Display
 
@@ -54,19 +54,19 @@ class DisplayState:
     om_progress: OMStatus | None = None
 
 
-def display_state(live: Live) -> DisplayState:
-    if not (thread := live.thread):
+def display_state(core: SessionCore) -> DisplayState:
+    if not (thread := core.thread):
         return DisplayState()
-    run, turn = thread.run, live.view.turn
+    run, lease = thread.run, core.view.lease
     calls = [call for call, _ in run.calls()] if run else []
-    draft = turn.draft if turn and run and turn.draft else None
-    streaming = draft and run and draft.id == run.track.message_id
+    draft = lease.draft if lease and run and lease.draft else None
+    streaming = draft and run and draft.id == run.cursor.message_id
 
     def having(wanted: str) -> tuple[OpenCall, ...]:
         return tuple(OpenCall.of(call) for call in calls if call.status == wanted)
 
     return DisplayState(
-        live.view.busy,
+        core.view.busy,
         Message(draft.id, "assistant", draft.text) if draft and streaming else None,
         having("running"),
         having("delegated"),
@@ -74,5 +74,5 @@ def display_state(live: Live) -> DisplayState:
         thread.queued,
         thread.tasks,
         thread.usage,
-        status(thread.observations, live.engine.om_config) if thread.observations else None,
+        status(thread.observations, core.engine.om_config) if thread.observations else None,
     )

@@ -9,19 +9,20 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from gateway.context import Dynamic, resolve, settled
-from gateway.controller import threads, worker
-from gateway.controller.briefing import as_tools
-from gateway.controller.extension import Extension
-from gateway.controller.feed import Feed
-from gateway.controller.live import Live, ThreadView, session_key
+from gateway.context import Dynamic, maybe_await, resolve
+from gateway.controller.core.event_bus import EventBus
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.session_core import SessionCore, ThreadView, session_key
+from gateway.controller.core.state import States
 from gateway.controller.modes import Modes, Subagent, Tools
 from gateway.controller.records import Rules, Terms
+from gateway.controller.run import worker
+from gateway.controller.run.prompt import as_tools
 from gateway.controller.runtime import Runtime, ThreadLock
 from gateway.controller.session import Session
-from gateway.controller.state import States
-from gateway.controller.transcript import RecentTranscripts
-from gateway.controller.turn import Turn
+from gateway.controller.store.message_table import RecentTranscripts
+from gateway.controller.transitions import threads
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import Catalogue
 from gateway.storage import StorageError
@@ -67,7 +68,7 @@ class Engine:
     def __post_init__(self) -> None:
         self.job = f"advance:{self.id}"
         self.catalogue = Catalogue(self.runtime.gateways)
-        self.feed = Feed()  # every session's events
+        self.bus = EventBus()  # every session's events
         ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
         self.known: dict[str, Tool] = {}  # dynamic tools join when they are offered
         self.learn([*ours, *self.builtins.values()])
@@ -76,11 +77,11 @@ class Engine:
                 self.learn(as_tools(agent_tools))
         self.contexts: dict[str, Mapping[str, Any]] = {}  # of open inputs, where they are not JSON
         # How a job gets its session, with nobody present.
-        self.reopen: Callable[[str, str | None], Awaitable[Live]] = self.open
+        self.reopen: Callable[[str, str | None], Awaitable[SessionCore]] = self.open
         self.private_tools: dict[str, Tool] = {}
-        self.lives: weakref.WeakValueDictionary[str, Live] = weakref.WeakValueDictionary()
-        self.pinned: set[Live] = set()
-        self.turns: set[Turn] = set()
+        self.cores: weakref.WeakValueDictionary[str, SessionCore] = weakref.WeakValueDictionary()
+        self.pinned: set[SessionCore] = set()
+        self.leases: set[RunLease] = set()
         self.quarantine = asyncio.Lock()
         self.is_open = self.closing = False
         self._views: weakref.WeakValueDictionary[str, ThreadView] = weakref.WeakValueDictionary()
@@ -97,24 +98,22 @@ class Engine:
         self.transcripts = RecentTranscripts(self.database)
         self.cluster.on_signal(self.job, self._changed_elsewhere)
         if (pubsub := self.runtime.pubsub) is not None:
-            self.feed.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
+            self.bus.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
         await self.cluster.work(self.job, self._advance)
 
     async def stop(self) -> None:
         self.is_open, self.closing = False, True
         self.cluster.wind_down(self.job)
-        await worker.halt(list(self.turns))
+        await worker.halt(list(self.leases))
         await self.cluster.rest(self.job)
         await asyncio.gather(*self._refreshes)
-        lives = list(self.lives.values())
+        cores = list(self.cores.values())
         self.pinned.clear()
-        for live in lives:
-            live.is_open = live.view.awake = False
-            live.view.nudge()
-        await asyncio.gather(*map(self._unlock, lives))
-        await asyncio.gather(
-            *(feed.aclose(0.5) for feed in (self.feed, *(one.feed for one in lives)))
-        )
+        for core in cores:
+            core.is_open = core.view.awake = False
+            core.view.nudge()
+        await asyncio.gather(*map(self._unlock, cores))
+        await asyncio.gather(*(bus.aclose(0.5) for bus in (self.bus, *(one.bus for one in cores))))
         await self.catalogue.aclose()
 
     def check_open(self) -> None:
@@ -135,18 +134,18 @@ class Engine:
         self.known.update((tool.name, tool) for tool in tools)
 
     async def count_model_use(self, model_id: str) -> None:
-        await settled(self.track_model_use(model_id))
+        await maybe_await(self.track_model_use(model_id))
 
     def view_of(self, thread_id: str | None) -> ThreadView:
         return self._views.setdefault(thread_id, ThreadView()) if thread_id else ThreadView()
 
-    def live(self, resource_id: str, scope: str | None) -> Live:
+    def core(self, resource_id: str, scope: str | None) -> SessionCore:
         """The one object for this pair, which may not be open yet."""
         key = session_key(self.id, resource_id, scope)
-        if not (live := self.lives.get(key)):
-            live = self.lives[key] = Live(self, resource_id, scope)
-            live.session = Session(live)
-        return live
+        if not (core := self.cores.get(key)):
+            core = self.cores[key] = SessionCore(self, resource_id, scope)
+            core.session = Session(core)
+        return core
 
     async def open(
         self,
@@ -158,35 +157,35 @@ class Engine:
         workspace: Dynamic[Workspace | None] = None,
         browser: Dynamic[Browser | None] = None,
         request_context: Mapping[str, Any] | None = None,
-    ) -> Live:
+    ) -> SessionCore:
         """The pair's session, equipped and bound. `identity` counts only if it was not live."""
-        live = self.live(resource_id, scope)
-        async with live.binding:
+        core = self.core(resource_id, scope)
+        async with core.binding:
             if request_context is not None:
-                live.request_context = request_context
-            if opening := not live.is_open:
-                await live.load()
-            if workspace or (opening and not live.own_workspace):
-                live.workspace = await self._workspace_for(live, workspace or self.workspace)
-                live.own_workspace = bool(workspace)
+                core.request_context = request_context
+            if opening := not core.is_open:
+                await core.load()
+            if workspace or (opening and not core.own_workspace):
+                core.workspace = await self._workspace_for(core, workspace or self.workspace)
+                core.own_workspace = bool(workspace)
             if browser:
-                live.own_browser = await resolve(browser, live.context())
-            bound = live.thread.id if live.thread else None
+                core.own_browser = await resolve(browser, core.context())
+            bound = core.thread.id if core.thread else None
             if opening:
-                await live.follow_browser()
-                wanted = thread_id or bound or await threads.unused_id(live)
+                await core.follow_browser()
+                wanted = thread_id or bound or await threads.unused_id(core)
                 if wanted != bound or identity or self.thread_lock:
-                    await self._bind(live, wanted, identity or {}, insist=bool(thread_id))
+                    await self._bind(core, wanted, identity or {}, insist=bool(thread_id))
             elif thread_id and thread_id != bound:
-                await self._bind(live, thread_id, {}, insist=True)
+                await self._bind(core, thread_id, {}, insist=True)
             if self.closing:  # `stop` may have passed it by already
-                await self._unlock(live)
-                return live
-            live.is_open = True
-            live.keep_if_needed()
-            if opening and self.cluster.is_shared and live.view.busy:
-                await live.refresh()  # signals that came while it opened were dropped
-        return live
+                await self._unlock(core)
+                return core
+            core.is_open = True
+            core.keep_if_needed()
+            if opening and self.cluster.is_shared and core.view.busy:
+                await core.refresh()  # signals that came while it opened were dropped
+        return core
 
     async def busy_sessions(self) -> list[tuple[str, str | None]]:
         """The resource and scope of each session that has work left."""
@@ -195,9 +194,9 @@ class Engine:
         return [(resource_id, scope) for id, resource_id, scope in keys if id == self.id]
 
     async def _bind(
-        self, live: Live, thread_id: str, identity: Mapping[str, Any], *, insist: bool
+        self, core: SessionCore, thread_id: str, identity: Mapping[str, Any], *, insist: bool
     ) -> None:
-        async with threads.moving(live, thread_id) as change:
+        async with threads.moving(core, thread_id) as change:
             change.session = change.session.model_copy(update=identity)
             if change.thread_id == thread_id or (change.bound and not insist):
                 return
@@ -206,18 +205,20 @@ class Engine:
             else:
                 threads.create(change, thread_id)
 
-    async def _unlock(self, live: Live) -> None:
-        thread_id, live.locked_thread = live.locked_thread, None
+    async def _unlock(self, core: SessionCore) -> None:
+        thread_id, core.locked_thread = core.locked_thread, None
         try:
             if self.thread_lock and thread_id:
-                await settled(self.thread_lock.release(thread_id))
+                await maybe_await(self.thread_lock.release(thread_id))
         except Exception:
             log.exception("cannot release the lock of thread %s", thread_id)
 
-    async def _workspace_for(self, live: Live, setting: Dynamic[Workspace | None]) -> Workspace:
+    async def _workspace_for(
+        self, core: SessionCore, setting: Dynamic[Workspace | None]
+    ) -> Workspace:
         if setting is None:
             return Workspace(f"{self.id}-empty")
-        workspace: Workspace | None = await resolve(setting, live.context())
+        workspace: Workspace | None = await resolve(setting, core.context())
         if not workspace:
             raise ValueError("the workspace factory returned None; every session needs a workspace")
         await workspace.init()
@@ -225,18 +226,18 @@ class Engine:
 
     async def _advance(self, thread_id: str, key: str) -> None:
         _, resource_id, scope = json.loads(key)
-        live = self.lives.get(key)
+        core = self.cores.get(key)
         # A job may outlast its binding, and opening the session would then make a thread.
-        is_bound = (live and live.is_open) or await threads.binds(self.database, key, thread_id)
+        is_bound = (core and core.is_open) or await threads.binds(self.database, key, thread_id)
         if is_bound and not self.closing:
             await worker.advance(await self.reopen(resource_id, scope), thread_id)
 
     def _changed_elsewhere(self, key: str | None) -> None:
-        for live in list(self.lives.values()) if key is None else [self.lives.get(key)]:
-            if live and live.is_open and not self.closing:
-                self._refreshes.add(task := asyncio.create_task(self._refresh(live)))
+        for core in list(self.cores.values()) if key is None else [self.cores.get(key)]:
+            if core and core.is_open and not self.closing:
+                self._refreshes.add(task := asyncio.create_task(self._refresh(core)))
                 task.add_done_callback(self._refreshes.discard)
 
-    async def _refresh(self, live: Live) -> None:
+    async def _refresh(self, core: SessionCore) -> None:
         with contextlib.suppress(StorageError):  # a reconnection signals again
-            await live.refresh()
+            await core.refresh()

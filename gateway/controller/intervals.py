@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 
-from gateway.context import settled
+from gateway.context import maybe_await
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,6 @@ async def _shut_down(handler: IntervalHandler, ticking: asyncio.Task[None] | Non
 
 async def _call(id: str, callback: Callable[[], object]) -> None:
     try:
-        await settled(callback())
+        await maybe_await(callback())
     except Exception:
         log.exception("interval handler %s failed", id)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, cast
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from gateway.controller.core.event_bus import EventBus
 from gateway.controller.events import BY_TYPE, Event
-from gateway.controller.feed import Feed
 from gateway.storage import Storage, StorageError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class PostgresPubSub:
     def __init__(self, storage: Storage) -> None:
         """The storage may be the controller's own. It must be open while this is used."""
         self._storage = _on_postgres(storage)
-        self._feeds: dict[str, Feed] = {}
+        self._feeds: dict[str, EventBus] = {}
         self._unsent: list[str] = []
         self._sending: asyncio.Task[None] | None = None
 
@@ -44,7 +44,7 @@ class PostgresPubSub:
     def subscribe(self, topic: str, listener: Callable[[Any], object], /) -> Callable[[], None]:
         """Returns the function that unsubscribes."""
         _peers(self._storage).on_signal(_TOPIC, self._hear)
-        feed = self._feeds.setdefault(topic, Feed())
+        feed = self._feeds.setdefault(topic, EventBus())
         remove = feed.subscribe(listener)
 
         def unsubscribe() -> None:

@@ -20,6 +20,8 @@ TaskStatus = Literal["pending", "in_progress", "completed"]
 class Record(BaseModel):
     model_config = ConfigDict(
         defer_build=True,
+        serialize_by_alias=True,
+        validate_by_name=True,
         ser_json_bytes="base64",
         val_json_bytes="base64",
         ser_json_inf_nan="constants",  # the default turns them into null
@@ -78,11 +80,11 @@ class Call(Record):
     pinned: dict[str, Any] | None = None  # from the tool's preview, once there is one
     outdated: str | None = None  # why the tool wants a new card, until that is answered
     result: ToolResult | None = None
-    child: "Track | None" = None
+    child: "AgentCursor | None" = None
     notes: dict[str, Any] = Field(default_factory=dict)  # extensions' own, by their name
 
 
-class Track(Record):
+class AgentCursor(Record):
     """One agent's way through one transcript: the run's own, or a subagent's."""
 
     thread_id: str
@@ -97,7 +99,7 @@ class Track(Record):
 
 class Run(Record):
     input: Input
-    track: Track
+    cursor: AgentCursor = Field(validation_alias="track", serialization_alias="track")
     status: Literal["due", "running", "parked"] = "due"
     claim: str = ""  # only the turn that holds it may commit
     crashes: int = 0  # since the last progress
@@ -112,7 +114,7 @@ class Run(Record):
 
     def calls(self) -> Iterator[tuple[Call, Call | None]]:
         """Every open call, with the `subagent` call that it is made under, if any."""
-        for call in self.track.calls:
+        for call in self.cursor.calls:
             yield call, None
             yield from ((inner, call) for inner in (call.child.calls if call.child else ()))
 

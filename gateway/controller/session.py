@@ -5,8 +5,10 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
-from gateway.controller import facets, inputs, runs, suspensions
+from gateway.controller import session_parts
 from gateway.controller.attachments import FileLike, as_files
+from gateway.controller.core.event_bus import EventStream
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.display import (
     DisplayState,
     OpenCall,
@@ -15,10 +17,9 @@ from gateway.controller.display import (
     display_state,
 )
 from gateway.controller.events import AgentEnd, AgentStart, AnyEvent, Event, MessageEnd
-from gateway.controller.feed import EventStream
-from gateway.controller.live import Live
 from gateway.controller.records import Input
-from gateway.controller.suspensions import Decision
+from gateway.controller.transitions import inputs, runs, suspensions
+from gateway.controller.transitions.suspensions import Decision
 from gateway.models.messages import Usage
 from gateway.tools.browser.browser import Browser
 from gateway.tools.grants import Grant
@@ -26,50 +27,50 @@ from gateway.tools.tool import Category
 from gateway.tools.workspace.workspace import Workspace
 
 
-class Session(facets.Facet):
+class Session(session_parts.SessionPart):
     """Get one from `AgentController.create_session`."""
 
-    def __init__(self, live: Live) -> None:
-        super().__init__(live)
-        self.thread = facets.SessionThread(live)
-        self.mode = facets.SessionMode(live)
-        self.model = facets.SessionModel(live)
-        self.subagents = facets.SessionSubagents(live)
-        self.om = facets.SessionMemory(live)
-        self.state = facets.SessionState(live)
-        self.permissions = facets.SessionPermissions(live)
+    def __init__(self, core: SessionCore) -> None:
+        super().__init__(core)
+        self.thread = session_parts.SessionThread(core)
+        self.mode = session_parts.SessionMode(core)
+        self.model = session_parts.SessionModel(core)
+        self.subagents = session_parts.SessionSubagents(core)
+        self.om = session_parts.SessionMemory(core)
+        self.state = session_parts.SessionState(core)
+        self.permissions = session_parts.SessionPermissions(core)
 
     @property
     def id(self) -> str:
-        return self._live.record.id
+        return self._core.record.id
 
     @property
     def owner_id(self) -> str:
-        return self._live.record.owner_id
+        return self._core.record.owner_id
 
     @property
     def resource_id(self) -> str:
-        return self._live.resource_id
+        return self._core.resource_id
 
     @property
     def scope(self) -> str | None:
-        return self._live.scope
+        return self._core.scope
 
     @property
     def tags(self) -> Any:
-        return self._live.record.tags or {}
+        return self._core.record.tags or {}
 
     @property
     def workspace(self) -> Workspace:
-        return self._live.workspace
+        return self._core.workspace
 
     @property
     def browser(self) -> Browser | None:
-        return self._live.browser
+        return self._core.browser
 
     @property
     def is_running(self) -> bool:
-        return self._live.view.busy
+        return self._core.view.busy
 
     @property
     def pending(self) -> list[OpenCall]:
@@ -81,21 +82,21 @@ class Session(facets.Facet):
 
     @property
     def display_state(self) -> DisplayState:
-        return display_state(self._live)
+        return display_state(self._core)
 
     def subscribe(self, listener: Callable[[AnyEvent], object]) -> Callable[[], None]:
         """A sync listener is called on the event loop, so slow work belongs in an async one."""
-        live, remove = self._live, self._live.feed.subscribe(listener)
-        live.keep_if_needed()
+        core, remove = self._core, self._core.bus.subscribe(listener)
+        core.keep_if_needed()
 
         def unsubscribe() -> None:
             remove()
-            live.keep_if_needed()
+            core.keep_if_needed()
 
         return unsubscribe
 
     def events(self) -> EventStream:
-        return self._live.feed.stream(self)
+        return self._core.bus.stream(self)
 
     async def send_message(
         self,
@@ -135,20 +136,20 @@ class Session(facets.Facet):
 
     async def abort(self) -> list[QueuedMessage]:
         """Stop the run, deny what waits, and empty the queue, which is returned."""
-        if not self._live.engine.is_open:
+        if not self._core.engine.is_open:
             return []
-        turn = self._live.view.turn
+        lease = self._core.view.lease
         async with self._change() as change:
             dropped = await inputs.drop_all(change) if change.bound else []
             if change.bound and change.bound.run:
                 runs.abort(change)
-        if turn and turn.task and turn.task is not asyncio.current_task():
-            await asyncio.wait([turn.task], timeout=5)
+        if lease and lease.task and lease.task is not asyncio.current_task():
+            await asyncio.wait([lease.task], timeout=5)
         return [QueuedMessage(input.content, input.files, input.author) for input in dropped]
 
     async def wait_idle(self) -> None:
-        while self._live.view.busy:
-            await self._live.view.changed()
+        while self._core.view.busy:
+            await self._core.view.changed()
 
     async def resume(self) -> None:
         """Continue an interrupted run and then the queue. Returns once the session is idle."""
@@ -162,7 +163,7 @@ class Session(facets.Facet):
             suspensions.grant(change, Grant("tool", name))
 
     async def grant_category(self, category: Category) -> None:
-        facets.one_of("category", category, get_args(Category))
+        session_parts.one_of("category", category, get_args(Category))
         async with self._on_thread() as change:
             suspensions.grant(change, Grant("category", category))
 
@@ -179,7 +180,7 @@ class Session(facets.Facet):
         reason: str | None = None,
     ) -> bool:
         """True once the answer is stored; False if no such call waits for approval."""
-        facets.one_of("decision", decision, get_args(Decision))
+        session_parts.one_of("decision", decision, get_args(Decision))
         async with self._change() as change:
             call = suspensions.pending(change, tool_call_id)
             if not call or call.waits_for != "approval":
@@ -207,24 +208,24 @@ class Session(facets.Facet):
         message_id: str | None,
         request_context: Mapping[str, Any] | None,
     ) -> RunResult:
-        live, engine = self._live, self._live.engine
-        context = {**live.request_context, **(request_context or {})}
+        core, engine = self._core, self._core.engine
+        context = {**core.request_context, **(request_context or {})}
         stored = {key: inputs.as_json(value) for key, value in context.items()}
         input = Input(
             id=engine.new_id(),
             content=inputs.storable(content),
             files=(attached := await as_files(files)),
-            incomplete=bool(attached and live.workspace.root),
+            incomplete=bool(attached and core.workspace.root),
             author=author and inputs.storable(author),
             request_context=stored,
             context_key=None if stored == context else secrets.token_hex(8),
-            session=live.key,
+            session=core.key,
         )
         outcome = _Outcome(input.id)
         unsubscribe = self.subscribe(outcome.hear)
         try:
             async with self._on_thread() as change:
-                if message_id and not await inputs.is_new(change.tx, f"{live.key}:{message_id}"):
+                if message_id and not await inputs.is_new(change.tx, f"{core.key}:{message_id}"):
                     return RunResult("ignored")
                 if key := input.context_key:
                     change.tx.after_commit(lambda: engine.contexts.update({key: context}))
@@ -236,12 +237,12 @@ class Session(facets.Facet):
                 elif not inputs.enqueue(change, input) or how == "follow":
                     return RunResult("queued")
                 outcome.after = change.events
-            while not outcome.reason and live.view.busy:
-                await live.view.changed()
+            while not outcome.reason and core.view.busy:
+                await core.view.changed()
         finally:
             unsubscribe()
         # With no end to hear, it is either kept for the next start or another session ended it.
-        kept = live.thread and live.thread.run
+        kept = core.thread and core.thread.run
         return RunResult(outcome.reason or ("suspended" if kept else "aborted"), outcome.text)
 
 

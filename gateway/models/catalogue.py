@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from gateway.context import settled
+from gateway.context import maybe_await
 from gateway.models.completion import LanguageModel
 from gateway.models.errors import ModelError
 from gateway.models.gateways import AuthStatus, ModelGateway, Providers
@@ -51,7 +51,7 @@ class Catalogue:
         model_id = model_id_of(model)
         try:
             if isinstance(model, str):
-                model = await settled(self._gateway(model_id).resolve(model_id))
+                model = await maybe_await(self._gateway(model_id).resolve(model_id))
             key = (model_id, id(model))
             if key not in self._models:
                 made = await asyncio.to_thread(_streaming, model_id, model)
@@ -103,7 +103,7 @@ def _field(record: Any, name: str, default: Any = None) -> Any:
 
 async def _auth_status(gateway: ModelGateway, model_id: str) -> AuthStatus:
     try:
-        status = await settled(gateway.auth_status(model_id))
+        status = await maybe_await(gateway.auth_status(model_id))
     except Exception:
         logger.exception("Gateway %s could not check the key for %s", gateway.id, model_id)
         return AuthStatus(False)
@@ -114,7 +114,9 @@ async def _auth_status(gateway: ModelGateway, model_id: str) -> AuthStatus:
 
 async def _offer(gateway: ModelGateway) -> list[AvailableModel]:
     try:
-        return [await _describe(gateway, entry) for entry in await settled(gateway.list_models())]
+        return [
+            await _describe(gateway, entry) for entry in await maybe_await(gateway.list_models())
+        ]
     except Exception:
         logger.exception("Gateway %s could not list its models", gateway.id)
         return []

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 
 from gateway.chat.conversations.bindings import conversation_of
 from gateway.chat.port import Conversation
-from gateway.controller import transcript
 from gateway.controller.records import ThreadRecord
+from gateway.controller.store import message_table
 from gateway.models.messages import Message
 from gateway.storage import Database, Row, Transaction
 
@@ -70,5 +70,5 @@ async def exported(database: Database, thread: ThreadRecord) -> AsyncIterator[di
     form = TypeAdapter(Message)
     opaque: Any = {"provider": True, "tool_calls": {"__all__": {"provider"}}}
     for start in range(0, thread.length, _PAGE):
-        for message in await transcript.read(database, thread.id, start, start + _PAGE):
+        for message in await message_table.read(database, thread.id, start, start + _PAGE):
             yield form.dump_python(message, mode="json", exclude=opaque)

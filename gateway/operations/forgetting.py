@@ -15,8 +15,8 @@ from pathlib import Path
 
 from gateway.chat.approvals import cards
 from gateway.chat.approvals import store as waiting
-from gateway.controller import threads
-from gateway.controller.live import session_key
+from gateway.controller.core.session_core import session_key
+from gateway.controller.transitions import threads
 from gateway.operations import conversations, turns
 from gateway.operations.conversations import Stored
 from gateway.storage import Storage, Transaction

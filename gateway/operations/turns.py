@@ -6,8 +6,8 @@ A turn is a message and all that the agent did about it, so calls and results st
 import re
 from dataclasses import dataclass, field, replace
 
-from gateway.controller import transcript
 from gateway.controller.records import Input, Run, ThreadRecord
+from gateway.controller.store import message_table
 from gateway.models.messages import Message, ToolResult
 from gateway.storage import Transaction
 
@@ -46,7 +46,7 @@ class Removal:
         if thread.run and self._is_theirs(thread.run.input):
             self.runs.add(thread.run.id)
             self.open_calls += [call.request.id for call in thread.run.pending]
-            self.ids.add(thread.run.track.message_id)
+            self.ids.add(thread.run.cursor.message_id)
             thread.run = None
         thread.queued = await self._sift_queue(tx, thread.id)
         thread.length = await self._rewrite(tx, thread.id)
@@ -78,7 +78,7 @@ class Removal:
 
     async def _sift_run(self, tx: Transaction, run: Run, length: int) -> list[str]:
         """Somebody else's run. Returns the threads of its subagents."""
-        run.input, run.track.length = _unquoted(run.input), length
+        run.input, run.cursor.length = _unquoted(run.input), length
         run.claim = ""  # a turn that has read their words is replaced by one that has not
         children = []
         for call, _ in run.calls():
@@ -91,7 +91,7 @@ class Removal:
     async def _rewrite(self, tx: Transaction, thread_id: str) -> int:
         kept: list[Message] = []
         theirs = False
-        for message in await transcript.newest(tx, thread_id, None):
+        for message in await message_table.newest(tx, thread_id, None):
             if message.role == "user":
                 theirs = message.id in self.runs
                 self.texts += [message.text] if theirs else []
@@ -103,7 +103,7 @@ class Removal:
                 kept.append(replace(message, text=text, tool_results=results))
         tx.execute("DELETE FROM messages WHERE thread_id = ?", thread_id)
         for seq, message in enumerate(kept):
-            transcript.append(tx, thread_id, seq, message)
+            message_table.append(tx, thread_id, seq, message)
         return len(kept)
 
     def _is_theirs(self, input: Input) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 from gateway.chat.conversations.places import place_of
 from gateway.controller import events
-from gateway.controller.change import Change
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
-from gateway.controller.extension import Extension
-from gateway.controller.inputs import storable
+from gateway.controller.transitions.inputs import storable
 from gateway.masking import mask
 from gateway.storage import Database, Transaction
 
@@ -31,15 +31,15 @@ _LONGEST_ERROR = 1000
 
 
 class Audit(Extension):
-    def on_note(self, change: Change, kind: str, by: str | None, facts: dict[str, Any]) -> None:
+    def on_note(self, change: UnitOfWork, kind: str, by: str | None, facts: dict[str, Any]) -> None:
         facts = dict(facts)
-        if (where := facts.pop("where", None)) and where.key != change.live.scope:
+        if (where := facts.pop("where", None)) and where.key != change.core.scope:
             facts["from"] = where.key  # a card's copy, say
         name, call_id = facts.pop("name", None), facts.pop("tool_call_id", None)
         outcome = facts.pop("outcome", None) or facts.pop("choice", None)
         _add(change, kind, by, facts, call_id, name, outcome)
 
-    def on_event(self, change: Change, event: Event) -> None:
+    def on_event(self, change: UnitOfWork, event: Event) -> None:
         match event:
             case events.CallEvent(tool_call_id=call_id, parent_call_id=parent):
                 kind = "tool_start" if isinstance(event, events.ToolStart) else "card"
@@ -56,7 +56,7 @@ class Audit(Extension):
             case events.ModelChanged():
                 _add(change, "model", None, {}, name=event.model_id)
 
-    def on_run_end(self, change: Change, reason: Reason) -> None:
+    def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         """A run's id is its message's, so this entry also says whose that message is."""
         _add(change, "run", _asker(change), {}, outcome=reason)
 
@@ -103,7 +103,7 @@ async def entries(
         last = rows[-1]["id"]
 
 
-def _add_end(change: Change, event: events.ToolEnd) -> None:
+def _add_end(change: UnitOfWork, event: events.ToolEnd) -> None:
     name, args = _request(change, event.tool_call_id)
     outcomes = {"unknown": event.outcome_unknown, "denied": event.denied, "error": event.is_error}
     outcome = next((word for word, holds in outcomes.items() if holds), "ok")
@@ -113,7 +113,7 @@ def _add_end(change: Change, event: events.ToolEnd) -> None:
 
 
 def _add(
-    change: Change,
+    change: UnitOfWork,
     kind: str,
     person: str | None,
     details: Mapping[str, Any],
@@ -121,7 +121,7 @@ def _add(
     name: str | None = None,
     outcome: str | None = None,
 ) -> None:
-    scope, run = change.live.scope, change.bound and change.bound.run
+    scope, run = change.core.scope, change.bound and change.bound.run
     # A message that arrives during a run is not part of it.
     run_id = run.id if run and kind not in ("request", "command") else None
     change.tx.execute(
@@ -131,11 +131,11 @@ def _add(
     )
 
 
-def _asker(change: Change) -> str | None:
+def _asker(change: UnitOfWork) -> str | None:
     return change.run.input.request_context.get("user")
 
 
-def _request(change: Change, call_id: str) -> tuple[str | None, Mapping[str, Any]]:
+def _request(change: UnitOfWork, call_id: str) -> tuple[str | None, Mapping[str, Any]]:
     call = change.run.find(call_id)
     return (call.request.name, call.request.args) if call else (None, {})
 

@@ -11,9 +11,9 @@ from gateway.chat.conversations.places import conversation_at
 from gateway.chat.port import Click, Conversation
 from gateway.chat.request import Refused, Request
 from gateway.chat.service import ChatService
-from gateway.controller.change import Change
-from gateway.controller.extension import Extension, Halt
-from gateway.controller.turn import Turn
+from gateway.controller.core.extension import Extension, Halt
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.models.cost import has_price
 from gateway.models.messages import Usage
 from gateway.storage import StorageError
@@ -59,19 +59,19 @@ class Budgets(Extension):
         self._switch_model = hub.commands["model"]
         hub.commands |= {"usage": self._usage, "model": self._model}
 
-    async def begin(self, turn: Turn) -> None:
+    async def begin(self, turn: RunLease) -> None:
         """Completing an input may mean transcribing it, which is a model call too."""
         if not (turn.run.told or turn.run.input.call):
-            await self._stop_at_the_cap(self._place(turn.live.scope))
+            await self._stop_at_the_cap(self._place(turn.core.scope))
 
-    async def before_model(self, turn: Turn, model_id: str) -> None:
-        place = self._place(turn.live.scope)
+    async def before_model(self, turn: RunLease, model_id: str) -> None:
+        place = self._place(turn.core.scope)
         if self._budget_for(place).usd_per_day and not has_price(model_id):
             raise Halt(f"{_UNPRICED.format(model_id)} Choose another model.")
         await self._stop_at_the_cap(place)
 
-    def on_usage(self, change: Change, model_id: str, usage: Usage) -> None:
-        place = self._place(change.live.scope)
+    def on_usage(self, change: UnitOfWork, model_id: str, usage: Usage) -> None:
+        place = self._place(change.core.scope)
         budget = self._budget_for(place)
         day = _now(budget).date().isoformat()
         change.tx.execute(_SPEND, place, day, usage.total_tokens, float(usage.cost_usd))

@@ -18,10 +18,10 @@ from gateway.chat.markdown import code_span, escape
 from gateway.chat.port import ChannelError, Conversation, Person
 from gateway.chat.request import Refused, Request, new_input
 from gateway.chat.service import ChatService
-from gateway.controller import inputs
-from gateway.controller.change import Change
-from gateway.controller.extension import Extension
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input, Record
+from gateway.controller.transitions import inputs
 from gateway.storage import Database, Transaction
 from gateway.storage.timers import Timer
 from gateway.team.settings import known_zone
@@ -99,7 +99,7 @@ class Schedules(Extension):
         context: ToolContext,
     ) -> str:
         """Run a prompt here on a recurring schedule: 5-field cron, IANA timezone."""
-        async with context.session._live.change() as change:
+        async with context.session._core.change() as change:
             origin, run = origin_of(change.bound), change.bound and change.bound.run
             if not (origin and origin.asker and context.scope):
                 raise ToolError("Only a person in a chat can have a schedule.")
@@ -128,7 +128,7 @@ class Schedules(Extension):
         if words and (words[0] != "cancel" or len(words) != 2):
             raise Refused("Send /schedules to list them, or /schedules cancel ID.")
         async with request.change() as change:
-            listed = await _listed(change.tx, change.live.scope)
+            listed = await _listed(change.tx, change.core.scope)
             if not words:
                 request.say(change, _listing(listed))
                 return
@@ -179,7 +179,7 @@ class Schedules(Extension):
                 return replace(speaker, may_approve=plain.may_approve)
         return None
 
-    async def _is_behind(self, change: Change, schedule: Schedule) -> bool:
+    async def _is_behind(self, change: UnitOfWork, schedule: Schedule) -> bool:
         """Whether its last firing is still under way or queued, or the queue is full."""
         thread = change.thread
         rows = await change.tx.fetch("SELECT body FROM inputs WHERE thread_id = ?", thread.id)
@@ -190,7 +190,7 @@ class Schedules(Extension):
         )
 
     def _start(
-        self, change: Change, schedule: Schedule, speaker: Speaker, where: Conversation
+        self, change: UnitOfWork, schedule: Schedule, speaker: Speaker, where: Conversation
     ) -> None:
         if schedule.paused:
             schedule.model_copy(update={"paused": False}).save(change.tx)
@@ -207,7 +207,7 @@ class Schedules(Extension):
         self._hub.outbox.say(change.tx, where, text)
         inputs.enqueue(change, input)
 
-    def _pause(self, change: Change, schedule: Schedule, where: Conversation) -> None:
+    def _pause(self, change: UnitOfWork, schedule: Schedule, where: Conversation) -> None:
         if not schedule.paused:
             schedule.model_copy(update={"paused": True}).save(change.tx)
             change.note("schedule", schedule.owner.id, name=schedule.id, outcome="paused")

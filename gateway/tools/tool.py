@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from gateway.context import Context, settled
+from gateway.context import Context, maybe_await
 from gateway.masking import mask
 from gateway.models.messages import File, ToolSpec
 from gateway.tools.grants import Grant
@@ -225,7 +225,7 @@ class _FunctionTool(Tool):
         if inspect.iscoroutinefunction(self._function):
             return await self._function(**arguments)
         running = _THREADS.submit(copy_context().run, self._call_blocking, arguments)
-        return await settled(await asyncio.wrap_future(running))
+        return await maybe_await(await asyncio.wrap_future(running))
 
     def _call_blocking(self, arguments: dict[str, Any]) -> object:
         try:

@@ -90,7 +90,7 @@ async def test_a_process_that_freezes_just_before_a_tool_never_starts_it(pair, m
         one.hold.released.set()
         await until(lambda: two.heard.of("agent_end"))
     await sending
-    await until(lambda: not one.controller._engine.turns)
+    await until(lambda: not one.controller._engine.leases)
     assert len(one.heard.of("tool_start")) == 1
     assert one.ran == two.ran == []
 

@@ -27,7 +27,7 @@ from gateway.app.config.file import load_config
 from gateway.app.config.settings import load_settings
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.inbound.supervisor import ChannelSupervisor
-from gateway.controller import asking
+from gateway.controller.run import model_call
 from gateway.storage.pg import worker
 from gateway.storage.pg.cluster import Peers
 from gateway.storage.pg.database import Postgres
@@ -106,7 +106,7 @@ class Life:
     async def _is_idle(self):
         await asyncio.sleep(0.02)
         hub = self.hub
-        if not self.hosts or any(host._sequencer._gaps for host in self.hosts) or hub.engine.turns:
+        if not self.hosts or any(host._sequencer._gaps for host in self.hosts) or hub.engine.leases:
             return False
         return not (self.calls or await hub.database.fetch(_BUSY) or self.calls)
 
@@ -156,7 +156,7 @@ def instrument():
     worker.BEAT_SECONDS = worker.GRACE_SECONDS = 0.2
     ssl.SSLContext.load_verify_locations = lambda *_, **__: None  # slow, and all is plain HTTP
 
-    @wrap(asking, "complete")
+    @wrap(model_call, "complete")
     def complete(call, turn, model, instructions, messages, *rest):
         if (poison := life.orders.get("poison")) and poison in messages[-1].text:
             life.tell(point="poison")

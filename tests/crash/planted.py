@@ -5,7 +5,7 @@ import asyncio
 from gateway.chat.approvals import decisions
 from gateway.chat.inbound import supervisor
 from gateway.chat.outbox import delivery
-from gateway.controller import inputs, results
+from gateway.controller.transitions import inputs, results
 
 
 def rerun():

@@ -5,7 +5,7 @@ import pytest
 from crash.journey import clean_points
 from crash.promises import Ledger
 from crash.world import World
-from gateway.controller.runs import MOST_CRASHES
+from gateway.controller.transitions.runs import MOST_CRASHES
 from rig.script import call, marker, say, slow
 
 on_both = pytest.mark.parametrize(

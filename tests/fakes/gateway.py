@@ -241,6 +241,6 @@ class _Bot:
 
     async def is_idle(self):
         hub = self.gateway.hub
-        if not self.has_heard() or hub.engine.turns or getattr(hub.engine.cluster, "_tasks", None):
+        if not self.has_heard() or hub.engine.leases or getattr(hub.engine.cluster, "_tasks", None):
             return False
         return not await hub.database.fetch(_BUSY, time.time())

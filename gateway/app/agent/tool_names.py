@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import Config, dotted
-from gateway.controller import builtins
+from gateway.controller.run import builtins
 from gateway.tools import mcp
 from gateway.tools.tool import Tool, as_tool
 

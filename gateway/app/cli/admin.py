@@ -17,7 +17,7 @@ from gateway.app.config.settings import Settings
 from gateway.chat.approvals import store as waiting
 from gateway.chat.conversations import pairing
 from gateway.chat.policy import Duration
-from gateway.controller import threads
+from gateway.controller.transitions import threads
 from gateway.operations import conversations, output
 from gateway.operations.backup import back_up
 from gateway.operations.forgetting import Folders, Forgetter

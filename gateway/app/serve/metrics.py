@@ -8,10 +8,10 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from gateway.chat.service import ChatService
-from gateway.controller.change import Change
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Reason
-from gateway.controller.extension import Extension
-from gateway.controller.turn import Turn
 from gateway.models.messages import Usage
 
 if TYPE_CHECKING:
@@ -35,16 +35,16 @@ class Metrics(Extension):
         self._latencies: dict[str, tuple[list[int], float]] = {}
         self._depths: dict[str, int] = {}
 
-    async def begin(self, turn: Turn) -> None:
-        began, channel = time.monotonic(), _channel(turn.live.scope)
+    async def begin(self, turn: RunLease) -> None:
+        began, channel = time.monotonic(), _channel(turn.core.scope)
         if turn.task:
             turn.task.add_done_callback(lambda _: self._took(channel, time.monotonic() - began))
 
-    def on_run_end(self, change: Change, reason: Reason) -> None:
-        change.tx.after_commit(lambda: self._runs.update([(_channel(change.live.scope), reason)]))
+    def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
+        change.tx.after_commit(lambda: self._runs.update([(_channel(change.core.scope), reason)]))
 
-    def on_usage(self, change: Change, model_id: str, usage: Usage) -> None:
-        channel = _channel(change.live.scope)
+    def on_usage(self, change: UnitOfWork, model_id: str, usage: Usage) -> None:
+        channel = _channel(change.core.scope)
         self._tokens[channel, "prompt"] += usage.prompt_tokens
         self._tokens[channel, "completion"] += usage.completion_tokens
 

@@ -19,9 +19,9 @@ from gateway.chat.markdown import code_span
 from gateway.chat.outbox.store import Notice, new_key
 from gateway.chat.port import Click, Command, Form, Message, MessageId, Response
 from gateway.chat.request import Refused, Request
-from gateway.controller import inputs, suspensions
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Call
+from gateway.controller.transitions import inputs, suspensions
 from gateway.storage.timers import Timer
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ async def shown_before(request: Request, sent_at: float) -> Collection[str]:
     ]
 
 
-def typed(request: Request, change: Change, message: Message, shown: Collection[str]) -> bool:
+def typed(request: Request, change: UnitOfWork, message: Message, shown: Collection[str]) -> bool:
     """Text answers a question, or else turns down what waits, with itself as the reason.
 
     True if nothing more is to be done with the message.
@@ -131,7 +131,7 @@ def typed(request: Request, change: Change, message: Message, shown: Collection[
     for call in questions[:1] or calls:
         _decide(request, change, call.request.id, "deny", text if is_whole else _FOLLOWS)
     if not is_whole:
-        change.run.track.last_step = True  # this run makes way
+        change.run.cursor.last_step = True  # this run makes way
     return is_whole
 
 
@@ -185,7 +185,9 @@ async def _about(
     return Request(hub, link, incoming, speaker, binding, live)
 
 
-def _decide(request: Request, change: Change, call_id: str, choice: str, text: str | None) -> None:
+def _decide(
+    request: Request, change: UnitOfWork, call_id: str, choice: str, text: str | None
+) -> None:
     speaker = request.speaker
     call = suspensions.pending(change, call_id)
     if not (call and (card := Card.of(call))):
@@ -203,7 +205,7 @@ def _decide(request: Request, change: Change, call_id: str, choice: str, text: s
         raise Refused("That is not one of the choices.")
     where = request.conversation
     change.note("vote", speaker.id, where=where, tool_call_id=call_id, choice=choice)
-    if call.root and call.root != str(change.live.workspace.root):
+    if call.root and call.root != str(change.core.workspace.root):
         suspensions.refuse(change, call, "The card is void: it was made for another workspace.")
     elif choice in ("approve", "always"):
         _approve(request, change, call, card, always=choice == "always")
@@ -213,7 +215,7 @@ def _decide(request: Request, change: Change, call_id: str, choice: str, text: s
         suspensions.decide(change, call, "decline", speaker.id, text)
 
 
-def _approve(request: Request, change: Change, call: Call, card: Card, *, always: bool) -> None:
+def _approve(request: Request, change: UnitOfWork, call: Call, card: Card, *, always: bool) -> None:
     hub, speaker = request.hub, request.speaker
     # The rules as they are now: tightening them also covers the cards that already wait.
     approvals = hub.places.approvals(card.places[0].place)

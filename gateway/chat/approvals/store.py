@@ -11,7 +11,7 @@ from gateway.chat.conversations.origin import Origin
 from gateway.chat.conversations.places import conversation_at
 from gateway.chat.port import Conversation
 from gateway.controller import permissions
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import ToolSettled
 from gateway.controller.records import Call
 from gateway.storage import Database
@@ -62,7 +62,7 @@ async def everywhere(database: Database, most: int = 2**31 - 1) -> list[Waiting]
     return [Waiting(**row) for row in rows]
 
 
-def open_card(hub: "ChatService", change: Change, origin: Origin, call: Call) -> None:
+def open_card(hub: "ChatService", change: UnitOfWork, origin: Origin, call: Call) -> None:
     where, now = origin.conversation, time.time()
     approvals = hub.places.approvals(where.place)
     is_question = call.waits_for == "question"
@@ -82,7 +82,7 @@ def open_card(hub: "ChatService", change: Change, origin: Origin, call: Call) ->
         "INSERT INTO cards (id, call_id, conversation, copy, copy_place, resource_id, scope, "
         "thread_id, kind, summary, asked_by, since) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         *(card.id, call.request.id, where.key, copy and copy.key, copy and copy.place),
-        *(change.live.resource_id, change.live.scope, change.thread.id, call.waits_for),
+        *(change.core.resource_id, change.core.scope, change.thread.id, call.waits_for),
         *(cards.summary(call), origin.asker_id, now),
     )
     for kind, after in ((REMIND, approvals.remind_after), (EXPIRE, approvals.expire_after)):
@@ -91,14 +91,14 @@ def open_card(hub: "ChatService", change: Change, origin: Origin, call: Call) ->
     show(hub, change, card, call)
 
 
-def show(hub: "ChatService", change: Change, card: Card, call: Call) -> None:
+def show(hub: "ChatService", change: UnitOfWork, card: Card, call: Call) -> None:
     card.keep(call)
     card = _current(hub, card)
     for to in card.places:
         hub.outbox.put(change.tx, card.key, cards.waiting(card, call, to))
 
 
-def close_card(hub: "ChatService", change: Change, call: Call, event: ToolSettled) -> None:
+def close_card(hub: "ChatService", change: UnitOfWork, call: Call, event: ToolSettled) -> None:
     if not (card := Card.of(call)):
         return
     change.tx.execute("DELETE FROM cards WHERE id = ?", card.id)
@@ -124,7 +124,7 @@ def _copy_for(hub: "ChatService", where: Conversation, notify: str | None) -> Co
     return to if to and to.key != where.key and to.channel in hub.links else None
 
 
-def _sections(change: Change, call: Call) -> tuple[str, ...]:
+def _sections(change: UnitOfWork, call: Call) -> tuple[str, ...]:
     if call.waits_for == "question":
         return cards.question(call.request.args)
     if call.waits_for == "plan":
@@ -132,12 +132,12 @@ def _sections(change: Change, call: Call) -> tuple[str, ...]:
     return cards.approval(call)
 
 
-def _cautions(change: Change, call: Call, offers_grant: bool) -> tuple[str, ...]:
+def _cautions(change: UnitOfWork, call: Call, offers_grant: bool) -> tuple[str, ...]:
     planned = call.waits_for == "plan" and call.request.args.get("commands")
     runs_commands = bool(planned) or call.request.name == cards.COMMAND_TOOL
     parent = change.run.find(change.run.parent_id(call) or "")
     return cards.cautions(
-        unsandboxed=runs_commands and not change.live.workspace.is_sandboxed,
+        unsandboxed=runs_commands and not change.core.workspace.is_sandboxed,
         subagent=parent.request.args["agent_type"] if parent else None,
         in_doubt=permissions.is_in_doubt(change.thread, call),
         grant=call.grant if offers_grant and call.waits_for == "approval" else None,

@@ -12,11 +12,11 @@ from gateway.chat.config import ChannelsConfig, ChatThread
 from gateway.chat.conversations.access import Speaker
 from gateway.chat.conversations.origin import Origin
 from gateway.chat.port import Command, Conversation, Message, MessageId
-from gateway.context import settled
-from gateway.controller import threads
-from gateway.controller.change import Change
+from gateway.context import maybe_await
 from gateway.controller.controller import AgentController
-from gateway.controller.live import Live
+from gateway.controller.core.session_core import SessionCore
+from gateway.controller.core.unit_of_work import UnitOfWork
+from gateway.controller.transitions import threads
 from gateway.storage import Row, StorageError
 
 _WARM = 128  # sessions kept in memory between messages
@@ -53,8 +53,8 @@ def conversation_of(row: Row) -> Conversation:
 class Bindings:
     def __init__(self, config: ChannelsConfig, controller: AgentController) -> None:
         self._config, self._controller, self._engine = config, controller, controller._engine
-        self._started = weakref.WeakKeyDictionary[Live, asyncio.Event]()
-        self._warm: OrderedDict[Live, None] = OrderedDict()
+        self._started = weakref.WeakKeyDictionary[SessionCore, asyncio.Event]()
+        self._warm: OrderedDict[SessionCore, None] = OrderedDict()
 
     async def find(self, key: str) -> Binding | None:
         sql = "SELECT * FROM conversations WHERE key = ?"
@@ -76,12 +76,12 @@ class Bindings:
             thread = replace(thread, resource_id=chosen or default)
         return Binding(thread)
 
-    async def session(self, thread: ChatThread, context: dict[str, Any]) -> Live:
-        live: Live
+    async def session(self, thread: ChatThread, context: dict[str, Any]) -> SessionCore:
+        live: SessionCore
         if hook := self._config.resolve_session:
             if not (session := await _called(hook, self._controller, thread, context)):
                 raise Declined
-            live = session._live
+            live = session._core
         else:
             live = await self._engine.open(
                 thread.resource_id, thread.scope, request_context=context
@@ -94,7 +94,7 @@ class Bindings:
         await self._start(live, thread.conversation)
         return live
 
-    async def _start(self, live: Live, conversation: Conversation) -> None:
+    async def _start(self, live: SessionCore, conversation: Conversation) -> None:
         """Whatever else arrives for the session waits until the hook has returned."""
         if not (hook := self._config.on_session_start):
             return
@@ -104,15 +104,15 @@ class Bindings:
         self._started[live] = started = asyncio.Event()
         thread = ChatThread(conversation, live.resource_id, live.scope, live.session.thread.id)
         try:
-            await settled(hook(live.session, thread))
+            await maybe_await(hook(live.session, thread))
         except Exception:
             log.exception("on_session_start failed for %s", thread.id)
         finally:
             started.set()
 
-    def store(self, change: Change, conversation: Conversation, read: bool = False) -> None:
+    def store(self, change: UnitOfWork, conversation: Conversation, read: bool = False) -> None:
         """Bind the conversation to the change's session and thread."""
-        where, live = conversation, change.live
+        where, live = conversation, change.core
         change.tx.execute(
             "INSERT INTO conversations (key, channel, room, thread, direct, resource_id, scope, "
             "thread_id, unread, active_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) "
@@ -125,14 +125,14 @@ class Bindings:
         if "origin" not in change.thread.notes:
             change.thread.notes["origin"] = Origin(conversation=where).stored()
 
-    def advance(self, change: Change, conversation: Conversation, message: MessageId) -> None:
+    def advance(self, change: UnitOfWork, conversation: Conversation, message: MessageId) -> None:
         sql = "UPDATE conversations SET last_message = ? WHERE key = ?"
         change.tx.execute(sql, message, conversation.key)
 
 
 async def _called(hook: Any, *arguments: object) -> Any:
     try:
-        return await settled(hook(*arguments))
+        return await maybe_await(hook(*arguments))
     except StorageError:
         raise  # not a refusal: the platform should deliver it again
     except Exception as error:

@@ -12,9 +12,9 @@ from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import COMMANDS, Button, Click
 from gateway.chat.request import Refused, Request
-from gateway.controller import inputs, runs, suspensions, threads
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input
+from gateway.controller.transitions import inputs, runs, suspensions, threads
 
 Handler = Callable[[Request], Awaitable[None]]
 
@@ -165,7 +165,7 @@ STANDARD: Mapping[str, Handler] = {
 }
 
 
-async def _halt(request: Request, change: Change, why: str) -> str:
+async def _halt(request: Request, change: UnitOfWork, why: str) -> str:
     """Stop the run and empty the queue. Returns what to say about the messages that this drops."""
     dropped: Sequence[Input] = await inputs.drop_all(change)
     if change.thread.run:

@@ -12,11 +12,11 @@ from gateway.chat.conversations.origin import Origin, Quote
 from gateway.chat.inbound import background as asides
 from gateway.chat.markdown import escape
 from gateway.chat.port import Attachment, ChannelError, Person, RateLimited, Rejected
-from gateway.controller import inputs
-from gateway.controller.extension import Extension, Halt
-from gateway.controller.inputs import storable
+from gateway.controller.core.extension import Extension, Halt
+from gateway.controller.core.lease import RunLease
 from gateway.controller.records import Input
-from gateway.controller.turn import Turn
+from gateway.controller.transitions import inputs
+from gateway.controller.transitions.inputs import storable
 from gateway.models.errors import ModelError
 from gateway.models.files import SEEN_BY_MODELS
 from gateway.models.messages import File
@@ -37,7 +37,7 @@ class Enricher(Extension):
     def __init__(self, hub: "ChatService") -> None:
         self._hub = hub
 
-    async def begin(self, turn: Turn) -> None:
+    async def begin(self, turn: RunLease) -> None:
         """The approval policy may have been tightened since the message was stored."""
         input, places = turn.run.input, self._hub.places
         place = input.request_context.get("place", "")
@@ -46,7 +46,7 @@ class Enricher(Extension):
                 change.run.input.resets_mode = places.plans_every_request(place)
                 inputs.distrust(change)
 
-    async def prepare(self, turn: Turn, input: Input) -> Input:
+    async def prepare(self, turn: RunLease, input: Input) -> Input:
         origin = Origin.model_validate(input.origin) if input.origin else None
         if not origin or not (link := self._hub.links.get(origin.conversation.channel)):
             return input
@@ -70,10 +70,10 @@ class Enricher(Extension):
         return input.model_copy(update=update)
 
     async def _take(
-        self, turn: Turn, link: ChannelHandle, attachment: Attachment
+        self, turn: RunLease, link: ChannelHandle, attachment: Attachment
     ) -> tuple[str, File | None]:
         """A line about the file for the model, and the file if the model is to see it."""
-        config, workspace, downloads = self._hub.config, turn.live.workspace, link.downloads
+        config, workspace, downloads = self._hub.config, turn.core.workspace, link.downloads
         if attachment.voice and not config.transcribe:
             raise Rejected(_NO_VOICE)
         if not downloads:

@@ -11,9 +11,9 @@ from gateway.chat.conversations.origin import Origin, Quote
 from gateway.chat.inbound import background as asides
 from gateway.chat.port import Message
 from gateway.chat.request import Refused, Request
-from gateway.controller import inputs
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input
+from gateway.controller.transitions import inputs
 
 if TYPE_CHECKING:
     from gateway.chat.service import ChatService
@@ -86,7 +86,7 @@ async def is_awaited(
     hub: "ChatService", thread: ChatThread, message: Message, speaker: Speaker
 ) -> bool:
     """Whether it is the rest of an album or a paste, of which only the start names the bot."""
-    async with hub.engine.live(thread.resource_id, thread.scope).change() as change:
+    async with hub.engine.core(thread.resource_id, thread.scope).change() as change:
         return bool(change.bound and await _unfinished(change, message, speaker))
 
 
@@ -114,7 +114,7 @@ async def _quoted(request: Request, message: Message) -> list[Quote]:
     return [asides.quote(quoted) if author.may_talk or quoted.author.is_bot else _LEFT_OUT]
 
 
-async def _unfinished(change: Change, message: Message, speaker: Speaker) -> Input | None:
+async def _unfinished(change: UnitOfWork, message: Message, speaker: Speaker) -> Input | None:
     """The input that this message is a further part of."""
     last = await inputs.newest_unread(change)
     if not (last and last.origin and last.not_before):
@@ -125,7 +125,7 @@ async def _unfinished(change: Change, message: Message, speaker: Speaker) -> Inp
     return last if origin.asker_id == speaker.id and (same_album or in_time) else None
 
 
-async def _joins_the_last(request: Request, change: Change, message: Message) -> bool:
+async def _joins_the_last(request: Request, change: UnitOfWork, message: Message) -> bool:
     if not (last := await _unfinished(change, message, request.speaker)):
         return False
     origin = Origin.model_validate(last.origin)

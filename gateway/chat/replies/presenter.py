@@ -10,9 +10,9 @@ from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Conversation
 from gateway.controller import events
-from gateway.controller.change import Change
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
-from gateway.controller.extension import Extension
 from gateway.controller.records import Task
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Presenter(Extension):
     def __init__(self, hub: "ChatService") -> None:
         self._hub, self._outbox = hub, hub.outbox
 
-    def on_event(self, change: Change, event: Event) -> None:
+    def on_event(self, change: UnitOfWork, event: Event) -> None:
         if not isinstance(event, _SHOWN) or not (origin := self._origin(change)):
             return
         tx, to, run = change.tx, origin.conversation, change.run
@@ -41,7 +41,7 @@ class Presenter(Extension):
             case events.MessageEnd(message=message) if not run.input.call:
                 text = message.text.strip()
                 if not (text or message.tool_calls or run.notes.get("said")):
-                    text = "Done." if run.track.steps > 1 else "The model's answer was empty."
+                    text = "Done." if run.cursor.steps > 1 else "The model's answer was empty."
                 if text or run.notes.get("streamed") == message.id:
                     run.notes["said"] = True
                     self._outbox.put(tx, answer_key(message.id), Notice(to=to, sections=(text,)))
@@ -65,24 +65,24 @@ class Presenter(Extension):
             case events.Error(error=error):
                 self._outbox.say(tx, to, f"⚠️ {escape(error[:1000])}")
 
-    def on_run_end(self, change: Change, reason: Reason) -> None:
+    def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         run = change.run
         if not run.notes.keys() & {"streamed", "activity", "tasks"}:
             return
         if origin := self._origin(change):
             to = origin.conversation
-            self._outbox.abandon(change.tx, to, answer_key(run.track.message_id))
+            self._outbox.abandon(change.tx, to, answer_key(run.cursor.message_id))
             self._close_activity(change, to)
             if run.notes.get("tasks"):
                 checklist = _checklist(to, change.thread.tasks, final=True)
                 self._outbox.put(change.tx, f"tasks:{run.id}", checklist)
 
-    def _origin(self, change: Change) -> Origin | None:
+    def _origin(self, change: UnitOfWork) -> Origin | None:
         if origin := origin_of(change.bound):
             origin.conversation = self._hub.places.current(origin.conversation)
         return origin
 
-    def _show_activity(self, change: Change, to: Conversation, event: events.ToolStart) -> None:
+    def _show_activity(self, change: UnitOfWork, to: Conversation, event: events.ToolStart) -> None:
         """One line for all the calls between two cards. A subagent's calls count as its own."""
         name, args = event.tool_name, event.args
         if event.parent_call_id or (name in change.engine.builtins and name != "subagent"):
@@ -97,7 +97,7 @@ class Presenter(Extension):
         notice = Notice(to=to, sections=(line,), progress="status", final=False)
         self._outbox.put(change.tx, f"activity:{activity['key']}", notice)
 
-    def _close_activity(self, change: Change, to: Conversation) -> None:
+    def _close_activity(self, change: UnitOfWork, to: Conversation) -> None:
         if activity := change.run.notes.pop("activity", None):
             uses = (f"{name} ({n})" if n > 1 else name for name, n in activity["uses"].items())
             line = f"⚙️ Used {escape(cards.clipped(', '.join(uses), 300))}"

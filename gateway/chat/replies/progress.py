@@ -10,8 +10,8 @@ from gateway.chat.outbox.layout import LONG
 from gateway.chat.outbox.store import THREAD_KEY, Notice
 from gateway.chat.port import ChannelError, Conversation, Typing
 from gateway.chat.replies.presenter import answer_key
-from gateway.controller.extension import Extension
-from gateway.controller.turn import Turn
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.lease import RunLease
 from gateway.masking import mask_unfinished
 from gateway.storage import StorageError
 
@@ -25,7 +25,7 @@ class Progress(Extension):
     def __init__(self, hub: "ChatService") -> None:
         self._hub = hub
 
-    async def accompany(self, turn: Turn) -> None:
+    async def accompany(self, turn: RunLease) -> None:
         origin = origin_of(turn.thread)
         if not origin or not (link := self._hub.links.get(origin.conversation.channel)):
             return
@@ -38,7 +38,7 @@ class Progress(Extension):
             if typing:
                 typing.cancel()
 
-    async def _stream(self, turn: Turn, to: Conversation) -> None:
+    async def _stream(self, turn: RunLease, to: Conversation) -> None:
         last = ("", "")
         while True:
             draft = turn.draft
@@ -48,9 +48,9 @@ class Progress(Extension):
                 last = now
             await asyncio.sleep(_SNAPSHOT_SECONDS)
 
-    async def _snapshot(self, turn: Turn, to: Conversation, message_id: str, text: str) -> None:
+    async def _snapshot(self, turn: RunLease, to: Conversation, message_id: str, text: str) -> None:
         async with turn.change() as change:
-            if text.strip() and change.run.track.message_id == message_id:  # not yet final
+            if text.strip() and change.run.cursor.message_id == message_id:  # not yet final
                 change.run.notes["streamed"] = message_id
                 notice = Notice(to=to, sections=(text,), progress="answer", final=False)
                 self._hub.outbox.put(change.tx, answer_key(message_id), notice)

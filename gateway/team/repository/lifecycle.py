@@ -10,10 +10,10 @@ from gateway.chat.approvals.cards import clipped
 from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape
 from gateway.chat.service import ChatService
-from gateway.controller.change import LOAD, Change
+from gateway.controller.core.extension import Extension, Halt
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import LOAD, UnitOfWork
 from gateway.controller.events import Event, Reason, ToolSettled
-from gateway.controller.extension import Extension, Halt
-from gateway.controller.turn import Turn
 from gateway.storage.timers import Timer
 from gateway.team.repository import diff, undo
 from gateway.team.repository.attribution import PLAN, Attribution
@@ -41,16 +41,16 @@ class Lifecycle(Extension):
     ) -> None:
         self._hub, self._paths_of = hub, paths_of
 
-    async def begin(self, turn: Turn) -> None:
+    async def begin(self, turn: RunLease) -> None:
         await self._before_work(turn)
 
-    async def before_model(self, turn: Turn, model_id: str) -> None:
+    async def before_model(self, turn: RunLease, model_id: str) -> None:
         """A card may be approved while its run is still going, and then nothing begins anew."""
         if turn.run.notes.get("approvers"):
             await self._before_work(turn)
 
-    async def finish(self, turn: Turn) -> None:
-        if not isinstance(workspace := turn.live.workspace, Checkout):
+    async def finish(self, turn: RunLease) -> None:
+        if not isinstance(workspace := turn.core.workspace, Checkout):
             return
         try:
             async with workspace.paths.branch() as branch:
@@ -62,15 +62,15 @@ class Lifecycle(Extension):
                     to = self._hub.places.current(origin.conversation)
                     self._hub.outbox.say(change.tx, to, f"⚠️ {text}")
 
-    def on_event(self, change: Change, event: Event) -> None:
+    def on_event(self, change: UnitOfWork, event: Event) -> None:
         if isinstance(event, ToolSettled) and event.outcome == "approved":
             call = change.run.find(event.tool_call_id)
             if call and call.waits_for == "plan":
                 title = clipped(call.request.args["title"], 100) or "Untitled"
                 change.run.notes[PLAN] = {"id": str(time.time_ns()), "title": title}
 
-    def on_run_end(self, change: Change, reason: Reason) -> None:
-        live = change.live
+    def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
+        live = change.core
         if paths := self._paths_of(live.resource_id, live.scope):
             due_at = time.time() + paths.remote.table.idle_after.total_seconds()
             self._hub.timers.set(change.tx, IDLE, live.key, due_at)
@@ -84,14 +84,14 @@ class Lifecycle(Extension):
             async with paths.branch() as branch:
                 # Asked under the lock: a run that starts later waits for it, then checks out anew.
                 row = await self._hub.database.fetch_one(LOAD, resource_id, timer.key)
-                _, thread = self._hub.engine.live(resource_id, scope).parse(row)
+                _, thread = self._hub.engine.core(resource_id, scope).parse(row)
                 if not (thread and (thread.run or thread.queued)):
                     await branch.remove_files()
         except GitError:
             log.warning("the idle checkout %s stays: its work cannot be committed", paths.name)
 
-    async def _before_work(self, turn: Turn) -> None:
-        if not isinstance(workspace := turn.live.workspace, Checkout):
+    async def _before_work(self, turn: RunLease) -> None:
+        if not isinstance(workspace := turn.core.workspace, Checkout):
             return
         try:
             async with workspace.paths.branch() as branch:

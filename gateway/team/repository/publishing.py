@@ -18,7 +18,7 @@ async def publish(title: str, context: ToolContext, body: str = "") -> str:
     if not (title := " ".join(title.split())):
         raise ToolError("Give the pull request a title.")
     assert isinstance(context.workspace, Checkout)
-    paths, attribution = context.workspace.paths, Attribution.of(context.session._live.thread)
+    paths, attribution = context.workspace.paths, Attribution.of(context.session._core.thread)
     try:
         async with paths.branch() as branch:
             await branch.commit(

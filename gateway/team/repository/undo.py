@@ -4,12 +4,12 @@ from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape
 from gateway.chat.request import Request
 from gateway.chat.service import ChatService
-from gateway.controller import inputs
-from gateway.controller.change import Change
+from gateway.controller.core.extension import Extension, Halt
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, ToolEnd
-from gateway.controller.extension import Extension, Halt
 from gateway.controller.records import Input
-from gateway.controller.turn import Turn
+from gateway.controller.transitions import inputs
 from gateway.models.messages import ToolCall
 from gateway.team.repository import diff
 from gateway.team.repository.attribution import Attribution
@@ -35,7 +35,7 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
         async with context.workspace.paths.branch() as branch:
             for one in await branch.checkpoints():
                 if one.commit.startswith(checkpoint):
-                    await branch.go_back(one, Attribution.of(context.session._live.thread))
+                    await branch.go_back(one, Attribution.of(context.session._core.thread))
                     return f"The files are back to {back_to}. The undone work stays in the history."
     except GitError as error:
         raise ToolError(f"The undo failed: {error}") from None
@@ -48,9 +48,9 @@ class Undo(Extension):
     def __init__(self, hub: ChatService) -> None:
         self._hub = hub
 
-    async def prepare(self, turn: Turn, input: Input) -> Input:
+    async def prepare(self, turn: RunLease, input: Input) -> Input:
         """The target is chosen only now, when all that was queued before has run."""
-        workspace = turn.live.workspace
+        workspace = turn.core.workspace
         if not _is_undo(input):
             return input
         if not isinstance(workspace, Checkout):
@@ -70,7 +70,7 @@ class Undo(Extension):
             raise Halt(f"I cannot undo: {error}") from None
         return input.model_copy(update={"call": ToolCall("", _NAME, args)})
 
-    def on_event(self, change: Change, event: Event) -> None:
+    def on_event(self, change: UnitOfWork, event: Event) -> None:
         """No model speaks in this run. A denial shows on the card, and a doubt is posted anyway."""
         if not isinstance(event, ToolEnd) or event.denied or event.outcome_unknown:
             return

@@ -9,8 +9,8 @@ from gateway.models.messages import Usage
 from gateway.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from gateway.controller.change import Change
-    from gateway.controller.turn import Turn
+    from gateway.controller.core.lease import RunLease
+    from gateway.controller.core.unit_of_work import UnitOfWork
 
 
 class Extension:
@@ -24,30 +24,32 @@ class Extension:
     # Tools that no model is offered: only an `Input.call` reaches them.
     private_tools: Sequence[Tool] = ()
 
-    async def begin(self, turn: "Turn") -> None:
+    async def begin(self, lease: "RunLease") -> None:
         """A run starts or resumes, in this process."""
 
-    async def prepare(self, turn: "Turn", input: Input) -> Input:
+    async def prepare(self, lease: "RunLease", input: Input) -> Input:
         """Complete an input before it joins the transcript. A crash may repeat this."""
         return input
 
-    async def accompany(self, turn: "Turn") -> None:
+    async def accompany(self, lease: "RunLease") -> None:
         """Runs beside a turn that is not over at once, and is cancelled with its end."""
 
-    async def before_model(self, turn: "Turn", model_id: str) -> None:
+    async def before_model(self, lease: "RunLease", model_id: str) -> None:
         """Comes before every model call, a subagent's and the memory's too."""
 
-    async def finish(self, turn: "Turn") -> None:
+    async def finish(self, lease: "RunLease") -> None:
         """The run is about to complete. A crash may repeat this."""
 
-    def on_event(self, change: "Change", event: Event) -> None: ...
+    def on_event(self, change: "UnitOfWork", event: Event) -> None: ...
 
-    def on_usage(self, change: "Change", model_id: str, usage: Usage) -> None: ...
+    def on_usage(self, change: "UnitOfWork", model_id: str, usage: Usage) -> None: ...
 
-    def on_note(self, change: "Change", kind: str, by: str | None, facts: dict[str, Any]) -> None:
+    def on_note(
+        self, change: "UnitOfWork", kind: str, by: str | None, facts: dict[str, Any]
+    ) -> None:
         """Somebody did something that is no event: a request, a command, a vote, a grant."""
 
-    def on_run_end(self, change: "Change", reason: Reason) -> None:
+    def on_run_end(self, change: "UnitOfWork", reason: Reason) -> None:
         """The run is over for good, which `agent_end` alone does not say. It is still readable."""
 
 

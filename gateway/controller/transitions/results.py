@@ -1,9 +1,9 @@
 """How a call ends, and how the results of a step join the transcript."""
 
 from gateway.controller import permissions
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import SubagentEnd, ToolEnd
-from gateway.controller.records import Call, Track
+from gateway.controller.records import AgentCursor, Call
 from gateway.models.messages import Message, ToolResult
 from gateway.tools.tool import Output
 
@@ -13,7 +13,7 @@ _UNKNOWN = (
 )
 
 
-def finish(change: Change, call: Call, output: Output, *, denied: bool = False) -> None:
+def finish(change: UnitOfWork, call: Call, output: Output, *, denied: bool = False) -> None:
     request, thread_id = call.request, change.thread.id
     if unknown := output.in_doubt:
         change.thread.doubts.append(permissions.digest(request))
@@ -27,22 +27,22 @@ def finish(change: Change, call: Call, output: Output, *, denied: bool = False) 
     change.emit(ToolEnd(thread_id, request.id, output.text, output.is_error, denied, unknown))
 
 
-def fail(change: Change, call: Call, text: str) -> None:
+def fail(change: UnitOfWork, call: Call, text: str) -> None:
     finish(change, call, Output(text, is_error=True))
 
 
-def deny(change: Change, call: Call, text: str) -> None:
+def deny(change: UnitOfWork, call: Call, text: str) -> None:
     finish(change, call, Output(text, is_error=True), denied=True)
 
 
-def doubt(change: Change, call: Call) -> None:
+def doubt(change: UnitOfWork, call: Call) -> None:
     """For a call that a dead process left running."""
     finish(change, call, Output(_UNKNOWN, is_error=True, in_doubt=True))
 
 
-def close_step(change: Change, track: Track) -> None:
+def close_step(change: UnitOfWork, cursor: AgentCursor) -> None:
     """Every call has its result, so the model can be told them all."""
-    results = tuple(call.result for call in track.calls if call.result)
-    assert len(results) == len(track.calls)
-    change.append(track, Message(change.engine.new_id(), "tool", tool_results=results))
-    track.calls = []
+    results = tuple(call.result for call in cursor.calls if call.result)
+    assert len(results) == len(cursor.calls)
+    change.append(cursor, Message(change.engine.new_id(), "tool", tool_results=results))
+    cursor.calls = []

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from gateway.controller.events import StateChanged
 
 if TYPE_CHECKING:
-    from gateway.controller.change import Change
+    from gateway.controller.core.unit_of_work import UnitOfWork
 
 
 class States:
@@ -54,7 +54,7 @@ class States:
         return state.model_dump(round_trip=True, by_alias=False)
 
 
-def merge(change: "Change", updates: Mapping[str, Any]) -> None:
+def merge(change: "UnitOfWork", updates: Mapping[str, Any]) -> None:
     states = change.engine.states
     current = states.load(change.session.state)
     before, after = states.store(current), states.store({**current, **updates})

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import FollowUpQueued
-from gateway.controller.records import Input, Run, Track
+from gateway.controller.records import AgentCursor, Input, Run
 from gateway.masking import mask
 from gateway.storage import Transaction
 
@@ -39,11 +39,11 @@ async def is_new(tx: Transaction, key: str) -> bool:
     return bool(await tx.fetch_one(sql, key, time.time()))
 
 
-def enqueue(change: Change, input: Input) -> bool:
+def enqueue(change: UnitOfWork, input: Input) -> bool:
     """True if its run is the next thing to happen, False if it has to wait."""
     thread = change.thread
     first = not (thread.run or thread.queued)
-    input.session = change.live.key
+    input.session = change.core.key
     if first:
         start(change, input)
     else:
@@ -56,23 +56,25 @@ def enqueue(change: Change, input: Input) -> bool:
     return first
 
 
-def start(change: Change, input: Input) -> None:
+def start(change: UnitOfWork, input: Input) -> None:
     thread = change.thread
-    track = Track(thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length)
-    thread.run = Run(input=input, track=track)
+    cursor = AgentCursor(
+        thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length
+    )
+    thread.run = Run(input=input, cursor=cursor)
     if not input.trusted:
         distrust(change)
 
 
-def distrust(change: Change) -> None:
+def distrust(change: UnitOfWork) -> None:
     """The run gets nothing from what was approved before it began."""
-    run, default = change.run, change.live.default_mode
+    run, default = change.run, change.core.default_mode
     run.input.trusted = False
-    if not (run.track.steps or change.mode.is_within(default, change.engine.known)):
+    if not (run.cursor.steps or change.mode.is_within(default, change.engine.known)):
         run.mode_id = default.id
 
 
-async def start_next(change: Change) -> None:
+async def start_next(change: UnitOfWork) -> None:
     [row] = await change.tx.fetch(
         "DELETE FROM inputs WHERE id = (SELECT min(id) FROM inputs WHERE thread_id = ?) "
         "RETURNING body",
@@ -82,7 +84,7 @@ async def start_next(change: Change) -> None:
     start(change, Input.model_validate_json(row["body"]))
 
 
-async def drop_all(change: Change) -> list[Input]:
+async def drop_all(change: UnitOfWork) -> list[Input]:
     if not change.thread.queued:
         return []
     sql = "DELETE FROM inputs WHERE thread_id = ? RETURNING id, body"
@@ -94,7 +96,7 @@ async def drop_all(change: Change) -> list[Input]:
     return dropped
 
 
-async def newest_unread(change: Change) -> Input | None:
+async def newest_unread(change: UnitOfWork) -> Input | None:
     """The last input, if no turn has taken it yet."""
     thread = change.thread
     if thread.queued:
@@ -105,7 +107,7 @@ async def newest_unread(change: Change) -> Input | None:
     return change.run.input if unread else None
 
 
-def replace_newest(change: Change, input: Input) -> None:
+def replace_newest(change: UnitOfWork, input: Input) -> None:
     """Put `input` in the place of what `newest_unread` gave."""
     if change.thread.queued:
         newest = "SELECT max(id) FROM inputs WHERE thread_id = ?"

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from gateway.context import Context
-from gateway.controller.change import Change
-from gateway.controller.live import Live, ThreadView
-from gateway.controller.records import Run, ThreadRecord, Track
+from gateway.controller.core.session_core import SessionCore, ThreadView
+from gateway.controller.core.unit_of_work import UnitOfWork
+from gateway.controller.records import AgentCursor, Run, ThreadRecord
 
 
 class Superseded(BaseException):
@@ -23,9 +23,9 @@ class Draft:
     text: str = ""
 
 
-class Turn:
-    def __init__(self, live: Live, view: ThreadView, claim: str) -> None:
-        self.live, self.engine, self.view = live, live.engine, view
+class RunLease:
+    def __init__(self, core: SessionCore, view: ThreadView, claim: str) -> None:
+        self.core, self.engine, self.view = core, core.engine, view
         self.claim = claim
         self.draft: Draft | None = None
         self.tools_running = 0
@@ -50,14 +50,14 @@ class Turn:
 
     def context(self) -> Context:
         input = self.run.input
-        return self.live.context(
+        return self.core.context(
             self.engine.contexts.get(input.context_key or "", input.request_context)
         )
 
     @asynccontextmanager
-    async def change(self) -> AsyncIterator[Change]:
+    async def change(self) -> AsyncIterator[UnitOfWork]:
         """Refused once the claim is lost, so a process that froze and woke can commit nothing."""
-        async with self.live.change() as change:
+        async with self.core.change() as change:
             if not self.holds(change.bound):
                 raise Superseded
             yield change
@@ -68,10 +68,10 @@ class Turn:
             self.task.cancel()
 
 
-def track_of(run: Run, parent_id: str | None) -> Track:
+def cursor_of(run: Run, parent_id: str | None) -> AgentCursor:
     """The run's own track, or that of the subagent under the call `parent_id`."""
     if parent_id is None:
-        return run.track
+        return run.cursor
     parent = run.find(parent_id)
     assert parent and parent.child
     return parent.child

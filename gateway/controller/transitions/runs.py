@@ -2,8 +2,7 @@
 
 import secrets
 
-from gateway.controller import results
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import (
     AgentEnd,
     AgentStart,
@@ -16,6 +15,7 @@ from gateway.controller.events import (
 )
 from gateway.controller.modes import Mode
 from gateway.controller.records import Call, Input
+from gateway.controller.transitions import results
 from gateway.masking import mask, mask_unfinished
 from gateway.models.catalogue import model_id_of
 from gateway.models.messages import Message
@@ -23,7 +23,7 @@ from gateway.models.messages import Message
 MOST_CRASHES = 4
 
 
-def claim(change: Change) -> str | None:
+def claim(change: UnitOfWork) -> str | None:
     """Take the thread's run, and with it the sole right to commit for that run."""
     run = change.run
     crashed = run.status == "running"
@@ -42,15 +42,15 @@ def claim(change: Change) -> str | None:
     return run.claim
 
 
-def tell(change: Change, input: Input) -> None:
+def tell(change: UnitOfWork, input: Input) -> None:
     """The input joins the transcript."""
     run = change.run
     message = Message(input.id, "user", input.content, input.author, input.files)
-    change.append(run.track, message)
+    change.append(run.cursor, message)
     run.input, run.told = input.model_copy(update={"content": "", "files": ()}), True
 
 
-def pause(change: Change) -> None:
+def pause(change: UnitOfWork) -> None:
     """Give the run up: until people have answered, or else for the next turn to take."""
     run = change.run
     waiting = run.pending and all(call.status != "running" for call, _ in run.calls())
@@ -58,36 +58,36 @@ def pause(change: Change) -> None:
     change.emit(AgentEnd(change.thread.id, run.id, "suspended"))
 
 
-def end(change: Change, reason: Reason) -> None:
+def end(change: UnitOfWork, reason: Reason) -> None:
     run = change.run
     for extension in change.engine.extensions:
         extension.on_run_end(change, reason)
     if run.input.resets_mode:
-        enter_mode(change, change.live.default_mode)
+        enter_mode(change, change.core.default_mode)
     change.thread.run = None
     change.forget_context(run.input)
     if run.status != "parked":
         change.emit(AgentEnd(change.thread.id, run.id, reason))
 
 
-def fail(change: Change, why: str, *, retryable: bool = False) -> None:
+def fail(change: UnitOfWork, why: str, *, retryable: bool = False) -> None:
     _wind_up(change, "The run failed.", None)
     change.emit(Error(change.thread.id, mask(why), retryable))
     end(change, "error")
 
 
-def abort(change: Change, why: str = "The run was stopped.", by: str | None = None) -> None:
+def abort(change: UnitOfWork, why: str = "The run was stopped.", by: str | None = None) -> None:
     """Ends it here and now, wherever it runs: its turn finds the claim gone and can do no more."""
     run, view = change.run, change.engine.view_of(change.thread.id)
     if run.status == "due" or (run.status == "running" and not view.awake):
         change.emit(AgentStart(change.thread.id, run.id))  # no listener here has seen one
-    if view.turn and view.turn.live is not change.live and view.turn.holds(change.thread):
-        change.bystander = view.turn.live
+    if view.lease and view.lease.core is not change.core and view.lease.holds(change.thread):
+        change.bystander = view.lease.core
     _wind_up(change, why, by)
     end(change, "aborted")
 
 
-def cancel(change: Change, call: Call, why: str, by: str | None) -> None:
+def cancel(change: UnitOfWork, call: Call, why: str, by: str | None) -> None:
     if call.status == "pending":
         change.emit(ToolSettled(change.thread.id, call.request.id, "cancelled", by, why))
     if call.status in ("running", "delegated"):
@@ -96,24 +96,24 @@ def cancel(change: Change, call: Call, why: str, by: str | None) -> None:
         results.deny(change, call, f"Denied: {why} This call did not run.")
 
 
-def enter_mode(change: Change, mode: Mode) -> None:
+def enter_mode(change: UnitOfWork, mode: Mode) -> None:
     thread, previous = change.thread, change.mode
     thread.mode_id = mode.id
     if thread.run:
         thread.run.mode_id = None
     if mode is not previous:
         change.emit(ModeChanged(thread.id, mode.id, previous.id))
-        before, after = (change.live.model_of(thread, one) for one in (previous, mode))
+        before, after = (change.core.model_of(thread, one) for one in (previous, mode))
         if after is not None and after != before:
             change.emit(ModelChanged(thread.id, model_id_of(after)))
 
 
-def choose_model(change: Change, model_id: str) -> None:
+def choose_model(change: UnitOfWork, model_id: str) -> None:
     change.thread.models[change.mode.id] = model_id
     change.emit(ModelChanged(change.thread.id, model_id))
 
 
-def _wind_up(change: Change, why: str, by: str | None) -> None:
+def _wind_up(change: UnitOfWork, why: str, by: str | None) -> None:
     """Leaves a transcript that any model accepts: every call has a result."""
     run = change.run
     if not run.told:
@@ -122,11 +122,11 @@ def _wind_up(change: Change, why: str, by: str | None) -> None:
         if call.child and call.child.calls:
             results.close_step(change, call.child)
         cancel(change, call, why, by)
-    if run.track.calls:
-        results.close_step(change, run.track)
-    turn = change.engine.view_of(change.thread.id).turn
-    if turn and turn.draft and turn.draft.id == run.track.message_id:
+    if run.cursor.calls:
+        results.close_step(change, run.cursor)
+    lease = change.engine.view_of(change.thread.id).lease
+    if lease and lease.draft and lease.draft.id == run.cursor.message_id:
         # People have read it, so it is part of the conversation.
-        message = Message(turn.draft.id, "assistant", mask_unfinished(turn.draft.text))
-        change.append(run.track, message)
+        message = Message(lease.draft.id, "assistant", mask_unfinished(lease.draft.text))
+        change.append(run.cursor, message)
         change.emit(MessageEnd(change.thread.id, message))

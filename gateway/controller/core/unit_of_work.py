@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from gateway.controller import transcript
 from gateway.controller.events import Event
 from gateway.controller.modes import Mode
-from gateway.controller.records import Input, Record, Rules, Run, ThreadRecord, Track
+from gateway.controller.records import AgentCursor, Input, Record, Rules, Run, ThreadRecord
+from gateway.controller.store import message_table
 from gateway.models.messages import Message
 from gateway.storage import Row, Transaction
 
 if TYPE_CHECKING:
-    from gateway.controller.live import Live
+    from gateway.controller.core.session_core import SessionCore
 
 LOAD = """
     SELECT sessions.body AS session, threads.body AS thread FROM sessions
@@ -35,15 +35,15 @@ _SAVE_THREAD = """
 _LOG = "INSERT INTO events (session, seq, thread_id, at, type, body) VALUES (?, ?, ?, ?, ?, ?)"
 
 
-class Change:
-    def __init__(self, live: "Live", tx: Transaction, row: Row | None) -> None:
-        self.live, self.engine, self.tx = live, live.engine, tx
+class UnitOfWork:
+    def __init__(self, core: "SessionCore", tx: Transaction, row: Row | None) -> None:
+        self.core, self.engine, self.tx = core, core.engine, tx
         self._stored = (row["session"], row["thread"]) if row else (None, None)
-        self.session, self.bound = live.parse(row)
+        self.session, self.bound = core.parse(row)
         self.first_thread_id = self._stored_thread_id = self.thread_id
         self.events: list[Event] = []
         self.woke = False
-        self.bystander: Live | None = None  # another session, whose run this change ends
+        self.bystander: SessionCore | None = None  # another session, whose run this change ends
 
     @property
     def thread_id(self) -> str | None:
@@ -62,7 +62,7 @@ class Change:
 
     @property
     def mode(self) -> Mode:
-        return self.live.mode_of(self.bound)
+        return self.core.mode_of(self.bound)
 
     @property
     def rules(self) -> tuple[Rules, Rules]:
@@ -72,7 +72,7 @@ class Change:
     def emit(self, event: Event) -> None:
         if self.engine.cluster.is_shared:  # the rows are how other processes' listeners hear of it
             self.session.last_event += 1
-            row = (self.live.key, self.session.last_event, event.thread_id, time.time(), event.type)
+            row = (self.core.key, self.session.last_event, event.thread_id, time.time(), event.type)
             self.tx.execute(_LOG, *row, to_json(event, fallback=str).decode())
         self.events.append(event)
         for extension in self.engine.extensions:
@@ -86,18 +86,18 @@ class Change:
         """For this process's listeners only, in order with what is emitted."""
         self.events.append(event)
 
-    def append(self, track: Track, message: Message) -> None:
-        transcript.append(self.tx, track.thread_id, track.length, message)
-        if track.thread_id == self.thread.id:
-            thread, seq = self.thread, track.length
+    def append(self, cursor: AgentCursor, message: Message) -> None:
+        message_table.append(self.tx, cursor.thread_id, cursor.length, message)
+        if cursor.thread_id == self.thread.id:
+            thread, seq = self.thread, cursor.length
             self.tx.after_commit(lambda: self.engine.transcripts.extend(thread, seq, message))
             thread.length += 1
-        track.length += 1
+        cursor.length += 1
 
     def wake(self, session_key: str | None = None) -> None:
         """Have the thread advanced once this commits, by this session unless another is named."""
-        key = session_key or self.live.key
-        here = self.engine.lives.get(key) in self.engine.pinned  # it has what others lack
+        key = session_key or self.core.key
+        here = self.engine.cores.get(key) in self.engine.pinned  # it has what others lack
         self.engine.cluster.defer(self.tx, self.engine.job, self.thread.id, key, here=here)
         self.woke = True
 
@@ -107,7 +107,7 @@ class Change:
 
     def put(self, thread: ThreadRecord, *, busy: bool = False, body: str = "") -> None:
         """Store a thread. The bound one is stored without asking."""
-        row = (thread.id, thread.resource_id, thread.parent_id, self.live.key if busy else None)
+        row = (thread.id, thread.resource_id, thread.parent_id, self.core.key if busy else None)
         self.tx.execute(_SAVE_THREAD, *row, time.time(), body or _dump(thread))
 
     def save(self) -> None:
@@ -115,9 +115,9 @@ class Change:
         if self.bound and thread and thread != self._stored[1]:
             self.put(self.bound, busy=self.bound.has_work, body=thread)
         if session != self._stored[0] or self.thread_id != self._stored_thread_id:
-            self.tx.execute(_SAVE_SESSION, self.live.key, self.thread_id, session)
+            self.tx.execute(_SAVE_SESSION, self.core.key, self.thread_id, session)
         if (session, thread) != self._stored:
-            self.engine.cluster.signal(self.tx, self.engine.job, self.live.key)
+            self.engine.cluster.signal(self.tx, self.engine.job, self.core.key)
         self._stored, self._stored_thread_id = (session, thread), self.thread_id
 
 

@@ -28,7 +28,7 @@ def append(tx: Transaction, thread_id: str, seq: int, message: Message) -> None:
 
 def copy(tx: Transaction, source: ThreadRecord, to: str) -> int:
     """Copy all but a last message whose calls have no results yet. Returns how many that is."""
-    length = source.length - bool(source.run and source.run.track.calls)
+    length = source.length - bool(source.run and source.run.cursor.calls)
     tx.execute(
         "INSERT INTO messages (thread_id, seq, body) "
         "SELECT ?, seq, body FROM messages WHERE thread_id = ? AND seq < ?",

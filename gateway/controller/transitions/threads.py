@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.context import settled
-from gateway.controller import inputs, runs, suspensions, transcript
-from gateway.controller.change import Change
+from gateway.context import maybe_await
+from gateway.controller.core.session_core import SessionCore, session_key
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import ThreadChanged, ThreadCreated, ThreadDeleted
-from gateway.controller.live import Live, session_key
 from gateway.controller.records import ThreadRecord
+from gateway.controller.store import message_table
+from gateway.controller.transitions import inputs, runs, suspensions
 from gateway.storage import Database, Transaction
 
 
@@ -52,23 +53,23 @@ async def binds(database: Database | Transaction, session_key: str, thread_id: s
     return bool(await database.fetch(sql, session_key, thread_id))
 
 
-async def unused_id(live: Live) -> str:
+async def unused_id(core: SessionCore) -> str:
     """A program's own generator may start over in a new process, and give a stored thread's id."""
     taken = set()
-    while await find(live.engine.database, thread_id := live.engine.new_id()):
+    while await find(core.engine.database, thread_id := core.engine.new_id()):
         if thread_id in taken:
             raise ValueError(f"id_generator keeps giving {thread_id!r}, which a thread has")
         taken.add(thread_id)
     return thread_id
 
 
-async def owned(change: Change, thread_id: str | None, *, hidden: bool = False) -> ThreadRecord:
+async def owned(change: UnitOfWork, thread_id: str | None, *, hidden: bool = False) -> ThreadRecord:
     """The resource's thread of that id, or the bound one. A subagent's counts only if `hidden`."""
     if thread_id in (None, change.thread_id):
         thread = change.bound
     else:
         thread = await find(change.tx, str(thread_id))
-    if not thread or thread.resource_id != change.live.resource_id:
+    if not thread or thread.resource_id != change.core.resource_id:
         raise ThreadNotFound(f"no thread {thread_id!r}" if thread_id else "no thread is bound")
     if thread.parent_id and not hidden:
         raise ThreadNotFound(f"{thread_id!r} is a subagent's thread, which can only be read")
@@ -90,56 +91,56 @@ async def listing(database: Database, resource_id: str | None, forks: bool) -> l
 
 
 @asynccontextmanager
-async def moving(live: Live, thread_id: str | None) -> AsyncIterator[Change]:
+async def moving(core: SessionCore, thread_id: str | None) -> AsyncIterator[UnitOfWork]:
     """A change that may bind `thread_id`. Its lock is taken first; then the unused one is freed.
 
     The caller holds `live.binding`.
     """
-    lock, old = live.engine.thread_lock, live.locked_thread
+    lock, old = core.engine.thread_lock, core.locked_thread
     held = {old}
     if lock and thread_id and thread_id != old:
-        await settled(lock.acquire(thread_id))
+        await maybe_await(lock.acquire(thread_id))
         held.add(thread_id)
     try:
-        async with live.change() as change:
+        async with core.change() as change:
             yield change
     except asyncio.CancelledError:
         if lock:
-            await live.refresh()  # a commit that had begun goes through, and decides which is kept
+            await core.refresh()  # a commit that had begun goes through, and decides which is kept
         raise
     finally:
         if lock:
-            bound = live.thread.id if live.thread else None
-            live.locked_thread = bound if bound in held else None
-            live.keep_if_needed()
-            for unused in held - {live.locked_thread}:
+            bound = core.thread.id if core.thread else None
+            core.locked_thread = bound if bound in held else None
+            core.keep_if_needed()
+            for unused in held - {core.locked_thread}:
                 if unused:
-                    await settled(lock.release(unused))
+                    await maybe_await(lock.release(unused))
 
 
-async def ensure(live: Live) -> None:
+async def ensure(core: SessionCore) -> None:
     """Give an unbound session a new thread."""
-    if not live.thread:
-        async with live.binding:
-            if not live.thread:
-                async with moving(live, thread_id := await unused_id(live)) as change:
+    if not core.thread:
+        async with core.binding:
+            if not core.thread:
+                async with moving(core, thread_id := await unused_id(core)) as change:
                     if not change.bound:  # another process may have been quicker
                         create(change, thread_id)
 
 
-async def rekey(live: Live, resource_id: str) -> None:
+async def rekey(core: SessionCore, resource_id: str) -> None:
     """Move a session, with its state and rules, to another resource. Its threads stay behind."""
-    engine, old = live.engine, live.key
-    new = session_key(engine.id, resource_id, live.scope)
+    engine, old = core.engine, core.key
+    new = session_key(engine.id, resource_id, core.scope)
 
     def moved() -> None:
-        engine.lives[new] = engine.lives.pop(old)
-        live.move(resource_id, live.scope)
+        engine.cores[new] = engine.cores.pop(old)
+        core.move(resource_id, core.scope)
 
-    async with live.binding:
+    async with core.binding:
         if new == old:
             return
-        async with moving(live, None) as change:
+        async with moving(core, None) as change:
             change.tx.lock(resource_id)
             if await change.tx.fetch("SELECT 1 FROM sessions WHERE key = ?", new):
                 raise ValueError(f"resource {resource_id!r} already has a session in this scope")
@@ -150,8 +151,8 @@ async def rekey(live: Live, resource_id: str) -> None:
             change.tx.after_commit(moved)
 
 
-def create(change: Change, thread_id: str, title: str | None = None) -> ThreadRecord:
-    resource_id, tags = change.live.resource_id, change.session.tags
+def create(change: UnitOfWork, thread_id: str, title: str | None = None) -> ThreadRecord:
+    resource_id, tags = change.core.resource_id, change.session.tags
     thread = ThreadRecord(id=thread_id, resource_id=resource_id, title=title, tags=tags)
     _leave(change)
     change.emit(ThreadCreated(thread.id))
@@ -159,15 +160,15 @@ def create(change: Change, thread_id: str, title: str | None = None) -> ThreadRe
     return thread
 
 
-def clone(change: Change, source: ThreadRecord, thread_id: str) -> ThreadRecord:
+def clone(change: UnitOfWork, source: ThreadRecord, thread_id: str) -> ThreadRecord:
     """The history, mode and models carry over. Grants, waiting calls and the queue do not."""
     thread = create(change, thread_id, source.title)
-    thread.length = transcript.copy(change.tx, source, thread_id)
+    thread.length = message_table.copy(change.tx, source, thread_id)
     thread.mode_id, thread.models = source.mode_id, dict(source.models)
     return thread
 
 
-def switch(change: Change, thread: ThreadRecord | None) -> None:
+def switch(change: UnitOfWork, thread: ThreadRecord | None) -> None:
     if thread is not change.bound:
         _leave(change)
         _bind(change, thread)
@@ -176,7 +177,7 @@ def switch(change: Change, thread: ThreadRecord | None) -> None:
             change.wake()
 
 
-async def delete(change: Change, thread: ThreadRecord) -> None:
+async def delete(change: UnitOfWork, thread: ThreadRecord) -> None:
     bound = change.bound
     change.bound = thread
     await inputs.drop_all(change)
@@ -199,13 +200,13 @@ def erase(tx: Transaction, thread_id: str) -> None:
     tx.execute("DELETE FROM threads WHERE id = ?", thread_id)
 
 
-def _leave(change: Change) -> None:
+def _leave(change: UnitOfWork) -> None:
     """End the run unless it is parked. A parked run and the queue stay with their thread."""
     if thread := change.bound:
         view = change.engine.view_of(thread.id)
-        sender = change.engine.lives.get((thread.run and thread.run.input.session) or "")
-        owner = view.turn.live if view.turn and view.turn.holds(thread) else sender
-        if owner and owner is not change.live and owner.view is view:
+        sender = change.engine.cores.get((thread.run and thread.run.input.session) or "")
+        owner = view.lease.core if view.lease and view.lease.holds(thread) else sender
+        if owner and owner is not change.core and owner.view is view:
             return  # the run is that of another session, which stays
         if thread.run and thread.run.status != "parked":
             runs.abort(change, "The session moved to another thread.")
@@ -213,6 +214,6 @@ def _leave(change: Change) -> None:
         change.tx.after_commit(lambda: view.show(thread, awake=False))
 
 
-def _bind(change: Change, thread: ThreadRecord | None) -> None:
+def _bind(change: UnitOfWork, thread: ThreadRecord | None) -> None:
     previous, change.bound = change.thread_id, thread
     change.emit(ThreadChanged(change.thread_id, previous))

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from gateway.context import Context, Dynamic, resolve
 from gateway.controller import permissions
-from gateway.controller.extension import Halt
+from gateway.controller.core.extension import Halt
+from gateway.controller.core.lease import RunLease
 from gateway.controller.modes import Mode, Subagent, Tools
-from gateway.controller.turn import Turn
 from gateway.memory.settings import Memory
 from gateway.tools.browser.browser import browser_tools
 from gateway.tools.tool import Tool, as_tool
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Briefing:
+class Prompt:
     mode: Mode
     instructions: str
     tools: dict[str, Tool]  # only those that may be called
@@ -27,28 +27,28 @@ class Briefing:
     memory: Memory
 
 
-async def brief(turn: Turn, mode: Mode, parent_id: str | None) -> Briefing:
-    live, engine, context = turn.live, turn.engine, turn.context()
+async def brief(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
+    core, engine, context = lease.core, lease.engine, lease.context()
     agent = engine.modes.agent_of(mode)
-    model = live.model_of(turn.thread, mode)
+    model = core.model_of(lease.thread, mode)
     shared = await _resolved(engine.tools, context)
-    subagent, forked, model_id = assignment(turn, parent_id)
+    subagent, forked, model_id = assignment(lease, parent_id)
 
     if subagent and not forked:
         texts = [subagent.instructions]
         tools = [
-            *filter(subagent.sees, live.workspace.tools()),
+            *filter(subagent.sees, core.workspace.tools()),
             *(t for t in shared if t.name in (subagent.allowed_controller_tools or ())),
             *await _resolved(subagent.tools, context),
         ]
-        chosen = turn.thread.subagent_models
+        chosen = lease.thread.subagent_models
         preferred = model_id or chosen.get(subagent.id) or chosen.get("")
         model = preferred or subagent.default_model_id or model
     else:
         texts = [agent.instructions, engine.instructions, mode.instructions]
         tools = [
-            *live.workspace.tools(),
-            *(browser_tools(live.browser) if live.browser else ()),
+            *core.workspace.tools(),
+            *(browser_tools(core.browser) if core.browser else ()),
             *(tool for extension in engine.extensions for tool in extension.tools),
             *shared,
             *await _resolved(agent.tools if mode.tools is None else mode.tools, context),
@@ -57,32 +57,32 @@ async def brief(turn: Turn, mode: Mode, parent_id: str | None) -> Briefing:
         ]
 
     parts = [await resolve(text, context) for text in texts]
-    if notes := await live.workspace.instructions():
+    if notes := await core.workspace.instructions():
         parts.append(f"The workspace's AGENTS.md says:\n{notes}")
     memory = await resolve(agent.memory, context) or await resolve(engine.memory, context)
-    return Briefing(
+    return Prompt(
         mode,
         "\n\n".join(filter(None, parts)),
-        _permitted(turn, mode, tools),
+        _permitted(lease, mode, tools),
         model,
         agent.fallback_model,
         Memory() if subagent else memory or Memory(),
     )
 
 
-def assignment(turn: Turn, parent_id: str | None) -> tuple[Subagent | None, bool, str | None]:
+def assignment(lease: RunLease, parent_id: str | None) -> tuple[Subagent | None, bool, str | None]:
     """Which subagent works under that call, whether it is forked, and the model asked for."""
-    if not (call := turn.run.find(parent_id or "")):
+    if not (call := lease.run.find(parent_id or "")):
         return None, False, None
     args = call.request.args
-    if not (subagent := turn.engine.subagents.get(args["agent_type"])):
+    if not (subagent := lease.engine.subagents.get(args["agent_type"])):
         raise Halt(f"There is no longer a subagent called {args['agent_type']}.")
     return subagent, bool(call.child and call.child.forked), args.get("model_id")
 
 
-def _permitted(turn: Turn, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]:
-    engine, rules = turn.engine, (turn.live.record.rules, turn.engine.rules)
-    if turn.run.input.call:
+def _permitted(lease: RunLease, mode: Mode, tools: Iterable[Tool]) -> dict[str, Tool]:
+    engine, rules = lease.engine, (lease.core.record.rules, lease.engine.rules)
+    if lease.run.input.call:
         return engine.private_tools
     permitted = {}
     for tool in tools:

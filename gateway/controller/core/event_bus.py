@@ -48,7 +48,7 @@ class _Subscriber:
                     unheard.close()
 
 
-class Feed:
+class EventBus:
     def __init__(self) -> None:
         self._subscribers: list[_Subscriber] = []
         self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()
@@ -79,14 +79,14 @@ class Feed:
         for stream in self._streams:
             stream._put(event)
 
-    async def aclose(self, patience: float) -> None:
+    async def aclose(self, timeout: float) -> None:
         """Ends the streams, and gives async listeners a moment to hear the last events."""
         for stream in list(self._streams):
             await stream.aclose()
         tasks = {s.task for s in self._subscribers if s.task} - {asyncio.current_task()}
         self._subscribers = []
         if tasks:
-            _, late = await asyncio.wait(tasks, timeout=patience)
+            _, late = await asyncio.wait(tasks, timeout=timeout)
             for task in late:
                 task.cancel()
 

@@ -5,11 +5,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gateway.controller import results, suspensions, transcript
-from gateway.controller.change import Change
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import SubagentStart, TaskUpdated
 from gateway.controller.modes import Subagent
-from gateway.controller.records import Call, Task, TaskStatus, ThreadRecord, Track
+from gateway.controller.records import AgentCursor, Call, Task, TaskStatus, ThreadRecord
+from gateway.controller.store import message_table
+from gateway.controller.transitions import results, suspensions
 from gateway.models.messages import Message
 from gateway.tools.tool import Arguments, Display, Output, Tool, ToolError, as_tool
 
@@ -37,7 +38,7 @@ class NewTask:
 class Builtins:
     """Each public method is a tool; its docstring is what the model reads."""
 
-    def __init__(self, change: Change, call: Call) -> None:
+    def __init__(self, change: UnitOfWork, call: Call) -> None:
         self._change, self._call = change, call
 
     def ask_user(self, question: str, options: list[str] | None = None) -> None:
@@ -100,9 +101,11 @@ class Builtins:
         )
         change.put(thread)
         call.status = "delegated"
-        call.child = Track(thread_id=thread.id, message_id=engine.new_id(), forked=thread.forked)
+        call.child = AgentCursor(
+            thread_id=thread.id, message_id=engine.new_id(), forked=thread.forked
+        )
         if thread.forked:
-            call.child.length = transcript.copy(change.tx, parent, thread.id)
+            call.child.length = message_table.copy(change.tx, parent, thread.id)
         change.append(call.child, Message(engine.new_id(), "user", task))
         change.emit(SubagentStart(parent.id, call.request.id, agent_type, task))
 
@@ -145,7 +148,7 @@ def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) 
     return tools
 
 
-def apply(change: Change, call: Call, arguments: dict[str, Any]) -> None:
+def apply(change: UnitOfWork, call: Call, arguments: dict[str, Any]) -> None:
     try:
         getattr(Builtins(change, call), call.request.name)(**arguments)
     except ToolError as error:

@@ -4,31 +4,32 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal
 
-from gateway.controller import permissions, results, runs
-from gateway.controller.change import Change
+from gateway.controller import permissions
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Outcome, ToolApprovalRequired, ToolSettled, ToolSuspended
-from gateway.controller.inputs import storable
 from gateway.controller.records import Call, Wait
+from gateway.controller.transitions import results, runs
+from gateway.controller.transitions.inputs import storable
 from gateway.tools.grants import Grant
 from gateway.tools.tool import Output
 
 Decision = Literal["approve", "always_allow", "decline"]
 
 
-def suspend(change: Change, call: Call, waits_for: Wait) -> None:
+def suspend(change: UnitOfWork, call: Call, waits_for: Wait) -> None:
     call.status, call.waits_for = "pending", waits_for
     request, kind = call.request, ToolApprovalRequired if waits_for == "approval" else ToolSuspended
     parent_id = change.run.parent_id(call)
     change.emit(kind(change.thread.id, request.id, request.name, deepcopy(request.args), parent_id))
 
 
-def pending(change: Change, call_id: str) -> Call | None:
+def pending(change: UnitOfWork, call_id: str) -> Call | None:
     call = change.bound and change.bound.run and change.bound.run.find(call_id)
     return call if call and call.status == "pending" else None
 
 
 def decide(
-    change: Change, call: Call, decision: Decision, by: str | None, reason: str | None = None
+    change: UnitOfWork, call: Call, decision: Decision, by: str | None, reason: str | None = None
 ) -> None:
     """Settle a call that waits for approval."""
     reason = reason and storable(reason)
@@ -47,7 +48,7 @@ def decide(
         grant(change, call.grant, by)
 
 
-def respond(change: Change, call: Call, resume_data: Any, by: str | None) -> None:
+def respond(change: UnitOfWork, call: Call, resume_data: Any, by: str | None) -> None:
     """Settle a question or a plan from what a program passed."""
     if call.waits_for == "question":
         text = ", ".join(map(str, resume_data)) if isinstance(resume_data, list) else resume_data
@@ -62,58 +63,60 @@ def respond(change: Change, call: Call, resume_data: Any, by: str | None) -> Non
         raise ValueError('answer a plan with {"action": "approved"} or {"action": "rejected"}')
 
 
-def answer(change: Change, call: Call, text: str, by: str | None) -> None:
+def answer(change: UnitOfWork, call: Call, text: str, by: str | None) -> None:
     text = storable(text)
     _settled(change, call, "answered", by, text)
     results.finish(change, call, Output(text))
 
 
-def approve_plan(change: Change, call: Call, by: str | None) -> None:
+def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
     _settled(change, call, "approved", by)
     run, modes = change.run, change.engine.modes
-    planned_in = modes.get(run.track.mode_id) or change.mode
+    planned_in = modes.get(run.cursor.mode_id) or change.mode
     if planned_in.transitions_to:
         runs.enter_mode(change, modes[planned_in.transitions_to])
     run.commands = list(call.request.args.get("commands") or ())
     results.finish(change, call, Output("Approved. Carry out the plan now."))
 
 
-def reject_plan(change: Change, call: Call, by: str | None, feedback: str | None = None) -> None:
+def reject_plan(
+    change: UnitOfWork, call: Call, by: str | None, feedback: str | None = None
+) -> None:
     feedback = storable(feedback or "").strip()
     _settled(change, call, "rejected", by, feedback or None)
     if feedback:
         text = f"Changes requested; the plan is not approved. Revise and resubmit it:\n{feedback}"
     else:
         text = "Rejected. Do not carry out the plan. Wait for the next message."
-        change.run.track.last_step = True
+        change.run.cursor.last_step = True
     results.finish(change, call, Output(text), denied=True)
     _drop_what_it_held(change)
 
 
-def refuse(change: Change, call: Call, why: str) -> None:
+def refuse(change: UnitOfWork, call: Call, why: str) -> None:
     """Turn a call or a plan down with nobody to name."""
     if call.waits_for == "approval":
         decide(change, call, "decline", None, why)
     else:
         _settled(change, call, "declined", None, why)
         results.deny(change, call, f"Rejected. {why} Do not carry out the plan.")
-        change.run.track.last_step = True
+        change.run.cursor.last_step = True
         _drop_what_it_held(change)
 
 
-def grant(change: Change, granted: Grant, by: str | None = None) -> None:
+def grant(change: UnitOfWork, granted: Grant, by: str | None = None) -> None:
     if granted not in change.thread.grants:
         change.thread.grants.append(granted)
         change.note("grant", by, kind=granted.kind, value=granted.value)
     reconsider(change, by)
 
 
-def revoke(change: Change, by: str | None = None) -> None:
+def revoke(change: UnitOfWork, by: str | None = None) -> None:
     change.thread.grants = []
     change.note("revoke", by)
 
 
-def reconsider(change: Change, by: str | None = None) -> None:
+def reconsider(change: UnitOfWork, by: str | None = None) -> None:
     """Settle the approvals that the rules and grants, as they now are, decide."""
     run = change.bound and change.bound.run
     for call in run.pending if run else ():
@@ -126,15 +129,15 @@ def reconsider(change: Change, by: str | None = None) -> None:
                     decide(change, call, "decline", by, "This tool is no longer allowed.")
 
 
-def _drop_what_it_held(change: Change) -> None:
+def _drop_what_it_held(change: UnitOfWork) -> None:
     """Calls that came in one step with a plan are part of it."""
-    for call in change.run.track.calls:
+    for call in change.run.cursor.calls:
         if call.status == "ready" and not call.approved:
             runs.cancel(change, call, "The plan was not approved.", None)
 
 
 def _settled(
-    change: Change, call: Call, outcome: Outcome, by: str | None, reason: str | None = None
+    change: UnitOfWork, call: Call, outcome: Outcome, by: str | None, reason: str | None = None
 ) -> None:
     run = change.run
     change.emit(ToolSettled(change.thread.id, call.request.id, outcome, by, reason))

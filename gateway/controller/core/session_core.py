@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from gateway.context import Context, resolve
-from gateway.controller.change import LOAD, Change
+from gateway.controller.core.event_bus import EventBus
+from gateway.controller.core.unit_of_work import LOAD, UnitOfWork
 from gateway.controller.events import (
     BY_TYPE,
     AgentEnd,
@@ -21,7 +22,6 @@ from gateway.controller.events import (
     ToolEnd,
     ToolSettled,
 )
-from gateway.controller.feed import Feed
 from gateway.controller.modes import Mode
 from gateway.controller.records import SessionRecord, ThreadRecord
 from gateway.models.catalogue import model_id_of
@@ -32,9 +32,9 @@ from gateway.tools.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+    from gateway.controller.core.lease import RunLease
     from gateway.controller.engine import Engine
     from gateway.controller.session import Session
-    from gateway.controller.turn import Turn
 
 _ENDINGS = (ToolSettled, ToolEnd, SubagentEnd, MessageEnd, AgentEnd)
 
@@ -44,7 +44,7 @@ class ThreadView:
 
     def __init__(self) -> None:
         self.record: ThreadRecord | None = None
-        self.turn: Turn | None = None  # if this process is driving its run
+        self.lease: RunLease | None = None  # if this process is driving its run
         self.awake = False  # it has had a job since this process started, or jobs outlive processes
         self._changed = asyncio.Event()
 
@@ -54,8 +54,8 @@ class ThreadView:
 
     def show(self, record: ThreadRecord | None, *, awake: bool | None = None) -> None:
         self.record, self.awake = record, self.awake if awake is None else awake
-        if self.turn and not self.turn.holds(record):
-            self.turn.cancel()
+        if self.lease and not self.lease.holds(record):
+            self.lease.cancel()
         self.nudge()
 
     def nudge(self) -> None:
@@ -66,7 +66,7 @@ class ThreadView:
         await self._changed.wait()
 
 
-class Live:
+class SessionCore:
     session: "Session"
     workspace: Workspace
 
@@ -76,7 +76,7 @@ class Live:
         self._first_state = engine.states.initial()
         self.record = self.blank()
         self.view = ThreadView()
-        self.feed = Feed()
+        self.bus = EventBus()
         self.binding = asyncio.Lock()  # held while it opens or moves to another thread
         self.is_open = False
         self.locked_thread: str | None = None
@@ -135,19 +135,19 @@ class Live:
 
     def keep_if_needed(self) -> None:
         """An idle session is only weakly held, unless it has something that no row can restore."""
-        if self.feed.has_listeners or self.locked_thread or self.own_workspace or self.own_browser:
+        if self.bus.has_listeners or self.locked_thread or self.own_workspace or self.own_browser:
             self.engine.pinned.add(self)
         else:
             self.engine.pinned.discard(self)
 
     @asynccontextmanager
-    async def change(self) -> AsyncIterator[Change]:
+    async def change(self) -> AsyncIterator[UnitOfWork]:
         """Everything done to the change commits together, or not at all."""
         async with self.engine.database.transaction() as tx:
             tx.lock(self.resource_id)
-            change = Change(self, tx, await tx.fetch_one(LOAD, self.resource_id, self.key))
+            change = UnitOfWork(self, tx, await tx.fetch_one(LOAD, self.resource_id, self.key))
             missed = []
-            if self.feed and self.is_open and change.session.last_event > self.record.last_event:
+            if self.bus and self.is_open and change.session.last_event > self.record.last_event:
                 sql = "SELECT type, body FROM events WHERE session = ? AND seq > ? ORDER BY seq"
                 rows = await tx.fetch(sql, self.key, self.record.last_event)
                 missed = [_reader(row["type"]).validate_json(row["body"]) for row in rows]
@@ -175,24 +175,24 @@ class Live:
             pass
 
     def publish(self, event: Event) -> None:
-        self.feed.publish(event)
-        self.engine.feed.publish(event)
+        self.bus.publish(event)
+        self.engine.bus.publish(event)
 
-    def _adopt(self, change: Change, missed: list[Event]) -> None:
+    def _adopt(self, change: UnitOfWork, missed: list[Event]) -> None:
         self.record = change.session
         if change.thread_id != (self.thread and self.thread.id):
             left, self.view = self.view, self.engine.view_of(change.thread_id)
-            if left.turn and left.turn.live is self:
-                left.turn.cancel()
+            if left.lease and left.lease.core is self:
+                left.lease.cancel()
             left.nudge()
         woke = change.woke or self.engine.cluster.is_shared
         self.view.show(change.bound, awake=(woke and not self.engine.closing) or None)
         for event in missed:
-            self.feed.publish(event)
+            self.bus.publish(event)
         for event in change.events:
             self.publish(event)
             if change.bystander and isinstance(event, _ENDINGS):
-                change.bystander.feed.publish(event)
+                change.bystander.bus.publish(event)
 
 
 def session_key(controller_id: str, resource_id: str, scope: str | None) -> str:

@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from gateway.controller.briefing import Briefing
-from gateway.controller.change import Change
+from gateway.controller.core.extension import Halt
+from gateway.controller.core.lease import Draft, RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import MessageStart, MessageUpdate
-from gateway.controller.extension import Halt
+from gateway.controller.run.prompt import Prompt
 from gateway.controller.runtime import span
-from gateway.controller.turn import Draft, Turn
 from gateway.memory import window
 from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.messages import Message, ToolSpec, Usage
@@ -27,24 +27,24 @@ log = logging.getLogger(__name__)
 
 
 async def ask(
-    turn: Turn, briefing: Briefing, notes: str, history: Sequence[Message], *, shown: bool
+    lease: RunLease, prompt: Prompt, notes: str, history: Sequence[Message], *, shown: bool
 ) -> "tuple[str, Reply]":
     """The id of the model that answered, and its reply. If `shown`, the session streams it."""
-    choices = [model for model in (briefing.model, briefing.fallback_model) if model is not None]
+    choices = [model for model in (prompt.model, prompt.fallback_model) if model is not None]
     if not choices:
         raise Halt("No model is set: give the agent or the mode one.")
     while True:
         try:
-            model = await turn.engine.catalogue.resolve(choices.pop(0))
-            return model.id, await _persist(turn, model, briefing, notes, history, shown)
+            model = await lease.engine.catalogue.resolve(choices.pop(0))
+            return model.id, await _persist(lease, model, prompt, notes, history, shown)
         except ModelError as error:
             if not choices:
                 raise
-            log.warning("thread %s falls back to another model: %s", turn.thread.id, error)
+            log.warning("thread %s falls back to another model: %s", lease.thread.id, error)
 
 
 async def complete(
-    turn: Turn,
+    lease: RunLease,
     model: "LanguageModel",
     instructions: str,
     messages: Sequence[Message],
@@ -52,63 +52,63 @@ async def complete(
     on_text: Callable[[str], None] | None = None,
 ) -> "Reply":
     """One attempt. Every model call of a run passes through here."""
-    for extension in turn.engine.extensions:
-        await extension.before_model(turn, model.id)
-    with span(turn.engine.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
+    for extension in lease.engine.extensions:
+        await extension.before_model(lease, model.id)
+    with span(lease.engine.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
         return await model.complete(
             instructions=instructions, messages=messages, tools=tools, on_text=on_text
         )
 
 
-def count(change: Change, model_id: str, usage: Usage) -> None:
+def count(change: UnitOfWork, model_id: str, usage: Usage) -> None:
     for extension in change.engine.extensions:
         extension.on_usage(change, model_id, usage)
 
 
 async def _persist(
-    turn: Turn,
+    lease: RunLease,
     model: "LanguageModel",
-    briefing: Briefing,
+    prompt: Prompt,
     notes: str,
     history: Sequence[Message],
     shown: bool,
 ) -> "Reply":
-    tools = [tool.spec for tool in briefing.tools.values()]
-    most = int(model.context_tokens * _HISTORY_SHARE)
+    tools = [tool.spec for tool in prompt.tools.values()]
+    limit = int(model.context_tokens * _HISTORY_SHARE)
     pauses, shortenings = list(_PAUSES), _SHORTENINGS
     while True:
-        kept = window.fit_text(notes, most // 2)
-        instructions = "\n\n".join(filter(None, (briefing.instructions, kept)))
-        noted, last = window.text_tokens(kept), briefing.memory.last_messages
-        messages = window.fit(history, most_tokens=most - noted, last_messages=last)
+        kept = window.fit_text(notes, limit // 2)
+        instructions = "\n\n".join(filter(None, (prompt.instructions, kept)))
+        noted, last = window.text_tokens(kept), prompt.memory.last_messages
+        messages = window.fit(history, most_tokens=limit - noted, last_messages=last)
         try:
-            on_text = _streamer(turn) if shown else None
-            return await complete(turn, model, instructions, messages, tools, on_text)
+            on_text = _streamer(lease) if shown else None
+            return await complete(lease, model, instructions, messages, tools, on_text)
         except ContextTooLong:
             if not (shortenings := shortenings - 1):
                 raise
-            most = (noted + window.tokens(messages)) // 2
+            limit = (noted + window.tokens(messages)) // 2
         except ModelError as error:
             if not (error.retryable and pauses):
                 raise
-            log.warning("thread %s asks %s again: %s", turn.thread.id, model.id, error)
+            log.warning("thread %s asks %s again: %s", lease.thread.id, model.id, error)
             await asyncio.sleep(min(max(pauses.pop(0), error.retry_after or 0), _LONGEST_PAUSE))
 
 
-def _streamer(turn: Turn) -> Callable[[str], None]:
+def _streamer(lease: RunLease) -> Callable[[str], None]:
     """For one attempt. Its first words take the place of those of an attempt that broke off."""
-    live, thread_id = turn.live, turn.thread.id
-    draft = Draft(turn.run.track.message_id)
+    core, thread_id = lease.core, lease.thread.id
+    draft = Draft(lease.run.cursor.message_id)
 
     def on_text(delta: str) -> None:
-        if not turn.holds(turn.view.record):
+        if not lease.holds(lease.view.record):
             return
-        if not (turn.draft and turn.draft.id == draft.id):
-            live.publish(MessageStart(thread_id, Message(draft.id, "assistant")))
-        turn.draft = draft
+        if not (lease.draft and lease.draft.id == draft.id):
+            core.publish(MessageStart(thread_id, Message(draft.id, "assistant")))
+        lease.draft = draft
         draft.text += delta
-        if live.feed or live.engine.feed:
-            live.publish(
+        if core.bus or core.engine.bus:
+            core.publish(
                 MessageUpdate(thread_id, Message(draft.id, "assistant", draft.text), delta)
             )
 

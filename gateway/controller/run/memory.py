@@ -2,10 +2,10 @@
 
 import logging
 
-from gateway.controller import asking
-from gateway.controller.briefing import Briefing
+from gateway.controller.core.lease import RunLease
 from gateway.controller.events import OMStatus
-from gateway.controller.turn import Turn
+from gateway.controller.run import model_call
+from gateway.controller.run.prompt import Prompt
 from gateway.memory import observations, window
 from gateway.memory.observations import Ask, OMRecord
 from gateway.memory.settings import OMConfig
@@ -17,16 +17,16 @@ ROLES = ("observer", "reflector")
 log = logging.getLogger(__name__)
 
 
-async def recall(turn: Turn, briefing: Briefing) -> tuple[str, list[Message]]:
+async def recall(lease: RunLease, prompt: Prompt) -> tuple[str, list[Message]]:
     """Notes for the instructions, and the messages that they do not cover."""
-    thread, transcripts = turn.thread, turn.engine.transcripts
-    if not briefing.memory.observational:
+    thread, transcripts = lease.thread, lease.engine.transcripts
+    if not prompt.memory.observational:
         return "", await transcripts.since(thread, 0)
     try:
-        await _take_notes(turn, briefing)
+        await _take_notes(lease, prompt)
     except ModelError as error:
         log.warning("thread %s keeps its raw messages: %s", thread.id, error)
-    if not (record := turn.thread.observations):
+    if not (record := lease.thread.observations):
         return "", await transcripts.since(thread, 0)
     unobserved = await transcripts.since(thread, record.observed_messages)
     return observations.as_instructions(record), unobserved
@@ -43,44 +43,44 @@ def status(record: OMRecord, config: OMConfig) -> OMStatus:
     )
 
 
-async def _take_notes(turn: Turn, briefing: Briefing) -> None:
-    thread, config = turn.thread, turn.engine.om_config
+async def _take_notes(lease: RunLease, prompt: Prompt) -> None:
+    thread, config = lease.thread, lease.engine.om_config
     record = thread.observations
-    unobserved = await turn.engine.transcripts.since(
+    unobserved = await lease.engine.transcripts.since(
         thread, record.observed_messages if record else 0
     )
     # Each role is asked once in a turn: one that fails, or saves nothing, would slow every step.
-    asked = turn.memory_roles
+    asked = lease.memory_roles
     if "observer" not in asked and window.tokens(unobserved) > config.observation_threshold:
-        before = record or OMRecord(turn.engine.new_id(), thread.id, thread.resource_id)
-        ask = _asker(turn, briefing, "observer", config.observer_model_id)
+        before = record or OMRecord(lease.engine.new_id(), thread.id, thread.resource_id)
+        ask = _asker(lease, prompt, "observer", config.observer_model_id)
         if (after := await observations.observe(before, unobserved, ask)) != before:
-            record = await _keep(turn, after)
+            record = await _keep(lease, after)
     if (
         "reflector" not in asked
         and record
         and record.observation_tokens > config.reflection_threshold
     ):
-        ask = _asker(turn, briefing, "reflector", config.reflector_model_id)
-        await _keep(turn, await observations.reflect(record, ask))
+        ask = _asker(lease, prompt, "reflector", config.reflector_model_id)
+        await _keep(lease, await observations.reflect(record, ask))
 
 
-async def _keep(turn: Turn, record: OMRecord) -> OMRecord:
-    async with turn.change() as change:
+async def _keep(lease: RunLease, record: OMRecord) -> OMRecord:
+    async with lease.change() as change:
         change.thread.observations = record
-        change.emit(status(record, turn.engine.om_config))
+        change.emit(status(record, lease.engine.om_config))
     return record
 
 
-def _asker(turn: Turn, briefing: Briefing, role: str, configured: str | None) -> Ask:
+def _asker(lease: RunLease, prompt: Prompt, role: str, configured: str | None) -> Ask:
     async def ask(instructions: str, text: str) -> str:
-        turn.memory_roles.add(role)
-        chosen = turn.thread.memory_models.get(role) or configured or briefing.model
-        model = await turn.engine.catalogue.resolve(chosen or "")
-        reply = await asking.complete(turn, model, instructions, [Message(role, "user", text)])
+        lease.memory_roles.add(role)
+        chosen = lease.thread.memory_models.get(role) or configured or prompt.model
+        model = await lease.engine.catalogue.resolve(chosen or "")
+        reply = await model_call.complete(lease, model, instructions, [Message(role, "user", text)])
         if reply.usage:
-            async with turn.change() as change:
-                asking.count(change, model.id, reply.usage)
+            async with lease.change() as change:
+                model_call.count(change, model.id, reply.usage)
         return reply.text if reply.finish == "stop" else ""  # half the notes would lose the rest
 
     return ask

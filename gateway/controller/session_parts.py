@@ -6,54 +6,57 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, get_args
 
-from gateway.context import settled
-from gateway.controller import permissions, runs, state, suspensions, threads, transcript
-from gateway.controller.change import Change
-from gateway.controller.live import Live
-from gateway.controller.recall import ROLES
+from gateway.context import maybe_await
+from gateway.controller import permissions
+from gateway.controller.core import state
+from gateway.controller.core.session_core import SessionCore
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Policy
-from gateway.controller.threads import Thread
+from gateway.controller.run.memory import ROLES
+from gateway.controller.store import message_table
+from gateway.controller.transitions import runs, suspensions, threads
+from gateway.controller.transitions.threads import Thread
 from gateway.models.catalogue import model_id_of
 from gateway.models.messages import Message
 from gateway.tools.tool import Category
 
 
-class Facet:
-    def __init__(self, live: Live) -> None:
-        self._live = live
+class SessionPart:
+    def __init__(self, core: SessionCore) -> None:
+        self._core = core
 
-    async def _opened(self) -> Live:
+    async def _opened(self) -> SessionCore:
         """A session that outlived `aclose` works again after the next `init`."""
-        live = self._live
-        live.engine.check_open()
-        return live if live.is_open else await live.engine.open(live.resource_id, live.scope)
+        core = self._core
+        core.engine.check_open()
+        return core if core.is_open else await core.engine.open(core.resource_id, core.scope)
 
     @asynccontextmanager
-    async def _change(self) -> AsyncIterator[Change]:
+    async def _change(self) -> AsyncIterator[UnitOfWork]:
         async with (await self._opened()).change() as change:
             yield change
 
     @asynccontextmanager
-    async def _on_thread(self) -> AsyncIterator[Change]:
+    async def _on_thread(self) -> AsyncIterator[UnitOfWork]:
         """A change that needs a thread, which an unbound session is first given."""
         while True:
-            await threads.ensure(live := await self._opened())
-            async with live.change() as change:
+            await threads.ensure(core := await self._opened())
+            async with core.change() as change:
                 if change.bound:  # else it has just been deleted, here or in another process
                     yield change
                     return
 
     @asynccontextmanager
-    async def _moving(self, thread_id: str | None) -> AsyncIterator[Change]:
-        live = await self._opened()
-        async with live.binding, threads.moving(live, thread_id) as change:
+    async def _moving(self, thread_id: str | None) -> AsyncIterator[UnitOfWork]:
+        core = await self._opened()
+        async with core.binding, threads.moving(core, thread_id) as change:
             yield change
 
 
-class SessionThread(Facet):
+class SessionThread(SessionPart):
     @property
     def id(self) -> str | None:
-        return self._live.thread.id if self._live.thread else None
+        return self._core.thread.id if self._core.thread else None
 
     async def create(self, title: str | None = None, id: str | None = None) -> Thread:
         thread_id = id or await threads.unused_id(await self._opened())
@@ -88,65 +91,65 @@ class SessionThread(Facet):
         """Oldest first; with `limit`, only the newest so many."""
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
-        if id is None and not self._live.thread:
+        if id is None and not self._core.thread:
             return []
         async with self._change() as change:
             thread = await threads.owned(change, id, hidden=True)
-            return await transcript.newest(change.tx, thread.id, limit)
+            return await message_table.newest(change.tx, thread.id, limit)
 
     async def list(
         self, all_resources: bool = False, include_forks: bool = False
     ) -> builtins.list[Thread]:
-        resource_id = None if all_resources else self._live.resource_id
+        resource_id = None if all_resources else self._core.resource_id
         return await threads.listing(
             (await self._opened()).engine.database, resource_id, include_forks
         )
 
 
-class SessionMode(Facet):
+class SessionMode(SessionPart):
     def get(self) -> str:
-        return self._live.mode_of(self._live.thread).id
+        return self._core.mode_of(self._core.thread).id
 
     async def switch(self, mode_id: str) -> None:
-        mode = self._live.engine.modes[mode_id]
+        mode = self._core.engine.modes[mode_id]
         async with self._on_thread() as change:
             runs.enter_mode(change, mode)
 
 
-class SessionModel(Facet):
+class SessionModel(SessionPart):
     def get(self) -> str | None:
-        live = self._live
-        model = live.model_of(live.thread, live.mode_of(live.thread))
+        core = self._core
+        model = core.model_of(core.thread, core.mode_of(core.thread))
         return None if model is None else model_id_of(model)
 
     async def switch(self, model_id: str) -> None:
         async with self._on_thread() as change:
             runs.choose_model(change, model_id)
-        await self._live.engine.count_model_use(model_id)
+        await self._core.engine.count_model_use(model_id)
 
 
-class SessionSubagents(Facet):
+class SessionSubagents(SessionPart):
     async def set_model(self, model_id: str, agent_type: str | None = None) -> None:
         if agent_type is not None:
-            one_of("agent_type", agent_type, tuple(self._live.engine.subagents))
+            one_of("agent_type", agent_type, tuple(self._core.engine.subagents))
         async with self._on_thread() as change:
             change.thread.subagent_models[agent_type or ""] = model_id
 
 
-class SessionMemory(Facet):
+class SessionMemory(SessionPart):
     async def set_model(self, role: str, model_id: str) -> None:
         one_of("role", role, ROLES)
         async with self._on_thread() as change:
             change.thread.memory_models[role] = model_id
 
 
-class SessionState(Facet):
-    def __init__(self, live: Live) -> None:
-        super().__init__(live)
+class SessionState(SessionPart):
+    def __init__(self, core: SessionCore) -> None:
+        super().__init__(core)
         self._writing = asyncio.Lock()
 
     def get(self) -> dict[str, Any]:
-        return self._live.engine.states.load(self._live.record.state)
+        return self._core.engine.states.load(self._core.record.state)
 
     async def set(self, mapping: Mapping[str, Any] | None = None, /, **updates: Any) -> None:
         async with self._writing, self._change() as change:
@@ -159,15 +162,15 @@ class SessionState(Facet):
         """`fn` runs outside the transaction, and again if another process wrote meanwhile."""
         async with self._writing:
             while True:
-                seen = self._live.record.state
-                updates = await settled(fn(self.get()))
+                seen = self._core.record.state
+                updates = await maybe_await(fn(self.get()))
                 async with self._change() as change:
                     if change.session.state == seen:
                         state.merge(change, updates or {})
                         return
 
 
-class SessionPermissions(Facet):
+class SessionPermissions(SessionPart):
     async def set_for_tool(self, name: str, policy: Policy) -> None:
         one_of("policy", policy, get_args(Policy))
         async with self._change() as change:
@@ -182,12 +185,12 @@ class SessionPermissions(Facet):
             suspensions.reconsider(change)
 
     def resolve(self, name: str) -> Policy:
-        live = self._live
-        category = live.engine.category_of(name)
+        core = self._core
+        category = core.engine.category_of(name)
         policy = permissions.by_rule(
-            (live.record.rules, live.engine.rules), name, category, live.engine.terms_of(name)
+            (core.record.rules, core.engine.rules), name, category, core.engine.terms_of(name)
         )
-        granted = policy == "ask" and permissions.is_granted(live.thread, name, category)
+        granted = policy == "ask" and permissions.is_granted(core.thread, name, category)
         return "allow" if granted else policy
 
 

@@ -8,13 +8,15 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import TypeVar
 
-from gateway.controller import builtins, permissions, results, suspensions
-from gateway.controller.briefing import Briefing
-from gateway.controller.change import Change
+from gateway.controller import permissions
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import ToolStart
-from gateway.controller.records import Call, Terms, Track
+from gateway.controller.records import AgentCursor, Call, Terms
+from gateway.controller.run import builtins
+from gateway.controller.run.prompt import Prompt
 from gateway.controller.runtime import span
-from gateway.controller.turn import Turn
+from gateway.controller.transitions import results, suspensions
 from gateway.models.messages import ToolCall
 from gateway.storage import StorageError
 from gateway.tools.tool import AskAgain, Output, Preview, Tool, ToolContext, ToolError, storable
@@ -31,24 +33,26 @@ def with_our_ids(requests: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
     return tuple(replace(request, id=f"call_{secrets.token_hex(12)}") for request in requests)
 
 
-def admit(change: Change, track: Track, requests: Sequence[ToolCall], briefing: Briefing) -> None:
+def admit(
+    change: UnitOfWork, cursor: AgentCursor, requests: Sequence[ToolCall], prompt: Prompt
+) -> None:
     """Decide each call: it is refused, waits for a person, or is ready to run."""
     root, category_of = _root(change), change.engine.category_of
-    track.mode_id = briefing.mode.id
-    track.calls = [
-        Call(request=one, category=category_of(one.name, briefing.tools.get(one.name)), root=root)
+    cursor.mode_id = prompt.mode.id
+    cursor.calls = [
+        Call(request=one, category=category_of(one.name, prompt.tools.get(one.name)), root=root)
         for one in requests
     ]
-    for call in track.calls:
-        _cleared(change, call, briefing)
+    for call in cursor.calls:
+        _cleared(change, call, prompt)
 
 
-def next_up(turn: Turn, track: Track) -> Call | None:
+def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
     """A call may build on those before it, so it waits for them. Subagents in a row do not."""
     ahead: set[str] = set()  # the statuses of the calls before it
-    for call in track.calls:
+    for call in cursor.calls:
         name = call.request.name
-        only_keeps_records = name in turn.engine.builtins and name != "subagent"
+        only_keeps_records = name in lease.engine.builtins and name != "subagent"
         harmless = {"done", "delegated"} if name == "subagent" else {"done"}
         if call.status == "ready" and (only_keeps_records or ahead <= harmless):
             return call
@@ -56,25 +60,25 @@ def next_up(turn: Turn, track: Track) -> Call | None:
     return None
 
 
-async def run(turn: Turn, call_id: str, briefing: Briefing) -> None:
+async def run(lease: RunLease, call_id: str, prompt: Prompt) -> None:
     """Take a ready call one step on: to its result, or to its card."""
     # Counted from before it is marked running, or closing could leave it in doubt for nothing.
-    turn.tools_running += 1
+    lease.tools_running += 1
     try:
-        to_preview = await _run(turn, call_id, briefing)
+        to_preview = await _run(lease, call_id, prompt)
     finally:
-        turn.tools_running -= 1
+        lease.tools_running -= 1
     if to_preview:
-        await _preview(turn, call_id, to_preview)
+        await _preview(lease, call_id, to_preview)
 
 
-async def _run(turn: Turn, call_id: str, briefing: Briefing) -> Tool | None:
+async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
     """Returns the call's tool if that has to make a preview first."""
-    async with turn.change() as change:
+    async with lease.change() as change:
         call = _open_call(change, call_id)
         if call.status != "ready":  # a call before it has just been refused
             return None
-        if not (tool := _cleared(change, call, briefing)):  # again: a grant may be gone by now
+        if not (tool := _cleared(change, call, prompt)):  # again: a grant may be gone by now
             return None
         if _must_ask(change, call, tool):
             return tool
@@ -87,24 +91,24 @@ async def _run(turn: Turn, call_id: str, briefing: Briefing) -> Tool | None:
         call.status = "running"
 
     attributes = {"gen_ai.tool.name": request.name, "gen_ai.tool.call.id": call_id}
-    await turn.engine.cluster.confirm()
-    with span(turn.engine.runtime, f"tool {request.name}", attributes):
+    await lease.engine.cluster.confirm()
+    with span(lease.engine.runtime, f"tool {request.name}", attributes):
         try:
             outcome: Output | AskAgain = await _guarded(
-                tool.run(request.args, _context(turn, call))
+                tool.run(request.args, _context(lease, call))
             )
         except AskAgain as again:
             outcome = again
-    await _store(turn, call_id, outcome)
+    await _store(lease, call_id, outcome)
     return None
 
 
-async def _preview(turn: Turn, call_id: str, tool: Tool) -> None:
+async def _preview(lease: RunLease, call_id: str, tool: Tool) -> None:
     """The call stays ready meanwhile, so after a crash the preview is simply made again."""
-    call = turn.run.find(call_id)
+    call = lease.run.find(call_id)
     assert call
-    preview = await _guarded(tool.prepare(call.request.args, _context(turn, call)))
-    async with turn.change() as change:
+    preview = await _guarded(tool.prepare(call.request.args, _context(lease, call)))
+    async with lease.change() as change:
         if (call := _open_call(change, call_id)).status != "ready":
             return
         if isinstance(preview, Preview):
@@ -115,14 +119,14 @@ async def _preview(turn: Turn, call_id: str, tool: Tool) -> None:
             results.finish(change, call, preview)
 
 
-def _context(turn: Turn, call: Call) -> ToolContext:
+def _context(lease: RunLease, call: Call) -> ToolContext:
     return ToolContext(
-        **vars(turn.context()),
-        thread_id=turn.thread.id,
+        **vars(lease.context()),
+        thread_id=lease.thread.id,
         tool_call_id=call.request.id,
-        author=turn.run.input.author,
-        workspace=turn.live.workspace,
-        session=turn.live.session,
+        author=lease.run.input.author,
+        workspace=lease.core.workspace,
+        session=lease.core.session,
         pinned=deepcopy(call.pinned),
     )
 
@@ -137,11 +141,11 @@ async def _guarded(work: Awaitable[T]) -> T | Output:
         return Output("Something that the tool waited for was cancelled.", is_error=True)
 
 
-async def _store(turn: Turn, call_id: str, outcome: Output | AskAgain) -> None:
+async def _store(lease: RunLease, call_id: str, outcome: Output | AskAgain) -> None:
     """The result exists only here, so it waits out a database that is briefly away."""
     while True:
         try:
-            async with turn.change() as change:
+            async with lease.change() as change:
                 if (call := _open_call(change, call_id)).status != "running":
                     return
                 change.run.crashes = 0
@@ -156,23 +160,23 @@ async def _store(turn: Turn, call_id: str, outcome: Output | AskAgain) -> None:
             await asyncio.sleep(1)
 
 
-def _cleared(change: Change, call: Call, briefing: Briefing) -> Tool | None:
+def _cleared(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
     """The call's tool, if the call stays ready. Otherwise it has a result or a card."""
-    tool = _usable(change, call, briefing)
+    tool = _usable(change, call, prompt)
     if tool and not tool.preview and _must_ask(change, call, tool):
         _ask(change, call)
         return None
     return tool
 
 
-def _must_ask(change: Change, call: Call, tool: Tool) -> bool:
+def _must_ask(change: UnitOfWork, call: Call, tool: Tool) -> bool:
     # A card that showed no preview cannot have approved what the preview pins.
     if call.approved and not (tool.preview and call.pinned is None):
         return False
     return permissions.decide(change.rules, change.thread, call) != "allow"
 
 
-def _ask(change: Change, call: Call) -> None:
+def _ask(change: UnitOfWork, call: Call) -> None:
     if len(change.run.pending) >= MOST_WAITING:
         results.fail(change, call, "Not run: too many calls wait already. Ask again later.")
         return
@@ -184,13 +188,13 @@ def _ask(change: Change, call: Call) -> None:
     suspensions.suspend(change, call, "approval")
 
 
-def _usable(change: Change, call: Call, briefing: Briefing) -> Tool | None:
+def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
     """The call's tool; or None, and the call has a result that says why not."""
     request = call.request
-    tool = briefing.tools.get(request.name)
+    tool = prompt.tools.get(request.name)
     if not tool or permissions.by_rule(change.rules, tool.name, call.category, tool) == "deny":
-        offered = ", ".join(briefing.tools) or "none"
-        where = f"in {briefing.mode.id} mode. The tools are: {offered}"
+        offered = ", ".join(prompt.tools) or "none"
+        where = f"in {prompt.mode.id} mode. The tools are: {offered}"
         results.deny(change, call, f"Denied: {request.name} is not available {where}.")
     elif call.root != _root(change):
         results.deny(change, call, "Denied: the workspace is not the one that this was asked in.")
@@ -214,12 +218,12 @@ def _usable(change: Change, call: Call, briefing: Briefing) -> Tool | None:
     return None
 
 
-def _open_call(change: Change, call_id: str) -> Call:
+def _open_call(change: UnitOfWork, call_id: str) -> Call:
     call = change.run.find(call_id)
     assert call
     return call
 
 
-def _root(change: Change) -> str | None:
-    root = change.live.workspace.root
+def _root(change: UnitOfWork) -> str | None:
+    root = change.core.workspace.root
     return str(root) if root else None
