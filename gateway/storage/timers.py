@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -11,13 +12,15 @@ from gateway.storage.database import Database, StorageError, Transaction
 
 _POLL_SECONDS = 5  # how late a timer fires when the process that set it is gone
 _RETRY_SECONDS = 15
-_AT_ONCE = 32
+_AT_ONCE = 32  # of each kind
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Timer:
+    """A row of `timers`."""
+
     kind: str
     key: str
     due_at: float
@@ -30,6 +33,8 @@ class Timer:
 
 
 class Timers:
+    """Sets timers, and fires the handlers that are registered for their kinds."""
+
     def __init__(self) -> None:
         self._handlers: dict[str, Callable[[Timer], Awaitable[None]]] = {}
         self._firing: dict[Timer, asyncio.Task[None]] = {}
@@ -41,6 +46,7 @@ class Timers:
         self._changed.set()
 
     def set(self, tx: Transaction, kind: str, key: str, due_at: float, detail: str = "") -> None:
+        """Set a timer, or move the one that has this kind and key."""
         tx.execute(
             "INSERT INTO timers (kind, key, due_at, detail) VALUES (?, ?, ?, ?) ON CONFLICT "
             "(kind, key) DO UPDATE SET due_at = excluded.due_at, detail = excluded.detail",
@@ -50,6 +56,7 @@ class Timers:
             tx.after_commit(self._changed.set)
 
     def cancel(self, tx: Transaction, kind: str, key: str) -> None:
+        """Remove the timer, if it is set."""
         tx.execute("DELETE FROM timers WHERE kind = ? AND key = ?", kind, key)
 
     async def run(self, database: Database) -> None:
@@ -70,27 +77,47 @@ class Timers:
             await asyncio.gather(*self._firing.values(), return_exceptions=True)
 
     async def _fire_due(self) -> float:
-        """Returns the seconds until the next look."""
+        """Start the timers that are due, and return the seconds until the next look.
+
+        Each kind has its own allowance, so that slow handlers of one kind delay no other.
+        """
+        started = set(self._firing)  # one that ends during the query may still be in its rows
+        firing = Counter(timer.kind for timer in started)
+        full = [kind for kind, count in firing.items() if count >= _AT_ONCE]
+        others = f"WHERE kind NOT IN ({', '.join('?' * len(full))})" if full else ""
         rows = await self._database.fetch(
-            "SELECT kind, key, due_at, detail FROM timers ORDER BY due_at LIMIT ?", _AT_ONCE
+            f"SELECT kind, key, due_at, detail FROM timers {others} ORDER BY due_at LIMIT ?",
+            *(*full, len(started) + _AT_ONCE),
         )
+        pause: float = _POLL_SECONDS
         for timer in (Timer(**row) for row in rows):
             if (wait := timer.due_at - time.time()) > 0:
-                return min(wait, _POLL_SECONDS)
-            if timer not in self._firing:
+                return min(wait, pause)
+            if timer not in started and firing[timer.kind] < _AT_ONCE:
+                firing[timer.kind] += 1
                 self._firing[timer] = asyncio.create_task(self._fire(timer))
-        return _POLL_SECONDS
+                pause = 0  # more may be due beyond this page
+        return pause
 
     async def _fire(self, timer: Timer) -> None:
         try:
-            # One whose feature has been switched off has no handler, and is dropped.
+            # A timer whose feature has been switched off has no handler, and is dropped.
             if handler := self._handlers.get(timer.kind):
                 await handler(timer)
             async with self._database.transaction() as tx:
                 await timer.claim(tx)
         except Exception:
             log.exception("timer %s for %s failed; it will fire again", timer.kind, timer.key)
-            await asyncio.sleep(_RETRY_SECONDS)
+            await self._postpone(timer)
         finally:
             del self._firing[timer]
             self._changed.set()
+
+    async def _postpone(self, timer: Timer) -> None:
+        """Put a failed timer behind all that are due now."""
+        sql = "UPDATE timers SET due_at = ? WHERE kind = ? AND key = ? AND due_at = ?"
+        try:
+            retry_at = time.time() + _RETRY_SECONDS
+            await self._database.execute(sql, retry_at, timer.kind, timer.key, timer.due_at)
+        except StorageError:
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import time
 
+import pytest
+
 from fakes.storage import peers, until
 from gateway.storage import Storage
 from gateway.storage.timers import Timers
@@ -62,3 +64,26 @@ async def test_a_timer_is_claimed_by_one_process(postgres_url):
         async with firing(one, claiming(one)), firing(two, claiming(two)):
             await until(are_spent)
     assert sorted(claimed) == list(range(20))
+
+
+@pytest.mark.parametrize("trouble", ["fails", "hangs"])
+async def test_timers_in_trouble_hold_up_no_other(database, trouble):
+    fired = asyncio.Event()
+
+    async def fire(timer):
+        if timer.key == "sound":
+            return fired.set()
+        if trouble == "hangs":
+            await asyncio.Future()
+        raise RuntimeError
+
+    kind = "test" if trouble == "fails" else "other"
+    async with Storage(database) as storage:
+        async with storage._database.transaction() as tx:
+            for number in range(100):
+                Timers().set(tx, "test", str(number), number)
+            Timers().set(tx, kind, "sound", 100)
+        async with firing(storage, fire) as timers:
+            timers.handle(kind, fire)
+            await until(fired.is_set, 10)
+        assert set(await left(storage)) >= set(map(str, range(100)))
