@@ -104,7 +104,7 @@ class WebChannel:
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
         id = hashlib.sha256(f"{to.key}:{key}".encode()).hexdigest()[:32]
-        attachment = await self._store.add_file(id, file)
+        attachment = await self._store.add_file(id, file, thread_of(to))
         await self._store.add_post(thread_of(to), id, Post("", plain=True), [attachment])
 
     async def download(self, attachment: Attachment, most: int) -> bytes:

@@ -35,6 +35,7 @@ class Pressed(BaseModel):
 
 class NewFile(BaseModel):
     name: Annotated[str, Field(min_length=1, max_length=255)]
+    thread: Id = ""
 
 
 class Seen(BaseModel):

@@ -49,6 +49,7 @@ class Server:
             web.post("/web/clicks", self._guarded(self._pressed)),
             web.post("/web/files", self._guarded(self._upload)),
             web.get("/web/files/{id}", self._guarded(self._download)),
+            web.delete("/web/files/{id}", self._guarded(self._discard)),
         ]
 
     async def redeliver(self) -> None:
@@ -155,9 +156,14 @@ class Server:
         return web.json_response({})
 
     async def _upload(self, request: web.Request) -> web.Response:
-        name = inbound.NewFile.model_validate(dict(request.query)).name
-        file = Upload(name, await _body(request, LARGEST_FILE), request.content_type)
-        return web.json_response(asdict(await self._store.add_file(secrets.token_hex(16), file)))
+        new = inbound.NewFile.model_validate(dict(request.query))
+        file = Upload(new.name, await _body(request, LARGEST_FILE), request.content_type)
+        stored = await self._store.add_file(secrets.token_hex(16), file, new.thread)
+        return web.json_response(asdict(stored))
+
+    async def _discard(self, request: web.Request) -> web.Response:
+        await self._store.discard_file(request.match_info["id"])
+        return web.json_response({})
 
     async def _download(self, request: web.Request) -> web.Response:
         data = await self._store.file(request.match_info["id"])

@@ -21,6 +21,7 @@ from gateway.chat.port import Attachment, Post, Unavailable, Upload
 Row = sqlite3.Row
 
 _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM threads)"
+_IN_MESSAGES = "SELECT json_extract(value, '$.ref') FROM messages, json_each(files)"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -57,6 +58,11 @@ CREATE TABLE IF NOT EXISTS files (
     media_type TEXT NOT NULL,
     data BLOB NOT NULL
 );
+-- The thread that each file was added for, which is known before any message holds the file.
+CREATE TABLE IF NOT EXISTS file_threads (file TEXT PRIMARY KEY, thread TEXT NOT NULL);
+CREATE TRIGGER IF NOT EXISTS file_removed AFTER DELETE ON files BEGIN
+    DELETE FROM file_threads WHERE file = old.id;
+END;
 CREATE TRIGGER IF NOT EXISTS message_added AFTER INSERT ON messages BEGIN
     INSERT INTO threads (id, active_at, revision) VALUES (new.thread, new.sent_at, new.revision)
     ON CONFLICT (id) DO UPDATE SET active_at = new.sent_at, revision = new.revision;
@@ -149,10 +155,17 @@ class Store:
         query = "SELECT 1 FROM offers WHERE thread = ? AND data = ?"
         return bool(await self._run(query, thread, data))
 
-    async def add_file(self, id: str, file: Upload) -> Attachment:
+    async def add_file(self, id: str, file: Upload, thread: str = "") -> Attachment:
+        """Keep a file for a message that is yet to be added to `thread`."""
+        await self._run("INSERT OR IGNORE INTO file_threads VALUES (?, ?)", id, thread)
         query = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)"
         await self._run(query, id, file.name, file.media_type, file.data)
         return _attachment(id, file.name, file.media_type, len(file.data))
+
+    async def discard_file(self, id: str) -> None:
+        """Remove a file that was taken out of a draft. One that a message holds stays."""
+        await self._run(f"DELETE FROM files WHERE id = ? AND id NOT IN ({_IN_MESSAGES})", id)
+        await self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def attachment(self, id: str) -> Attachment | None:
         query = "SELECT id, name, media_type, length(data) FROM files WHERE id = ?"
@@ -167,11 +180,15 @@ class Store:
         return await self._run("SELECT * FROM threads WHERE revision > ? AND id != ''", after)
 
     async def forget(self, thread: str) -> None:
-        """Children go before their parents, so a repeat finishes what a crash left."""
-        refs = (
-            "SELECT json_extract(value, '$.ref') FROM messages, json_each(files) WHERE thread = ?"
-        )
-        await self._run(f"DELETE FROM files WHERE id IN ({refs})", thread)
+        """Remove a thread, and every file that no other thread holds in a message or a draft.
+
+        Children go before their parents, so a repeat finishes what a crash left.
+        """
+        drafted = """
+            SELECT file FROM file_threads JOIN threads ON threads.id = thread
+            WHERE thread NOT IN (?, '')"""
+        held = f"{_IN_MESSAGES} WHERE thread != ? UNION {drafted}"
+        await self._run(f"DELETE FROM files WHERE id NOT IN ({held})", thread, thread)
         for table in ("offers", "messages"):
             await self._run(f"DELETE FROM {table} WHERE thread = ?", thread)
         # The row with no id keeps the revisions rising, whichever thread had the latest.

@@ -160,11 +160,15 @@ async def test_the_web_chats_own_store_forgets_a_thread_and_its_files(tmp_path):
     await store.add_post("kept", "1", Post("hello"))
     file = await store.add_file("f", Upload("a.txt", secret.encode(), "text/plain"))
     await store.add_typed("gone", "1", secret, [file])
+    for thread in ("gone", "never-begun", ""):  # attached, but never sent
+        await store.add_file(f"in-{thread}", Upload("b.txt", secret.encode(), "text/plain"), thread)
+    await store.add_file("draft", Upload("c.txt", b"another's", "text/plain"), "kept")
     seen = max(row["revision"] for row in await store.threads(0))
 
     await store.forget("gone")
 
     assert not any(secret.encode() in path.read_bytes() for path in tmp_path.iterdir())
+    assert await store.file("draft") == b"another's"
     await store.add_post("kept", "2", Post("again"))
     assert [row["id"] for row in await store.threads(0)] == ["kept"]
     assert [row["id"] for row in await store.messages("kept", seen)] == ["2"]

@@ -1,6 +1,6 @@
 // The message box: a draft for each thread, files, and the menu of commands.
 
-import { get, outbox, post } from "./api.js";
+import { get, outbox, post, request } from "./api.js";
 import { $, el, icon, toast } from "./dom.js";
 import { fileLabel } from "./files.js";
 
@@ -48,6 +48,7 @@ function draw() {
 function chip(file, index) {
   const onclick = () => {
     change(place.draft, (draft) => draft.files.splice(index, 1));
+    request(`files/${file.ref}`, { method: "DELETE" }).catch(() => {}); // or it goes with the thread
     box.focus();
   };
   const remove = el("button", { type: "button", className: "icon", ariaLabel: `Remove ${file.name}`, onclick }, icon("close"));
@@ -55,13 +56,13 @@ function chip(file, index) {
 }
 
 async function attach(files) {
-  const key = place.draft;
+  const { thread, draft: key } = place;
   uploading++;
   draw();
   for (const file of files) {
     try {
       if (load(key).files.length >= MOST_FILES) throw new Error(`A message takes ${MOST_FILES} files at most.`);
-      const stored = await post(`files?${new URLSearchParams({ name: file.name })}`, file);
+      const stored = await post(`files?${new URLSearchParams({ name: file.name, thread })}`, file);
       change(key, (draft) => draft.files.push(stored));
     } catch (error) {
       toast(`${file.name}: ${error.message}`);

@@ -152,6 +152,13 @@ async def test_an_attached_sound_file_is_a_file_and_no_voice_note(chat):
     assert [file.voice for file in (await chat.host.next()).attachments] == [False]
 
 
+async def test_a_file_that_was_sent_cannot_be_discarded(chat):
+    ref = await chat.client.upload("a.txt", b"sent")
+    await chat.client.say("t1", "read it", files=[ref])
+    await chat.client.call("DELETE", f"/web/files/{ref}")
+    assert (await chat.client.request("GET", f"/web/files/{ref}")).body == b"sent"
+
+
 async def test_a_file_is_never_served_as_active_content(chat):
     ref = await chat.client.upload("../x.html", b"<script>1</script>", "text/html")
     headers = (await chat.client.request("GET", f"/web/files/{ref}")).headers

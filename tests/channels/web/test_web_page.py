@@ -89,6 +89,18 @@ async def test_files_go_in_and_come_out(chat, page):
     assert (await (await started.value).path()).read_bytes() == svg.data
 
 
+async def test_a_file_that_is_taken_out_of_a_draft_leaves_the_store(chat, page):
+    await page.goto(chat.link)
+    file = {"name": "oops.txt", "mimeType": "text/plain", "buffer": b"not for the bot"}
+    async with page.expect_response("**/web/files?*") as uploaded:
+        await page.locator("#picker").set_input_files(file)
+    path = f"/web/files/{(await (await uploaded.value).json())['ref']}"
+    assert (await chat.client.request("GET", path)).status == 200
+    async with page.expect_response(f"**{path}"):
+        await page.get_by_role("button", name="Remove oops.txt").click()
+    assert (await chat.client.request("GET", path)).status == 404
+
+
 async def test_a_wrong_link_shows_nothing_and_the_right_one_shows_what_waits(chat, page):
     card = {"code": "a1", "kind": "plan", "summary": "<u>Ship</u>", "asked_by": "Ana", "since": 1}
     chat.cards += [card | {"conversation": key} for key in ("slack:C1:1.2", "web:operator:t1")]
