@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from discord.http import Route
 
-from channels.discord import files, inbound, markdown, render
+from channels.discord import backlog, files, inbound, markdown, render
 from channels.discord.api import Api, Json, checked_api_url, checked_token, checked_url
 from channels.discord.errors import Archived, CannotReply, NoPermission, NoSuchChannel, ThreadExists
 from channels.discord.history import MESSAGE, MESSAGES, Reader
@@ -45,6 +45,7 @@ class DiscordChannel:
     name = "discord"
     limits = Limits(text=markdown.LIMIT, upload=10 << 20)
     exclusive = True
+    notices_breaks = True
     typing_lasts = 10.0
 
     def __init__(
@@ -81,7 +82,7 @@ class DiscordChannel:
         inbox = Inbox(api, servers, host)
         try:
             # Trouble with the menu must not keep the bot from listening.
-            await asyncio.wait([inbox.spawn(self._offer_commands())], timeout=1)
+            await asyncio.wait([inbox.tasks.spawn(self._offer_commands())], timeout=1)
             await Listener(api, self._gateway_url, EVENTS).run(host, inbox.take)
         finally:
             await inbox.close()
@@ -161,6 +162,14 @@ class DiscordChannel:
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
         return await Reader(*self._opened()).earlier(where, before, most)
+
+    def rooms(
+        self, since: float, known: Sequence[Conversation], people: Sequence[str]
+    ) -> AsyncIterator[Conversation]:
+        return backlog.active_rooms(*self._opened(), since, people)
+
+    async def written(self, room: Conversation, since: float) -> list[Message]:
+        return await Reader(*self._opened()).calls(room, since)
 
     def _opened(self) -> tuple[Api, Servers]:
         if not self._session:

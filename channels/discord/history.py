@@ -1,5 +1,6 @@
 """Reads what was written before: to catch up, to give background, and to find a post of ours."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,9 @@ from gateway.chat.port import ChannelError, Conversation, Message, Rejected
 MESSAGES = "/channels/{channel_id}/messages"
 MESSAGE = MESSAGES + "/{message_id}"
 _PAGE = 100
+_MOST_SEARCHED = 5000  # messages of one channel's backlog
+
+log = logging.getLogger(__name__)
 
 
 class Reader:
@@ -37,6 +41,21 @@ class Reader:
         async for payload in self.after(where.thread or where.room, after):
             if inbound.is_reported(payload, self._servers.bot):
                 yield await self._message(payload)
+
+    async def calls(self, where: Conversation, since: float) -> list[Message]:
+        """The direct messages, mentions and replies to the bot since a time, oldest first."""
+        await self._servers.loaded()  # the bot's role is mentioned by its id
+        channel_id, bot = where.thread or where.room, self._servers.bot
+        found, count = [], 0
+        async for payload in self.after(channel_id, inbound.snowflake_before(since)):
+            if (count := count + 1) > _MOST_SEARCHED:
+                log.warning("only %d messages of %s are searched", _MOST_SEARCHED, where.key)
+                break
+            if inbound.is_reported(payload, bot):
+                place = await self._servers.place(channel_id)
+                if where.direct or inbound.message(payload, place, bot).to_bot:
+                    found.append(await self._message(payload))
+        return found
 
     async def earlier(self, where: Conversation, before: str, most: int) -> list[Message]:
         replies: list[Json] = []

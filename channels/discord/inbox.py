@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from channels.discord import inbound, interactions, servers
 from channels.discord.api import Api, Json
 from channels.discord.history import Reader
 from gateway.chat.port import ChannelError, Host, Incoming, RateLimited, Rejected, Response
+from gateway.tasks import Tasks
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 class Inbox:
     def __init__(self, api: Api, known: servers.Servers, host: Host) -> None:
         self._api, self._servers, self._host = api, known, host
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = Tasks()
         self._last: dict[str, asyncio.Task[Response]] = {}  # of each busy conversation
 
     def take(self, event: str, data: Json) -> None:
@@ -31,27 +32,19 @@ class Inbox:
                 self._take_message(data)
             elif event == "INTERACTION_CREATE":
                 outcome = self._in_turn(data["channel_id"], self._interaction, data)
-                self.spawn(interactions.answer(self._api, data, outcome))
+                self.tasks.spawn(interactions.answer(self._api, data, outcome))
             else:
                 self._servers.note(event, data)
         except Exception as error:
             log.error("skipped a %s that could not be read (%s)", event, type(error).__name__)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
     async def close(self) -> None:
         """What is being stored gets a moment to finish, as it will not be sent again."""
         try:
             if self._last:
-                await asyncio.wait(self._tasks, timeout=_PARTING_SECONDS)
+                await asyncio.wait(list(self.tasks), timeout=_PARTING_SECONDS)
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.tasks.cancel()
 
     def _take_message(self, data: Json) -> None:
         if inbound.is_reported(data, self._servers.bot):
@@ -78,7 +71,7 @@ class Inbox:
                 if self._last[line] is task:
                     del self._last[line]
 
-        task = self._last[line] = self.spawn(run())
+        task = self._last[line] = self.tasks.spawn(run())
         return task
 
     async def _message(self, data: Json) -> Response:

@@ -26,6 +26,7 @@ _LOADING_SECONDS = 3
 class Servers:
     def __init__(self, api: Api, bot: Bot) -> None:
         self.bot = bot
+        self.guilds: set[str] = set()
         self._api = api
         self._places: OrderedDict[str, Place] = OrderedDict()
         self._loading: set[str] = set()
@@ -34,9 +35,11 @@ class Servers:
     def note(self, event: str, data: Json) -> None:
         """Take in one of `EVENTS`."""
         if event == "READY":
-            self._loading = {guild["id"] for guild in data["guilds"]}
+            self.guilds = {guild["id"] for guild in data["guilds"]}
+            self._loading = set(self.guilds)
             self._loaded.clear()
         elif event == "GUILD_CREATE":
+            self.guilds.add(data["id"])
             self._note_roles(data.get("roles", []))
             for channel in (*data.get("channels", ()), *data.get("threads", ())):
                 self.remember(channel, data["id"])

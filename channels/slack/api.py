@@ -1,10 +1,8 @@
 """Slack's Web API: one attempt per call, failing with the port's errors."""
 
-import asyncio
 import logging
 import re
 import warnings
-from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import aiohttp
@@ -14,7 +12,7 @@ from yarl import URL
 
 from channels.slack.errors import NotOffered, TokenRefused, translated
 from channels.slack.inbound import Identity, Json
-from gateway.chat.port import Misconfigured, RateLimited, Unavailable
+from gateway.chat.port import Misconfigured, Unavailable
 
 # The SDK and Bolt log whole payloads, and our logs hold no message text.
 SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
@@ -61,31 +59,6 @@ class Api:
     async def call(self, method: str, **arguments: Any) -> Json:
         """Arguments that are None are left out."""
         return cast(Json, (await self._request(method, arguments)).data)
-
-    async def messages(
-        self, room: str, thread: str, *, patient: bool = False, **bounds: str
-    ) -> AsyncIterator[Json]:
-        """A thread oldest first, its opening post leading every page; or a room newest first.
-
-        If `patient`, a limit met after the first page is waited out: some apps get one page a
-        minute, and starting again would never reach the second.
-        """
-        method = "conversations.replies" if thread else "conversations.history"
-        cursor = None
-        while True:
-            try:
-                page = await self.call(
-                    method, channel=room, ts=thread or None, limit=200, cursor=cursor, **bounds
-                )
-            except RateLimited as error:
-                if not (patient and cursor):
-                    raise
-                await asyncio.sleep(error.retry_after)
-                continue
-            for message in page["messages"]:
-                yield message
-            if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
-                return
 
     async def log_in(self) -> tuple[Identity, set[str]]:
         """Who the bot is, and its scopes if Slack names them."""

@@ -2,11 +2,8 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
-from decimal import Decimal
 
 from aiohttp import web
 
@@ -14,7 +11,8 @@ from channels.slack import files, markdown, render
 from channels.slack.api import Api
 from channels.slack.directory import People
 from channels.slack.errors import NoSession, NotOffered
-from channels.slack.inbound import MALFORMED, Identity, Reader
+from channels.slack.history import History
+from channels.slack.inbound import Identity, Reader
 from channels.slack.listener import SocketMode, Webhook
 from channels.slack.receiver import Receiver
 from channels.slack.setup import NO_WAY_IN
@@ -34,8 +32,6 @@ from gateway.chat.port import (
 from gateway.masking import keep_secret
 
 log = logging.getLogger(__name__)
-
-_CLOCK_SKEW = 300  # seconds by which our clock may be ahead of Slack's
 
 
 class SlackChannel:
@@ -62,7 +58,9 @@ class SlackChannel:
         self._api = Api(bot_token, app_token, api_url)
         self._people = People(self._api)
         self._reader = Reader(Identity("", "", ""), self._people.known_name)  # until `open`
+        self._history = History(self._api, self._reader)
         self._listener = SocketMode(self._api) if app_token else Webhook()
+        self.notices_breaks = bool(app_token)
         self._not_offered: set[str] = set()
 
     async def open(self) -> None:
@@ -70,6 +68,7 @@ class SlackChannel:
         me, _ = await self._api.log_in()
         self._people.team = me.team
         self._reader = Reader(me, self._people.known_name)
+        self._history = History(self._api, self._reader)
 
     async def close(self) -> None:
         await self._api.close()
@@ -79,7 +78,7 @@ class SlackChannel:
         try:
             await self._listener.listen(receiver)
         finally:
-            await receiver.close()
+            await receiver.tasks.cancel()
 
     def routes(self) -> list[web.RouteDef]:
         if isinstance(self._listener, Webhook):
@@ -113,14 +112,7 @@ class SlackChannel:
         await self._api.call("chat.delete", channel=to.room, ts=message)
 
     async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
-        oldest = f"{max(since - _CLOCK_SKEW, 0):.6f}"
-        recent = self._api.messages(
-            to.room, to.thread, patient=True, oldest=oldest, include_all_metadata="1"
-        )
-        async for raw in recent:
-            if self._reader.is_ours(raw) and raw.get("metadata") == render.metadata(key):
-                return MessageId(raw["ts"])
-        return None
+        return await self._history.find(to, key, since)
 
     async def whisper(self, where: Conversation, person: Person, text: str) -> None:
         await self._api.call("chat.postEphemeral", **render.ephemeral(where, person, text))
@@ -153,39 +145,19 @@ class SlackChannel:
         return await self._people.look_up(person, groups)
 
     async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
-        found = {
-            Decimal(message.id): message
-            async for message in self._history(where, patient=True, oldest=after)
-            # A room's history also lists the thread replies that were sent to the room too.
-            if message.conversation.thread == where.thread or message.opens_thread
-        }
-        for ts in sorted(found):
-            if ts > Decimal(after):
-                yield found[ts]
+        for message in await self._history.missed(where, after):
+            yield message
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
-        if not where.thread or where.thread == before:
-            return []
-        opening: list[Message] = []
-        replies: deque[Message] = deque(maxlen=most)
-        async for message in self._history(where, latest=before):
-            if message.id == where.thread:
-                opening = [replace(message, conversation=where, opens_thread=True)]
-            else:
-                replies.append(message)
-        return [*opening, *replies]
+        return await self._history.earlier(where, before, most)
 
-    async def _history(
-        self, where: Conversation, *, patient: bool = False, **bounds: str
-    ) -> AsyncIterator[Message]:
-        async for raw in self._api.messages(where.room, where.thread, patient=patient, **bounds):
-            try:
-                message = self._reader.message(where.room, raw)
-            except MALFORMED as error:
-                log.warning("Skipped a message in %s: %s", where.key, type(error).__name__)
-                continue
-            if message:
-                yield message
+    def rooms(
+        self, since: float, known: Sequence[Conversation], people: Sequence[str]
+    ) -> AsyncIterator[Conversation]:
+        return self._history.rooms(known, people)
+
+    async def written(self, room: Conversation, since: float) -> list[Message]:
+        return await self._history.written(room, since)
 
     @asynccontextmanager
     async def _optional(self, feature: str) -> AsyncIterator[bool]:

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from channels.slack.api import Api
-from channels.slack.inbound import MALFORMED, Json, display_name
-from gateway.chat.port import ChannelError, Person, RateLimited, Rejected, Unavailable
+from channels.slack.inbound import Json, display_name
+from gateway.chat.port import ChannelError, Person, RateLimited, Rejected
 
 log = logging.getLogger(__name__)
 
@@ -57,33 +57,27 @@ class People:
 
     async def look_up(self, person: Person, groups: Sequence[str]) -> Person:
         """Ask Slack now, and raise a `ChannelError` if it does not answer."""
-        try:
-            profile = await self._profile(person.id)
-            members = {group: await self._group(group) for group in _user_groups(groups)}
-        except MALFORMED as error:
-            raise Unavailable(f"Slack's answer is unreadable: {type(error).__name__}") from None
-        return _described(person, profile, dict(members))
+        members = {group: await self._group(group) for group in _user_groups(groups)}
+        return _described(person, await self._profile(person.id), members)
 
     async def _profile(self, person: str) -> _Profile:
-        if not (answer := await self._ask("users.info", user=person)):
-            return _Profile()
-        user = answer["user"]
-        name = display_name(user.get("profile", {})) or str(user.get("name", ""))
+        user = (await self._ask("users.info", user=person)).get("user") or {}
+        name = display_name(user.get("profile") or {}) or str(user.get("name", ""))
         # In an Enterprise organisation, `team_id` is only one of a person's workspaces.
         teams = (user.get("team_id"), *(user.get("enterprise_user") or {}).get("teams", ()))
         return _Profile(name, self.team not in teams or any(map(user.get, _NOT_FULL_MEMBER)))
 
     async def _group(self, group: str) -> frozenset[str]:
         answer = await self._ask("usergroups.users.list", usergroup=group.partition(":")[2])
-        return frozenset(answer["users"] if answer else ())
+        return frozenset(answer.get("users") or ())
 
-    async def _ask(self, method: str, **arguments: str) -> Json | None:
-        """None for a final refusal, such as an unknown id or a missing scope."""
+    async def _ask(self, method: str, **arguments: str) -> Json:
+        """Empty for a final refusal, such as an unknown id or a missing scope."""
         try:
             return await self._api.call(method, **arguments)
         except Rejected as error:
             log.warning("Could not look up slack:%s: %s", *arguments.values(), error)
-            return None
+            return {}
 
 
 def _user_groups(groups: Sequence[str]) -> list[str]:
@@ -91,7 +85,7 @@ def _user_groups(groups: Sequence[str]) -> list[str]:
 
 
 def _described(
-    person: Person, profile: _Profile | None, members: dict[str, frozenset[str] | None]
+    person: Person, profile: _Profile | None, members: Mapping[str, frozenset[str] | None]
 ) -> Person:
     """None stands for an answer that did not come, and grants nothing."""
     known = profile or _Profile()
@@ -122,9 +116,8 @@ class _LookUp(Generic[T]):
     async def _load(self, key: str, fetch: Callable[[str], Awaitable[T]]) -> None:
         try:
             self.value = await fetch(key)
-        except (ChannelError, *MALFORMED) as error:
-            reason = error if isinstance(error, ChannelError) else type(error).__name__
-            log.warning("Could not look up slack:%s: %s", key, reason)
+        except ChannelError as error:
+            log.warning("Could not look up slack:%s: %s", key, error)
             wait = error.retry_after if isinstance(error, RateLimited) else _FAILURE_LIFE
             self.expires = time.monotonic() + wait
 

@@ -14,6 +14,7 @@ from channels.slack.errors import translated
 from channels.slack.inbound import MALFORMED, Json
 from channels.slack.receiver import Receiver
 from gateway.chat.port import Misconfigured
+from gateway.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,9 @@ class SocketMode:
         old: _Link | None = None
         while True:
             link, opened = _Link(await self._connect(), receiver), clock()
-            receiver.spawn(link.read())
+            receiver.tasks.spawn(link.read())
             if old:  # on a refresh it has served until now, so that no click falls in a gap
-                receiver.spawn(old.retire())
+                receiver.tasks.spawn(old.retire())
             old, reason = link, await link.ended
             if reason == "link_disabled":
                 raise Misconfigured(
@@ -88,7 +89,7 @@ class _Link:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse, receiver: Receiver) -> None:
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._socket, self._receiver = socket, receiver
-        self._unanswered: set[asyncio.Task[None]] = set()
+        self._unanswered = Tasks()
 
     async def read(self) -> None:
         try:
@@ -106,7 +107,7 @@ class _Link:
     async def retire(self) -> None:
         """Close, once what came on this socket has been acknowledged on it."""
         if self._unanswered and not self._socket.closed:
-            await asyncio.wait(self._unanswered, timeout=3)
+            await asyncio.wait(list(self._unanswered), timeout=3)
         await self._socket.close()
 
     def _end(self, reason: str) -> None:
@@ -120,9 +121,7 @@ class _Link:
             frame = None
         match frame:
             case {"envelope_id": _}:
-                task = self._receiver.spawn(self._answer(frame))
-                self._unanswered.add(task)
-                task.add_done_callback(self._unanswered.discard)
+                self._unanswered.add(self._receiver.tasks.spawn(self._answer(frame)))
             case {"type": "disconnect"}:
                 self._end(str(frame.get("reason", "disconnect")))
             case {"type": "hello", "num_connections": int(count)} if count > 1:

@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
-from typing import Any
 
 from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
@@ -14,6 +12,7 @@ from channels.slack import render
 from channels.slack.api import SILENT, Api
 from channels.slack.inbound import FIELD, MALFORMED, Json, Reader
 from gateway.chat.port import ChannelError, Click, Command, Form, Host, Message, Response, Whisper
+from gateway.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class Receiver:
     def __init__(self, api: Api, reader: Reader, host: Host, signing_secret: str) -> None:
         self.host = host
         self._api, self._reader = api, reader
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = Tasks()
         self.app = AsyncApp(
             name="threadgate",
             logger=SILENT,
@@ -46,17 +45,6 @@ class Receiver:
         # Not as listeners: Bolt leaves a payload that matches none unacknowledged, and Slack
         # turns off an app's events when too many are.
         self.app.use(self._handle)
-
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _handle(self, body: Json) -> BoltResponse:
         try:
@@ -80,14 +68,14 @@ class Receiver:
 
     async def _interact(self, incoming: Click | Command, body: Json) -> Json | str:
         """The body of the acknowledgement. Slack repeats none of these, so a failure is told."""
-        storing = self.spawn(self._store(incoming))
+        storing = self.tasks.spawn(self._store(incoming))
         await asyncio.wait([storing], timeout=_PATIENCE)
         if storing.done() and isinstance(response := storing.result(), Whisper):
             if isinstance(incoming, Command):  # this way works even where the bot is no member
                 return render.whisper(response.text) | {"response_type": "ephemeral"}
             if response is _NOT_STORED and incoming.text is not None:  # keep what was typed
                 return {"response_action": "errors", "errors": {FIELD: response.text}}
-        self.spawn(self._show(storing, incoming, body["trigger_id"]))
+        self.tasks.spawn(self._show(storing, incoming, body["trigger_id"]))
         return ""
 
     async def _show(

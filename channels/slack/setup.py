@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SLASH_COMMAND = "/agent"
 
+_BACKLOG = "finding the first messages that were written while the gateway was down"
 # Each scope, with what goes missing without it.
 _SCOPES = {
     "chat:write": "replies",
@@ -20,6 +21,10 @@ _SCOPES = {
     "channels:history": "public channels",
     "groups:history": "private channels",
     "mpim:history": "group messages",
+    "channels:read": _BACKLOG,
+    "groups:read": _BACKLOG,
+    "im:read": _BACKLOG,
+    "mpim:read": _BACKLOG,
     "commands": SLASH_COMMAND,
     "files:read": "attachments",
     "files:write": "long answers and files",

@@ -5,7 +5,6 @@ import hmac
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -15,7 +14,16 @@ from channels.telegram.errors import Competing
 from channels.telegram.inbound import Json, Move, Reader
 from channels.telegram.setup import MENU, UPDATES
 from gateway.chat.plugin import Finding
-from gateway.chat.port import Click, Host, Message, Misconfigured, Rejected, Unavailable
+from gateway.chat.port import (
+    ChannelError,
+    Click,
+    Host,
+    Message,
+    Misconfigured,
+    Rejected,
+    Unavailable,
+)
+from gateway.tasks import Tasks
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -34,16 +42,14 @@ class Inbox:
 
     def __init__(self, api: Api, reader: Reader, host: Host) -> None:
         self._api, self._reader, self._host = api, reader, host
-        self._errands: set[asyncio.Task[None]] = set()
+        self._errands = Tasks()
 
     async def connect(self) -> None:
         await self._host.connected()
-        self._aside(self._api.call("setMyCommands", commands=MENU))
+        self._errands.spawn(self._try("setMyCommands", commands=MENU))
 
     async def close(self) -> None:
-        for errand in self._errands:
-            errand.cancel()
-        await asyncio.gather(*self._errands, return_exceptions=True)
+        await self._errands.cancel()
 
     async def store(self, updates: list[Json]) -> list[int]:
         """Returns the ids of the updates that must come again.
@@ -84,17 +90,13 @@ class Inbox:
             return
         response = await self._host.receive(read)
         if isinstance(read, Click):  # the button spins until it is answered
-            self._aside(self._api.call("answerCallbackQuery", **render.answer(read, response)))
+            self._errands.spawn(self._try("answerCallbackQuery", **render.answer(read, response)))
 
-    def _aside(self, call: Coroutine[Any, Any, Any]) -> None:
-        """Make a call that no update should wait for, and that may fail without loss."""
-        errand = asyncio.create_task(call)
-        self._errands.add(errand)
-        errand.add_done_callback(self._finished)
-
-    def _finished(self, errand: asyncio.Task[None]) -> None:
-        self._errands.discard(errand)
-        if not errand.cancelled() and (error := errand.exception()):
+    async def _try(self, method: str, **params: Any) -> None:
+        """Make a call that no update waits for, and that may fail without loss."""
+        try:
+            await self._api.call(method, **params)
+        except ChannelError as error:
             log.warning("%s", error)
 
 

@@ -354,6 +354,31 @@ class History(Protocol):
 
 
 @runtime_checkable
+class Backlog(Protocol):
+    """Finds messages that would begin a conversation, after a time in which no events flowed.
+
+    Both methods wait out rate limits, and bound their own cost. `since` is a Unix time.
+    """
+
+    notices_breaks: bool  # False for a webhook, whose backlog is then searched at intervals
+
+    def rooms(
+        self, since: float, known: Sequence[Conversation], people: Sequence[str]
+    ) -> AsyncIterator[Conversation]:
+        """The rooms, threads and direct chats where something may have been written since then.
+
+        For a platform that cannot list them all, `known` are the rooms that the gateway knows
+        and `people` the ids of those who are let in one by one.
+        """
+
+    async def written(self, room: Conversation, since: float) -> list[Message]:
+        """Its messages since then, oldest first, as `listen` would have passed them.
+
+        A channel that notices breaks may leave out those that are neither direct nor `to_bot`.
+        """
+
+
+@runtime_checkable
 class Directory(Protocol):
     """For a platform whose events give neither a person's name nor their groups."""
 
