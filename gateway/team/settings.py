@@ -8,9 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, Field, field_validator
 
 from gateway.chat.policy import Duration, Table
-
-_URL = re.compile(r"(?P<scheme>\w[\w+.-]*://)(?:(?P<login>[^/]*)@)?(?P<host>[^/]*)(?P<path>.*)")
-_SCP = re.compile(r"(?:[^/@]*@)?(?P<host>[^/:]+):(?P<path>.*)")
+from gateway.team.forges.address import host_of
 
 Command = Annotated[str, AfterValidator(lambda text: text.replace("\r\n", "\n").strip())]
 
@@ -93,14 +91,3 @@ class Repository(Table):
                 left_behind |= {"forge", "token_env", "api_url", "app_id", "app_key_env"}
         inherited = self.model_dump(exclude_unset=True, exclude=left_behind)
         return Repository.model_construct(**inherited | changes)
-
-
-def url_parts(url: str) -> re.Match[str] | None:
-    """The parts of a URL, or of `user@host:path`, which has no scheme. None for a local path."""
-    return _URL.fullmatch(url) or _SCP.fullmatch(url)
-
-
-def host_of(url: str) -> str:
-    """The host in a git URL, without its port. Empty for a local path."""
-    parts = url_parts(url)
-    return parts["host"].partition(":")[0].lower() if parts else ""

@@ -8,8 +8,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gateway.masking import keep_secret
+from gateway.team.forges.address import host_of, url_parts
 from gateway.team.repository.git import Git, GitError, locked
-from gateway.team.settings import Repository, host_of, url_parts
+from gateway.team.settings import Repository
 
 PREFIX = "threadgate/"  # of every branch that we make
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$GIT_LOGIN" "$GIT_PASSWORD"; }; f"""
