@@ -13,6 +13,7 @@ from gateway.tools.network.streams import HttpPeer, Streams, splice, write
 from gateway.tools.network.upstream import UpstreamProxy
 
 ANSWER_SECONDS = 60  # for an upstream proxy to open a tunnel
+PROXY_STATUS = "threadgate"  # the header of RFC 9209 that marks a response as the proxy's own
 
 _HOP_BY_HOP = (
     *(b"connection", b"keep-alive", b"te", b"upgrade", b"host"),
@@ -27,11 +28,10 @@ def endpoint_of(request: h11.Request) -> Endpoint:
     if request.method == b"CONNECT":
         host, _, port = target.rpartition(":")
         return Endpoint.of(host, int(port))
-    parts = urlsplit(target)
     # TRACE would echo the credentials that are added for an upstream proxy.
-    if parts.scheme != "http" or request.method.upper() == b"TRACE":
+    if urlsplit(target).scheme != "http" or request.method.upper() == b"TRACE":
         raise ValueError("not a request for a proxy")
-    return Endpoint.of(parts.hostname or "", parts.port or 80)
+    return Endpoint.in_url(target)
 
 
 async def ask_for_tunnel(far: Streams, endpoint: Endpoint, upstream: UpstreamProxy) -> bytes:
@@ -103,7 +103,8 @@ async def answer(client: HttpPeer, status: int, text: str, *headers: tuple[bytes
     nothing else."""
     body = f"{text}\n".encode()
     described = [(b"Content-Type", b"text/plain"), (b"Content-Length", b"%d" % len(body))]
-    response = h11.Response(status_code=status, reason=text, headers=[*described, *headers, _CLOSE])
+    all_headers = [*described, *headers, (b"Proxy-Status", PROXY_STATUS.encode()), _CLOSE]
+    response = h11.Response(status_code=status, reason=text, headers=all_headers)
     await client.send(response, h11.Data(body), h11.EndOfMessage())
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 import idna
 from pydantic import AfterValidator
@@ -16,6 +17,7 @@ _ENTRY = re.compile(
 )
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 _LONGEST_NAME = 253
+_WEB_PORTS = {"http": 80, "https": 443}
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Names under these are never public (RFC 6761, 6762 and 8375, and ICANN's reservation).
@@ -36,6 +38,20 @@ class Endpoint:
             raise ValueError(f"{port} is not a port")
         return cls(_canonical(host), port)
 
+    @classmethod
+    def in_url(cls, url: str) -> Self:
+        """Where an http or https URL leads. Raises `ValueError` for any other."""
+        parts = urlsplit(url)
+        if parts.scheme not in _WEB_PORTS or not parts.hostname:
+            raise ValueError("only http:// and https:// addresses can be opened")
+        return cls.of(
+            parts.hostname, _WEB_PORTS[parts.scheme] if parts.port is None else parts.port
+        )
+
+    def as_entry(self) -> str:
+        """As people would write it in a host list: with no port if that is the web's own."""
+        return _bracketed(self.host) if self.port in _WEB_PORTS.values() else str(self)
+
     @property
     def is_loopback(self) -> bool:
         """Whether it is written as this machine. No name is looked up."""
@@ -50,7 +66,7 @@ class Endpoint:
         return "." not in self.host or self.host.endswith(_PRIVATE_DOMAINS)
 
     def __str__(self) -> str:
-        return f"{bracketed(self.host)}:{self.port}"
+        return f"{_bracketed(self.host)}:{self.port}"
 
 
 @dataclass(frozen=True)
@@ -89,7 +105,7 @@ class HostPattern:
 
     def __str__(self) -> str:
         port = f":{self.port}" if self.port else ""
-        return f"{'*.' * self.is_wildcard}{bracketed(self.host)}{port}"
+        return f"{'*.' * self.is_wildcard}{_bracketed(self.host)}{port}"
 
 
 # An entry of a host list in a setting or a tool's arguments, checked and in its usual spelling.
@@ -142,8 +158,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast
 
 
-def bracketed(host: str) -> str:
-    """A host as it stands in a URL."""
+def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 

@@ -2,21 +2,19 @@
 
 import asyncio
 import secrets
-import shutil
-import tempfile
+import socket
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Self, TypeAlias
 
 import h11
 
 from gateway.tasks import Tasks
 from gateway.tools.network import forwarding
-from gateway.tools.network.hosts import Endpoint
+from gateway.tools.network.hosts import Endpoint, HostPattern, HostRules
 from gateway.tools.network.routing import Refusal, Refused, Router, Unreachable
 from gateway.tools.network.streams import HttpPeer, Streams, connect, splice
 from gateway.tools.network.upstream import UpstreamProxy
@@ -33,14 +31,6 @@ _USER = "threadgate"
 LocalConnector: TypeAlias = Callable[[int], Awaitable[Streams]]
 
 
-@dataclass(frozen=True)
-class Relays:
-    """What a sandbox needs so that its commands use the proxy."""
-
-    sockets: dict[int, Path]  # each port to listen on inside, and the socket to relay it to
-    variables: dict[str, str]  # for the command's environment
-
-
 class Proxy:
     """Serves CONNECT and plain HTTP, to wherever `router` allows.
 
@@ -51,7 +41,6 @@ class Proxy:
         self._router, self._local = router, local
         self._servers: list[asyncio.Server] = []
         self._connections = Tasks()
-        self._folder: Path | None = None
         self._authorization: bytes | None = None
 
     async def __aenter__(self) -> Self:
@@ -60,28 +49,12 @@ class Proxy:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def listen_for_sandbox(self) -> Relays:
-        """Listen on Unix sockets, all in one new folder that only this user may enter.
-
-        A command keeps its loopback to itself, as test suites expect. A port of the gateway's
-        loopback that the rules name therefore gets a relay of its own, under the same number.
-        """
-        self._folder = Path(tempfile.mkdtemp(prefix="threadgate-proxy-"))
-        handlers: dict[int, Callable[[Streams], Awaitable[None]]] = {PORT: self._serve}
-        kept_inside = list(_LOOPBACK)
-        for pattern in self._router.rules.patterns:
-            if pattern.host not in _LOOPBACK or pattern.is_wildcard:
-                continue
-            port = pattern.port or 0
-            if port >= _FIRST_UNPRIVILEGED_PORT and port != PORT and pattern.host != "::1":
-                handlers.setdefault(port, partial(self._relay, Endpoint(pattern.host, port)))
-            elif pattern.host in kept_inside:
-                kept_inside.remove(pattern.host)
-        sockets = {port: self._folder / str(port) for port in handlers}
-        for port, handler in handlers.items():
-            accept = partial(self._accept, handler)
-            self._servers.append(await asyncio.start_unix_server(accept, sockets[port]))
-        return Relays(sockets, _variables(f"http://127.0.0.1:{PORT}", ",".join(kept_inside)))
+    async def serve(self, listener: socket.socket) -> None:
+        """Take over a socket that listens inside a sandbox, on one of its `sandbox_ports`."""
+        relayed = _relayed(self._router.rules).get(listener.getsockname()[1])
+        handler = partial(self._relay, relayed) if relayed else self._serve
+        accept = partial(self._accept, handler)
+        self._servers.append(await asyncio.start_server(accept, sock=listener))
 
     async def listen_on_loopback(self) -> tuple[str, str, str]:
         """Listen on a TCP port, and return its URL and the user name and password that it wants.
@@ -98,8 +71,6 @@ class Proxy:
         """Stop listening, and end every connection."""
         while self._servers:
             self._servers.pop().close()
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
         await self._connections.cancel()
 
     def _accept(
@@ -118,7 +89,7 @@ class Proxy:
             writer.close()
 
     async def _relay(self, endpoint: Endpoint, near: Streams) -> None:
-        far = await connect((await self._router.route(endpoint)).directly())
+        far = await connect(replace(await self._router.route(endpoint), upstream=None))
         with closing(far[1]):
             await splice(near, far)
 
@@ -161,35 +132,49 @@ class Proxy:
         return await connect(route), route.upstream
 
 
-def advice(refusals: list[Refusal], how_to_ask: str = "run the command again with") -> str:
+def advice(refusals: list[Refusal], how_to_ask: str | None = "run the command again with") -> str:
     """What to tell the model about refused connections, or "" if there were none."""
     lines = [f"[Connection refused: {refusal}.]" for refusal in refusals[:10]]
     if len(refusals) > 10:
         lines.append(f"[{len(refusals) - 10} more connections were refused.]")
     unlisted = (refusal.endpoint for refusal in refusals[:10] if refusal.reason == "unlisted")
-    if hosts := dict.fromkeys(f'"{_entry(endpoint)}"' for endpoint in unlisted):
+    hosts = dict.fromkeys(f'"{endpoint.as_entry()}"' for endpoint in unlisted)
+    if hosts and how_to_ask:
         lines.append(f"[To ask for access, {how_to_ask} hosts=[{', '.join(hosts)}].]")
     return "\n".join(lines)
 
 
-def _entry(endpoint: Endpoint) -> str:
-    return str(endpoint).removesuffix(":443").removesuffix(":80")
+def sandbox_ports(rules: HostRules) -> list[int]:
+    """The ports of a sandbox's own loopback that the proxy must serve.
+
+    A command keeps its loopback to itself, as test suites expect. So a port of the gateway's
+    loopback that the rules name is relayed to the same port inside.
+    """
+    return [PORT, *_relayed(rules)]
 
 
-def _variables(url: str, no_proxy: str) -> dict[str, str]:
-    usual = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": no_proxy}
+def proxy_variables(rules: HostRules) -> dict[str, str]:
+    """The environment that sends a command's connections to the proxy."""
+    url = f"http://127.0.0.1:{PORT}"
+    proxied = {one.host for one in rules.patterns if not (one.is_wildcard or _can_relay(one))}
+    kept_inside = ",".join(host for host in _LOOPBACK if host not in proxied)
+    usual = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": kept_inside}
+    java = (f"-D{kind}.proxyHost=127.0.0.1 -D{kind}.proxyPort={PORT}" for kind in ("http", "https"))
     return {
         **usual,
         **{name.lower(): value for name, value in usual.items()},
         # These programs do not read the usual names.
-        "YARN_HTTP_PROXY": url,
-        "YARN_HTTPS_PROXY": url,
-        **dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), _java_options()),
+        **dict.fromkeys(("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), url),
+        **dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), " ".join(java)),
     }
 
 
-def _java_options() -> str:
-    return " ".join(
-        f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PORT}"
-        for scheme in ("http", "https")
-    )
+def _relayed(rules: HostRules) -> dict[int, Endpoint]:
+    # Reversed, so that the operator's spelling of a port wins over an approved one.
+    patterns = filter(_can_relay, reversed(rules.patterns))
+    return {one.port: Endpoint(one.host, one.port) for one in patterns if one.port}
+
+
+def _can_relay(pattern: HostPattern) -> bool:
+    is_loopback = pattern.host in ("localhost", "127.0.0.1") and not pattern.is_wildcard
+    return is_loopback and pattern.port != PORT and (pattern.port or 0) >= _FIRST_UNPRIVILEGED_PORT

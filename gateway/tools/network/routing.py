@@ -45,10 +45,6 @@ class Route:
     addresses: tuple[str, ...]
     upstream: UpstreamProxy | None
 
-    def directly(self) -> "Route":
-        """The same, past any upstream proxy."""
-        return Route(self.endpoint, self.addresses, None)
-
 
 class Router:
     """Applies host rules. `env` holds the gateway's own proxy settings.

@@ -26,11 +26,9 @@ class UpstreamProxy:
         if not (url := _setting(env, variable)):
             return None
         with suppress(ValueError):
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            if parts.scheme in ("http", "https"):
-                uses_tls = parts.scheme == "https"
-                endpoint = Endpoint.of(parts.hostname or "", parts.port or (80, 443)[uses_tls])
-                return cls(endpoint, uses_tls, _basic(parts.username, parts.password))
+            parts = urlsplit(url := url if "://" in url else f"http://{url}")
+            login = _basic(parts.username, parts.password)
+            return cls(Endpoint.in_url(url), parts.scheme == "https", login)
         raise ValueError(f"the gateway's {variable} is not an http:// or https:// address")
 
     @property

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 from base64 import b64encode
 from contextlib import AsyncExitStack, closing
 
@@ -6,7 +7,7 @@ import pytest
 
 from fakes.network import PRIVATE, PUBLIC, CompanyProxy
 from gateway.tools.network.hosts import HostRules
-from gateway.tools.network.proxy import PORT, Proxy, advice
+from gateway.tools.network.proxy import PORT, Proxy, advice, proxy_variables, sandbox_ports
 from gateway.tools.network.routing import Router
 
 LOGIN = "ana:correct-horse"
@@ -16,11 +17,12 @@ TOKEN = b64encode(LOGIN.encode()).decode()
 class Client:
     """Speaks to a proxy as a command would."""
 
-    def __init__(self, router, relays, recorded):
-        self.router, self.relays, self.recorded = router, relays, recorded
+    def __init__(self, router, listeners, recorded):
+        self.router, self.listeners, self.recorded = router, listeners, recorded
+        self.variables = proxy_variables(router.rules)
 
     async def send(self, text, port=PORT):
-        reader, writer = await asyncio.open_unix_connection(self.relays.sockets[port])
+        reader, writer = await asyncio.open_connection(*self.listeners[port].getsockname())
         with closing(writer):
             writer.write(text.encode())
             return (await reader.read()).decode()
@@ -35,6 +37,7 @@ class Client:
 
 @pytest.fixture
 async def proxy(names):
+    sandboxes = (f"127.0.1.{number}" for number in range(1, 255))  # each has a loopback of its own
     async with AsyncExitStack() as stack:
 
         async def start(listed=(), approved=(), **env):
@@ -44,7 +47,14 @@ async def proxy(names):
             recorded = []
             router = Router(HostRules(listed, approved), env, record)
             proxy = await stack.enter_async_context(Proxy(router))
-            return Client(router, await proxy.listen_for_sandbox(), recorded)
+            inside = next(sandboxes)
+            listeners = {
+                port: socket.create_server((inside, 0 if port == PORT else port))
+                for port in sandbox_ports(router.rules)
+            }
+            for listener in listeners.values():
+                await proxy.serve(listener)
+            return Client(router, listeners, recorded)
 
         yield start
 
@@ -104,11 +114,11 @@ async def test_a_request_keeps_its_body_and_cannot_name_another_host(proxy, publ
 async def test_a_listed_loopback_port_has_a_relay_and_the_rest_stay_inside(proxy, private):
     target = f"localhost:{private.port}"
     listed, asked = await proxy([target]), await proxy([], [target])
-    assert listed.relays.variables["no_proxy"] == "localhost,127.0.0.1,::1"
+    assert listed.variables["no_proxy"] == "localhost,127.0.0.1,::1"
     assert (await listed.send("GET /x HTTP/1.0\r\n\r\n", private.port)).endswith("/x")
     assert await asked.send("", private.port) == ""
     assert len(asked.recorded) == len(private.seen) == 1
-    assert (await proxy(["localhost"])).relays.variables["no_proxy"] == "127.0.0.1,::1"
+    assert (await proxy(["localhost"])).variables["no_proxy"] == "127.0.0.1,::1"
 
 
 @pytest.mark.parametrize(
@@ -134,7 +144,7 @@ async def test_the_gateways_own_proxy_is_used_with_its_login(proxy, company, way
     client = await proxy(["*.example.org"], HTTPS_PROXY=f"http://{LOGIN}@{company.address}")
     assert (await way(client, "unknown-here.example.org:8080")).endswith("/page?a=1")
     assert "unknown-here.example.org:8080" in company.heads[0] and TOKEN in company.heads[0]
-    assert "correct-horse" not in str(client.relays)
+    assert "correct-horse" not in str(client.variables)
     assert "403" in await way(client, "example.net:8080") and len(company.heads) == 1
 
 
