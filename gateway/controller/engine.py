@@ -99,13 +99,13 @@ class Engine:
         self.cluster.on_signal(self.job, self._changed_elsewhere)
         if (pubsub := self.runtime.pubsub) is not None:
             self.bus.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
-        await self.cluster.work(self.job, self._advance)
+        await self.cluster.register(self.job, self._advance)
 
     async def stop(self) -> None:
         self.is_open, self.closing = False, True
-        self.cluster.wind_down(self.job)
+        self.cluster.drain(self.job)
         await worker.halt(list(self.leases))
-        await self.cluster.rest(self.job)
+        await self.cluster.stop(self.job)
         await asyncio.gather(*self._refreshes)
         cores = list(self.cores.values())
         self.pinned.clear()

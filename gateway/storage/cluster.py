@@ -17,16 +17,16 @@ class Cluster(Protocol):
 
     is_shared: bool  # other processes may be writing too
 
-    async def work(self, kind: str, handler: Handler) -> None:
+    async def register(self, kind: str, handler: Handler) -> None:
         """Take jobs of this kind. One that raises, or whose process dies, is run again."""
 
-    def wind_down(self, kind: str) -> None:
+    def drain(self, kind: str) -> None:
         """Leave new ones to other processes. One that returns from now on counts as not done."""
 
-    async def rest(self, kind: str) -> None:
+    async def stop(self, kind: str) -> None:
         """Take no more of them, and cancel the running ones, leaving them to other processes."""
 
-    async def confirm(self) -> None:
+    async def check_lease(self) -> None:
         """For a job to await just before it does what cannot be undone.
 
         It returns at once, unless this process has been frozen or cut off. Then it waits to learn
@@ -47,7 +47,7 @@ class Cluster(Protocol):
     def on_signal(self, topic: str, listener: Callable[[str | None], object]) -> None:
         """The listener gets each subject, or None when signals may have been missed."""
 
-    async def sole(
+    async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], standing_by: Callable[[], None]
     ) -> None:
         """Do `work` in one process at a time, until it returns or raises.
@@ -68,10 +68,10 @@ class Alone:
         self._waiting: dict[tuple[str, str], list[str]] = {}
         self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
 
-    async def work(self, kind: str, handler: Handler) -> None:
+    async def register(self, kind: str, handler: Handler) -> None:
         self._handlers[kind] = handler
 
-    async def rest(self, kind: str) -> None:
+    async def stop(self, kind: str) -> None:
         self._handlers.pop(kind, None)
         tasks = [self._tasks.pop(job) for job in list(self._tasks) if job[0] == kind]
         self._waiting = {job: details for job, details in self._waiting.items() if job[0] != kind}
@@ -79,10 +79,10 @@ class Alone:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def wind_down(self, kind: str) -> None:
+    def drain(self, kind: str) -> None:
         """There is nobody to leave them to."""
 
-    async def confirm(self) -> None:
+    async def check_lease(self) -> None:
         """There is nobody to take a job over."""
 
     def defer(
@@ -96,14 +96,14 @@ class Alone:
     def on_signal(self, topic: str, listener: Callable[[str | None], object]) -> None:
         """There is nobody to hear from."""
 
-    async def sole(
+    async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], standing_by: Callable[[], None]
     ) -> None:
         await work()
 
     async def aclose(self) -> None:
         for kind in list(self._handlers):
-            await self.rest(kind)
+            await self.stop(kind)
 
     def _start(self, kind: str, key: str, detail: str) -> None:
         if kind not in self._handlers:

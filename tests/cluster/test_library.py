@@ -25,7 +25,7 @@ async def started(pair):
 
 def take_no_runs(bench):
     engine = bench.controller._engine
-    engine.cluster.wind_down(engine.job)
+    engine.cluster.drain(engine.job)
 
 
 async def test_a_sender_gets_the_result_and_the_events_of_a_run_elsewhere(started):

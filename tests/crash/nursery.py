@@ -163,7 +163,7 @@ def instrument():
             die()
         return life.around("model", lambda: call(turn, model, instructions, messages, *rest))
 
-    @wrap(Peers, "work")
+    @wrap(Peers, "register")
     def work(call, cluster, kind, handler):
         """The queue commits that a job is taken just before it, and that it is done just after."""
         return call(cluster, kind, functools.partial(_counted(f"job {kind}"), handler))

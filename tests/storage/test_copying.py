@@ -58,6 +58,6 @@ async def test_a_copy_that_cannot_be_right_is_refused(tmp_path, postgres_url):
         await copy_database(postgres_url, str(tmp_path))
     await (await Storage(tmp_path).open()).aclose()
     async with Storage(postgres_url) as busy:
-        await busy._cluster.work("test", None)
+        await busy._cluster.register("test", None)
         with pytest.raises(StorageError, match="a gateway is running"):
             await copy_database(tmp_path, postgres_url)

@@ -26,7 +26,7 @@ class Jobs:
 
 
 async def working(storage, **options):
-    await storage._cluster.work("test", jobs := Jobs(**options))
+    await storage._cluster.register("test", jobs := Jobs(**options))
     return jobs
 
 
@@ -44,7 +44,7 @@ async def drained(storage):
 async def test_a_job_runs_only_if_its_transaction_commits(database):
     async with Storage(database) as storage:
         kind = "long" * 50
-        await storage._cluster.work(kind, jobs := Jobs())
+        await storage._cluster.register(kind, jobs := Jobs())
         with pytest.raises(KeyError):
             async with storage._database.transaction() as tx:
                 storage._cluster.defer(tx, kind, "undone")
@@ -79,7 +79,7 @@ async def test_a_job_that_fails_is_run_again(database):
         assert len(tries) == 2
 
     async with Storage(database) as storage:
-        await storage._cluster.work("test", flaky)
+        await storage._cluster.register("test", flaky)
         await defer(storage, "a")
         await until(lambda: tries == ["a", "a"])
 
@@ -115,21 +115,21 @@ async def test_processes_share_jobs_and_never_overlap_on_a_key(postgres_url):
 
     async with peers(postgres_url, 3) as storages:
         for storage in storages:
-            await storage._cluster.work("test", look)
+            await storage._cluster.register("test", look)
         await asyncio.gather(*map(cause, storages))
         await drained(storages[0])
     assert not overlaps
     assert seen == dict.fromkeys("0123", 45)
 
 
-@pytest.mark.parametrize("leaving", ["rest", "close"])
+@pytest.mark.parametrize("leaving", ["stop", "close"])
 async def test_a_process_that_leaves_hands_its_jobs_over(postgres_url, leaving):
     async with peers(postgres_url) as (one, two):
         first = await working(one, held=True)
         await defer(one, "a")
         await until(lambda: first.started)
         await defer(one, "a", "mine", here=True)
-        await (one._cluster.rest("test") if leaving == "rest" else one.aclose())
+        await (one._cluster.stop("test") if leaving == "stop" else one.aclose())
         assert first.cancelled == ["a"]
         assert [(job["status"], job["queue_name"]) for job in await queue(two)] == [
             ("todo", "test")
@@ -143,12 +143,12 @@ async def test_a_job_that_returns_while_winding_down_is_not_done(postgres_url):
         first = await working(one, held=True)
         await defer(one, "a")
         await until(lambda: first.started)
-        one._cluster.wind_down("test")
+        one._cluster.drain("test")
         first.go.set()
         await defer(one, "b")
         second = await working(two)
         assert await until(lambda: second.ended) == ["b"]
-        await one._cluster.rest("test")
+        await one._cluster.stop("test")
         await until(lambda: second.ended == ["b", "a"])
 
 
@@ -169,11 +169,11 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
         started.set()
         await thaw.wait()
         if key == "careful":
-            await one._cluster.confirm()
+            await one._cluster.check_lease()
         acted.append(key)
 
     async with peers(postgres_url) as (one, two):
-        await one._cluster.work("test", act)
+        await one._cluster.register("test", act)
         async with one._database.transaction() as tx:
             for key in ("careful", "hasty"):
                 one._cluster.defer(tx, "test", key)
@@ -183,7 +183,7 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
             await until(lambda: len(second.started) == 2)
             thaw.set()
             await until(lambda: acted)
-        await one._cluster.confirm()
+        await one._cluster.check_lease()
         await defer(one, "again", here=True)
         await until(lambda: "again" in acted)
         assert acted == ["hasty", "again"]
@@ -220,7 +220,7 @@ async def test_sole_work_gives_its_error_and_frees_its_lease(database):
     async with Storage(database) as storage:
         for _ in range(2):
             with pytest.raises(KeyError):
-                await storage._cluster.sole("poll", fail, pytest.fail)
+                await storage._cluster.run_as_leader("poll", fail, pytest.fail)
 
 
 async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_url, monkeypatch):
@@ -235,7 +235,9 @@ async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_
             finally:
                 story.append(f"{name} stops")
 
-        return asyncio.create_task(storage._cluster.sole("poll", poll, lambda: waiting.add(name)))
+        return asyncio.create_task(
+            storage._cluster.run_as_leader("poll", poll, lambda: waiting.add(name))
+        )
 
     async with peers(postgres_url) as (one, two):
         first = compete("one", one)

@@ -49,7 +49,7 @@ async def test_a_deadlock_fails_one_side_with_a_storage_error(postgres_url):
 @pytest.mark.parametrize("moment", ["between batches", "within a batch"])
 async def test_a_frozen_process_loses_its_locks_and_cannot_commit(postgres_url, moment):
     async with peers(postgres_url) as (one, two):
-        await two._cluster.work("test", None)
+        await two._cluster.register("test", None)
         with pytest.raises(StorageError):
             async with one._database.transaction() as tx:
                 tx.lock("session")
@@ -96,7 +96,7 @@ async def test_a_restart_interrupts_no_job_and_is_signalled(postgres_installed, 
     with Postgres() as server:
         async with peers(server.new_database()) as (one, two):
             for storage in (one, two):
-                await storage._cluster.work("test", job)
+                await storage._cluster.register("test", job)
                 await defer(storage, str(storage is one), here=True)
             two._cluster.on_signal("topic", heard.append)
             await until(lambda: len(started) == 2)

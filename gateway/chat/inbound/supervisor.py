@@ -104,4 +104,4 @@ class ChannelSupervisor:
             link.problem = None
 
         name = f"listen:{link.name}"
-        await hub.engine.cluster.sole(name, lambda: channel.listen(self), standing_by)
+        await hub.engine.cluster.run_as_leader(name, lambda: channel.listen(self), standing_by)

@@ -91,7 +91,7 @@ class Delivery:
 
     async def _write(self) -> bool:
         link, notice, shown = self._link, self.notice, self._shown
-        await self._cluster.confirm()
+        await self._cluster.check_lease()
         if notice.title is not None:
             if link.threads:
                 await link.threads.start_thread(self.to, notice.title)
@@ -170,7 +170,7 @@ class Delivery:
             key=secrets.token_hex(12), since=time.time(), digest=digest
         )
         await self._commit()
-        await self._cluster.confirm()
+        await self._cluster.check_lease()
         message = None
         try:
             if isinstance(part, Post):

@@ -37,7 +37,7 @@ class OutboxWorker:
     async def serve(self, channel: str) -> None:
         """The channel has opened. Deliver what is due there, from now on."""
         if channel not in self._served:
-            await self._engine.cluster.work(job_for(channel), self._deliver)
+            await self._engine.cluster.register(job_for(channel), self._deliver)
             self._served.add(channel)
         async with self._database.transaction() as tx:
             for row in await tx.fetch("SELECT DISTINCT conversation FROM posts WHERE due = 1"):
@@ -49,10 +49,10 @@ class OutboxWorker:
         cluster, jobs = self._engine.cluster, list(map(job_for, self._served))
         self._stopping = True
         for job in jobs:
-            cluster.wind_down(job)
+            cluster.drain(job)
         if self._writing:
             await asyncio.wait(self._writing, timeout=2)
-        await asyncio.gather(*map(cluster.rest, jobs))
+        await asyncio.gather(*map(cluster.stop, jobs))
 
     async def _deliver(self, key: str, _: str) -> None:
         link = self._links[key.partition(":")[0]]

@@ -91,7 +91,7 @@ async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
         call.status = "running"
 
     attributes = {"gen_ai.tool.name": request.name, "gen_ai.tool.call.id": call_id}
-    await lease.engine.cluster.confirm()
+    await lease.engine.cluster.check_lease()
     with span(lease.engine.runtime, f"tool {request.name}", attributes):
         try:
             outcome: Output | AskAgain = await _guarded(

@@ -29,19 +29,19 @@ class Peers:
         await self._worker.aclose()
         await self._signals.aclose()
 
-    async def work(self, kind: str, handler: Handler) -> None:
+    async def register(self, kind: str, handler: Handler) -> None:
         await self._worker.start()
         self._worker.handlers[jobs.task_of(kind)] = handler
         self._worker.wake()
 
-    def wind_down(self, kind: str) -> None:
+    def drain(self, kind: str) -> None:
         self._worker.handlers.pop(jobs.task_of(kind), None)
 
-    async def rest(self, kind: str) -> None:
-        await self._worker.rest(jobs.task_of(kind))
+    async def stop(self, kind: str) -> None:
+        await self._worker.stop(jobs.task_of(kind))
 
-    async def confirm(self) -> None:
-        await self._worker.confirm()
+    async def check_lease(self) -> None:
+        await self._worker.check_lease()
 
     def defer(
         self, tx: Transaction, kind: str, key: str, detail: str = "", *, here: bool = False
@@ -61,7 +61,7 @@ class Peers:
     def on_signal(self, topic: str, listener: Callable[[str | None], object]) -> None:
         self._signals.listen(topic, listener)
 
-    async def sole(
+    async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], standing_by: Callable[[], None]
     ) -> None:
         while True:

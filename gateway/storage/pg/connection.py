@@ -115,7 +115,7 @@ class Connection:
 
     async def _pipeline(self, statements: list[Statement]) -> list[Row]:
         bound = [
-            (_numbered(sql) if values else sql, [_storable(value) for value in values])
+            (_numbered(sql) if values else sql, [_adapted(value) for value in values])
             for sql, values in statements
         ]
         cursor = self.raw.cursor()
@@ -154,7 +154,7 @@ def _numbered(sql: str) -> str:
     return re.sub(r"'[^']*'|\?", lambda it: f"${next(numbers)}" if it[0] == "?" else it[0], sql)
 
 
-def _storable(value: Any) -> Any:
+def _adapted(value: Any) -> Any:
     """Flags are INTEGER columns, and PostgreSQL's text cannot hold a NUL."""
     if isinstance(value, str):
         return value.replace("\0", "\ufffd")

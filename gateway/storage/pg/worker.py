@@ -57,7 +57,7 @@ class Worker:
     def wake(self) -> None:
         self._woken.set()
 
-    async def confirm(self) -> None:
+    async def check_lease(self) -> None:
         while self._loop and time.monotonic() >= self.trusted_until:
             await self._beaten.wait()
 
@@ -71,11 +71,11 @@ class Worker:
             self.leases.add(name)
             return self.id
 
-    async def rest(self, task: str) -> None:
+    async def stop(self, task: str) -> None:
         self.handlers.pop(task, None)
         async with self._in_round:
-            resting = [job for job, (its, _) in self._running.items() if its == task]
-        await self._cancel(resting)
+            stopping = [job for job, (its, _) in self._running.items() if its == task]
+        await self._cancel(stopping)
         await self.hand_over()
 
     async def hand_over(self) -> None:
@@ -156,7 +156,7 @@ class Worker:
         task, (key, detail) = job["task_name"], json.loads(job["args"]["job"])
         outcome = jobs.finish(worker, job["id"])
         try:
-            await self.confirm()
+            await self.check_lease()
             if task in self.handlers:
                 await handler(key, detail)
         except Exception as error:
@@ -168,7 +168,7 @@ class Worker:
         except BaseException:  # the next heartbeat frees it
             self._running.pop(job["id"], None)
             raise
-        if task in self.handlers:  # otherwise it may have stopped short, and `rest` hands it on
+        if task in self.handlers:  # otherwise it may have stopped short, and `stop` hands it on
             del self._running[job["id"]]
             self._outcomes[job["id"]] = outcome
             self.wake()
