@@ -27,7 +27,7 @@ async def active_rooms(
             while True:
                 await asyncio.sleep(_PAUSE)
                 try:
-                    return await api.call(method, path, body, **ids)
+                    return await api.call(method, path, body, None, **ids)
                 except RateLimited as limit:
                     await asyncio.sleep(limit.retry_after)
         return None

@@ -6,8 +6,6 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
-from discord.http import Route
-
 from channels.discord import backlog, files, inbound, markdown, render
 from channels.discord.api import Api, Json, checked_api_url, checked_token, checked_url
 from channels.discord.errors import Archived, CannotReply, NoPermission, NoSuchChannel, ThreadExists
@@ -61,9 +59,9 @@ class DiscordChannel:
         self._threadless: set[str] = set()  # threads that could not be made
 
     async def open(self) -> None:
-        api = Api(self._api_url)
+        api = Api(self._api_url, self._token)
         try:
-            user = await api.log_in(self._token)
+            user = await api.log_in()
         except BaseException:
             await api.close()
             raise
@@ -152,7 +150,7 @@ class DiscordChannel:
             raise Rejected(str(error)) from None
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
-        return await files.download(self._api, self._api_url, attachment, most)
+        return await files.download(self._api, attachment, most)
 
     async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
         return await self._opened()[1].look_up(person, where)
@@ -220,9 +218,8 @@ class DiscordChannel:
             return await self._create(to.room, body, file)
 
     async def _create(self, channel_id: str, body: Json, file: Upload | None) -> Json:
-        content: Json = {"form": render.multipart(body, file)} if file else {"json": body}
-        route = Route("POST", MESSAGES, channel_id=channel_id)
-        created: Json = await self._api.request(route, **content)
+        content = render.multipart(body, file) if file else body
+        created: Json = await self._api.call("POST", MESSAGES, content, channel_id=channel_id)
         return created
 
     async def _change(
@@ -231,7 +228,9 @@ class DiscordChannel:
         elsewhere, _, message_id = message.rpartition("/")
         ids = {"channel_id": elsewhere or to.thread or to.room, "message_id": message_id}
         try:
-            await self._api.call(method, MESSAGE, body, **ids)
+            await self._api.call(method, MESSAGE, body, None, **ids)
         except Archived:  # a new message reopens a thread by itself, but a change does not
-            await self._api.call("PATCH", "/channels/{channel_id}", {"archived": False}, **ids)
-            await self._api.call(method, MESSAGE, body, **ids)
+            await self._api.call(
+                "PATCH", "/channels/{channel_id}", {"archived": False}, None, **ids
+            )
+            await self._api.call(method, MESSAGE, body, None, **ids)

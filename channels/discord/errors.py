@@ -1,7 +1,6 @@
 """Discord's refusals as the port's errors. Their texts hold codes, never a body or an address."""
 
 import aiohttp
-import discord
 
 from gateway.chat.port import (
     ChannelError,
@@ -21,6 +20,15 @@ NO_INTENT = (
     "DISCORD_BOT_TOKEN belongs to a bot that may not read messages: turn on Message Content "
     "Intent under Bot at https://discord.com/developers/applications"
 )
+_NEVER_CONNECTED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
+
+
+class TokenRefused(Unavailable):
+    """Not `Rejected`, because replies must wait for a new token and not be given up."""
 
 
 class NoSuchChannel(Unreachable):
@@ -60,19 +68,23 @@ _CODES: dict[int, tuple[type[ChannelError], str]] = {
 }
 
 
-def refused(error: discord.HTTPException) -> ChannelError:
-    if error.status == 401:
-        # Not `Rejected`: replies must wait for the new token, not be given up.
-        return Unavailable(BAD_TOKEN)
-    if error.status != 413 and "json" not in error.response.headers.get("Content-Type", ""):
+def refused(status: int, answer: object) -> ChannelError:
+    """The error for an answer that was not a success."""
+    if status >= 500:
+        return OutcomeUnknown(f"Discord answered with HTTP {status}")
+    if status == 401:
+        return TokenRefused(BAD_TOKEN)
+    if status != 413 and not isinstance(answer, dict):
         # A page from a proxy or from Discord's edge. The request never reached the API.
-        return Unavailable(f"Discord cannot be reached (HTTP {error.status})")
-    kind, why = _CODES.get(error.code, (Rejected, "the request was refused"))
-    return kind(f"Discord: {why} (HTTP {error.status}, code {error.code})")
+        return Unavailable(f"Discord cannot be reached (HTTP {status})")
+    code = answer.get("code", 0) if isinstance(answer, dict) else 0
+    kind, why = _CODES.get(code, (Rejected, "the request was refused"))
+    return kind(f"Discord: {why} (HTTP {status}, code {code})")
 
 
 def broken(error: Exception) -> ChannelError:
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+    """The error for a call that got no answer."""
+    if isinstance(error, _NEVER_CONNECTED):
         return Unavailable(f"Discord cannot be reached ({type(error).__name__})")
     return OutcomeUnknown(f"Discord gave no answer ({type(error).__name__})")
 

@@ -7,23 +7,25 @@ from channels.discord import errors, inbound
 from channels.discord.api import Api
 from channels.discord.history import MESSAGE
 from gateway.chat.port import Attachment, Rejected, Unavailable
+from gateway.proxies import proxy_for
 
 _CDN = {("https", "cdn.discordapp.com", 443), ("https", "media.discordapp.net", 443)}
 _TIMEOUT = aiohttp.ClientTimeout(total=120, connect=10)
 
 
-async def download(api: Api, api_url: URL, attachment: Attachment, most: int) -> bytes:
+async def download(api: Api, attachment: Attachment, most: int) -> bytes:
+    """The file's content. `Rejected` past `most` bytes."""
     if attachment.size > most:
         raise _too_large(most)
-    link = _trusted(attachment.ref, api_url)
-    if (data := await _fetch(link, most)) is not None:
+    link = _trusted(attachment.ref, api.url)
+    if (data := await _fetch(api, link, most)) is not None:
         return data
     # Links are signed and expire. Reading the message again gives fresh ones.
     channel_id, _, message_id = link.fragment.partition("/")
     message = await api.read(MESSAGE, channel_id=channel_id, message_id=message_id)
     for file in inbound.attachments(message):
         if URL(file.ref).path == link.path:
-            data = await _fetch(_trusted(file.ref, api_url), most)
+            data = await _fetch(api, _trusted(file.ref, api.url), most)
     if data is None:
         raise Rejected("the file is no longer on Discord")
     return data
@@ -39,11 +41,13 @@ def _trusted(ref: str, api_url: URL) -> URL:
     raise Rejected("the file is not on Discord's own hosts")
 
 
-async def _fetch(link: URL, most: int) -> bytes | None:
+async def _fetch(api: Api, link: URL, most: int) -> bytes | None:
     """None if the link no longer works."""
     data = bytearray()
     try:
-        async with aiohttp.request("GET", link, allow_redirects=False, timeout=_TIMEOUT) as reply:
+        async with api.http.get(
+            link, allow_redirects=False, proxy=proxy_for(str(link)), timeout=_TIMEOUT
+        ) as reply:
             if reply.status == 429 or reply.status >= 500:
                 raise Unavailable(f"Discord's file host answered with HTTP {reply.status}")
             if reply.status != 200:

@@ -1,4 +1,4 @@
-"""The connection to Discord's gateway: discord.py's WebSocket, without its models and caches."""
+"""The connection to Discord's gateway: kept up, and resumed where that is possible."""
 
 import asyncio
 import time
@@ -8,13 +8,11 @@ from functools import partial
 from typing import Any
 
 import aiohttp
-import discord
-from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from yarl import URL
 
 from channels.discord import errors
 from channels.discord.api import Api, Json
-from channels.discord.manifest import INTENTS
+from channels.discord.sdk import ConnectionClosed, DiscordWebSocket, ReconnectWebSocket, Sockets
 from gateway.chat.port import Host, Unavailable
 
 _IDENTIFY_SECONDS = 5  # Discord takes one new session in this time
@@ -22,7 +20,7 @@ _RESUME_TRIES = 5
 _MOST_DELAY = 120  # keeps a day's attempts under the 1,000 sessions at which the token is reset
 _CONNECT_SECONDS = 20
 _STEADY_SECONDS = 90  # a connection that lasted this long starts the back-off afresh
-_BREAKS = (ReconnectWebSocket, discord.ConnectionClosed, aiohttp.ClientError, OSError)
+_BREAKS = (ReconnectWebSocket, ConnectionClosed, aiohttp.ClientError, OSError)
 
 
 class Listener:
@@ -33,13 +31,8 @@ class Listener:
         self._identify_at = 0.0
         self._has_worked = False
         self._fruitless = 0  # attempts in a row that brought no event
-
-        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
-        self._client = discord.Client(intents=discord.Intents(sum(INTENTS.values())))
-        self._client.http, self._client.loop = api, asyncio.get_running_loop()
-        # The SDK's own parsers drop what they cannot place, and die of what they cannot read.
-        parsers = {event: partial(self._note, event) for event in (*events, "READY", "RESUMED")}
-        self._client._connection.parsers = dict(parsers)
+        handled = (*events, "READY", "RESUMED")
+        self._sockets = Sockets(api, {event: partial(self._note, event) for event in handled})
 
     async def run(self, host: Host, take: Callable[[str, Json], None]) -> None:
         """Pass events to `take` until cancelled, resuming the session for as long as that works."""
@@ -49,7 +42,7 @@ class Listener:
             try:
                 await self._connect(host, take)
             except _BREAKS as error:
-                if isinstance(error, discord.ConnectionClosed) and error.code > 4000:
+                if isinstance(error, ConnectionClosed) and error.code > 4000:
                     raise errors.closed(error.code) from None
                 reason = f"the connection to Discord ended ({type(error).__name__})"
                 if not self._has_worked and not isinstance(error, ReconnectWebSocket):
@@ -67,8 +60,7 @@ class Listener:
         if not self._resume:
             await asyncio.sleep(self._identify_at - time.monotonic())
         async with asyncio.timeout(_CONNECT_SECONDS):
-            options = self._resume or {"gateway": self._url}
-            socket = await DiscordWebSocket.from_client(self._client, initial=True, **options)
+            socket = await self._sockets.open(**self._resume or {"gateway": self._url})
         if not self._resume:
             self._identify_at = time.monotonic() + _IDENTIFY_SECONDS
         code = 4000  # any code but 1000 and 1001 keeps the session

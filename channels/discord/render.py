@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+import aiohttp
+
 from channels.discord import markdown
 from gateway.chat.port import Button, Form, Post, Upload
 
@@ -49,15 +51,16 @@ def reply_to(message_id: str) -> Json:
     return {"message_reference": {"message_id": message_id, "fail_if_not_exists": False}}
 
 
-def multipart(body: Json, file: Upload) -> list[Json]:
-    # The SDK writes the name into a header without quoting it.
-    name = re.sub(r"[^\w.-]+", "_", file.name) or "file"
-    body = body | {"attachments": [{"id": "0", "filename": name}]}
-    kind = "application/octet-stream"  # Discord goes by the name's ending
-    return [
-        {"name": "payload_json", "value": json.dumps(body)},
-        {"name": "files[0]", "value": file.data, "filename": name, "content_type": kind},
-    ]
+def multipart(body: Json, file: Upload) -> aiohttp.FormData:
+    """The form that posts `body` with a file."""
+    name = re.sub(r"[^\w.-]+", "_", file.name) or "file"  # it goes into a header unquoted
+    form = aiohttp.FormData(quote_fields=False)
+    form.add_field(
+        "payload_json", json.dumps(body | {"attachments": [{"id": "0", "filename": name}]})
+    )
+    # Discord tells a file's type by the ending of its name.
+    form.add_field("files[0]", file.data, filename=name, content_type="application/octet-stream")
+    return form
 
 
 def thread(title: str) -> Json:

@@ -16,9 +16,9 @@ async def check(env: Environment) -> list[Finding]:
     try:
         if address := env.get("DISCORD_GATEWAY_URL"):
             checked_url("DISCORD_GATEWAY_URL", address, "wss", "ws")
-        api = Api(checked_api_url(env.get("DISCORD_API_URL")))
+        api = Api(checked_api_url(env.get("DISCORD_API_URL")), checked_token(env.get(_TOKEN, "")))
         try:
-            user = await api.log_in(checked_token(env.get(_TOKEN, "")))
+            user = await api.log_in()
             application = await api.call("GET", "/applications/@me")
         finally:
             await api.close()

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from channels.slack import setup
-from gateway.chat.plugin import Environment, Plugin, Secret
+from channels.slack.manifest import APP_TOKEN_STEPS, bot_token_steps, manifest
+from gateway.chat.plugin import Environment, Finding, Plugin, Secret
 from gateway.chat.port import Channel
 
 if TYPE_CHECKING:
@@ -23,18 +23,24 @@ def _create(env: Environment) -> Channel:
     )
 
 
+async def _check(env: Environment) -> list[Finding]:
+    from channels.slack.setup import check
+
+    return await check(env)
+
+
 plugin = Plugin(
     name="slack",
     secrets=(
-        Secret("SLACK_BOT_TOKEN", setup.bot_token_steps()),
-        Secret("SLACK_APP_TOKEN", setup.APP_TOKEN_STEPS),
+        Secret("SLACK_BOT_TOKEN", bot_token_steps()),
+        Secret("SLACK_APP_TOKEN", APP_TOKEN_STEPS),
         Secret("SLACK_SIGNING_SECRET"),
     ),
     create=_create,
     person_id=r"[UW][A-Z0-9]+|group:S[A-Z0-9]+",
     example_id="U012AB3CD",
-    check=setup.check,
-    manifest=setup.manifest,
+    check=_check,
+    manifest=manifest,
     settings=("SLACK_API_URL",),
 )
 

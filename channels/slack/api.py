@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from typing import Any, cast
 
 import aiohttp
@@ -13,15 +12,13 @@ from yarl import URL
 from channels.slack.errors import NotOffered, TokenRefused, translated
 from channels.slack.inbound import Identity, Json
 from gateway.chat.port import Misconfigured, Unavailable
+from gateway.proxies import proxy_for
 
 # The SDK and Bolt log whole payloads, and our logs hold no message text.
 SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
 SILENT.disabled = True
 
-# Its successor serves only apps that are declared as agents.
-warnings.filterwarnings("ignore", r"assistant\.threads\.setStatus is deprecated")
-
-_TAKE_JSON = ("chat.", "views.", "assistant.", "agents.", "files.complete")  # others need a form
+_TAKE_JSON = ("chat.", "views.", "agents.", "files.complete")  # others need a form
 _BOT_REMEDY = "copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page"
 _APP_REMEDY = (
     "make an App-Level Token (xapp-...) with the scope connections:write"
@@ -37,6 +34,7 @@ class Api:
         self.client = AsyncWebClient(
             self._bot_token, base_url=str(self.url), retry_handlers=[], logger=SILENT
         )
+        self.client.proxy = proxy_for(str(self.url))  # the SDK's own choice ignores NO_PROXY
 
     @property
     def http(self) -> aiohttp.ClientSession:

@@ -14,8 +14,8 @@ from channels.slack.errors import NoSession, NotOffered
 from channels.slack.history import History
 from channels.slack.inbound import Identity, Reader
 from channels.slack.listener import SocketMode, Webhook
+from channels.slack.manifest import NO_WAY_IN
 from channels.slack.receiver import Receiver
-from channels.slack.setup import NO_WAY_IN
 from gateway.chat.port import (
     Attachment,
     ChannelError,
@@ -62,6 +62,7 @@ class SlackChannel:
         self._listener = SocketMode(self._api) if app_token else Webhook()
         self.notices_breaks = bool(app_token)
         self._not_offered: set[str] = set()
+        self._working: set[Conversation] = set()  # where the status should show
 
     async def open(self) -> None:
         self._api.open()
@@ -118,10 +119,15 @@ class SlackChannel:
         await self._api.call("chat.postEphemeral", **render.ephemeral(where, person, text))
 
     async def typing(self, to: Conversation, on: bool) -> None:
-        async with self._optional("status") as offered:
-            if offered and to.thread:
-                status = "is working…" if on else ""
-                await self._api.call("assistant.threads.setStatus", **_thread(to), status=status)
+        (self._working.add if on else self._working.discard)(to)
+        # A post does not end the status, so taking it down is worth more than one try.
+        for pause in (0,) if on else (0, 5, 60):
+            await asyncio.sleep(pause)
+            async with self._optional("status") as offered:
+                if offered and to.thread and (on or to not in self._working):
+                    status = "processing" if on else "active"
+                    await self._api.call("agents.sessions.setStatus", **_thread(to), status=status)
+                return
 
     async def start_thread(self, to: Conversation, title: str) -> None:
         async with self._optional("titles") as offered:

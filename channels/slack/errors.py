@@ -74,7 +74,11 @@ def translated(what: str) -> Iterator[None]:
             # The Web API refuses with HTTP 200, so this came from something on the way.
             failure = Unavailable(str(failure))
         raise failure from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+    except (
+        aiohttp.ClientConnectorError,
+        aiohttp.ConnectionTimeoutError,
+        aiohttp.ClientHttpProxyError,
+    ) as error:
         raise Unavailable(f"cannot reach Slack for {what}: {type(error).__name__}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise OutcomeUnknown(f"no answer from Slack to {what}: {type(error).__name__}") from None

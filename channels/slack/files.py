@@ -16,6 +16,7 @@ from gateway.chat.port import (
     Unavailable,
     Upload,
 )
+from gateway.proxies import proxy_for
 
 _SLACK_HOST = re.compile(r"([a-z0-9-]+\.)*slack(-gov|-edge|-files)?\.com")
 _TRANSFER = aiohttp.ClientTimeout(total=300, connect=10, sock_read=30)
@@ -49,7 +50,7 @@ async def download(api: Api, attachment: Attachment, most: int) -> bytes:
                 url,
                 headers=token if url.origin() == first.origin() else None,
                 allow_redirects=False,
-                proxy=api.client.proxy,
+                proxy=proxy_for(str(url)),
                 timeout=_TRANSFER,
             ) as response:
                 if response.status not in (301, 302, 303, 307, 308):
@@ -90,7 +91,7 @@ async def upload(api: Api, to: Conversation, file: Upload) -> None:
                 url,
                 data=io.BytesIO(file.data),
                 allow_redirects=False,
-                proxy=api.client.proxy,
+                proxy=proxy_for(str(url)),
                 timeout=_TRANSFER,
             ) as response:
                 if response.status != 200:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from channels.slack.setup import SLASH_COMMAND
+from channels.slack.manifest import SLASH_COMMAND
 from gateway.chat.port import (
     Attachment,
     Click,
@@ -56,6 +56,11 @@ class Reader:
                 return None
             case {"event": {"type": "message" | "app_mention", "channel": room} as event}:
                 return self.message(room, event)
+            case {"event": {"type": "agent_session_stopped", "event_ts": at} as event}:
+                where = conversation(event["channel"], event["thread_ts"])
+                return Command(
+                    where, at, Person(event["user"]), "stop", "", float(at), self.me.team
+                )
             case {"command": _}:
                 return self._command(payload, now)
             case {"type": "block_actions", "actions": [{"type": "button"} as button, *_]}:

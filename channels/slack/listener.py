@@ -14,6 +14,7 @@ from channels.slack.errors import translated
 from channels.slack.inbound import MALFORMED, Json
 from channels.slack.receiver import Receiver
 from gateway.chat.port import Misconfigured
+from gateway.proxies import proxy_for
 from gateway.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class SocketMode:
                 url,
                 heartbeat=HEARTBEAT,
                 timeout=aiohttp.ClientWSTimeout(ws_close=1),
-                proxy=self._api.client.proxy,
+                proxy=proxy_for(url),
             )
 
 

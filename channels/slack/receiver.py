@@ -11,7 +11,17 @@ from slack_bolt.response import BoltResponse
 from channels.slack import render
 from channels.slack.api import SILENT, Api
 from channels.slack.inbound import FIELD, MALFORMED, Json, Reader
-from gateway.chat.port import ChannelError, Click, Command, Form, Host, Message, Response, Whisper
+from gateway.chat.port import (
+    ChannelError,
+    Click,
+    Command,
+    Form,
+    Host,
+    Incoming,
+    Message,
+    Response,
+    Whisper,
+)
 from gateway.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -54,12 +64,15 @@ class Receiver:
             incoming = None
         if incoming is None:
             return BoltResponse(status=200)
-        if isinstance(incoming, Message):
-            stored = await self._store(incoming) is not _NOT_STORED
-            return BoltResponse(status=200 if stored else 500)
+        if "event" in body or isinstance(incoming, Message):  # Slack repeats these after a 500
+            if (response := await self._store(incoming)) is _NOT_STORED:
+                return BoltResponse(status=500)
+            if isinstance(response, Whisper):
+                self.tasks.spawn(self._whisper(incoming, response.text))
+            return BoltResponse(status=200)
         return BoltResponse(status=200, body=await self._interact(incoming, body))
 
-    async def _store(self, incoming: Message | Click | Command) -> Response:
+    async def _store(self, incoming: Incoming) -> Response:
         try:
             return await self.host.receive(incoming)
         except Exception as error:
@@ -91,8 +104,13 @@ class Receiver:
                 log.warning("Could not open a form in %s: %s", where.key, error)
                 response = Whisper(response.otherwise)
         if response:
-            try:
-                arguments = render.ephemeral(where, incoming.author, response.text)
-                await self._api.call("chat.postEphemeral", **arguments)
-            except ChannelError as error:
-                log.warning("Could not whisper in %s: %s", where.key, error)
+            await self._whisper(incoming, response.text)
+
+    async def _whisper(self, incoming: Incoming, text: str) -> None:
+        where = incoming.conversation
+        try:
+            await self._api.call(
+                "chat.postEphemeral", **render.ephemeral(where, incoming.author, text)
+            )
+        except ChannelError as error:
+            log.warning("Could not whisper in %s: %s", where.key, error)

@@ -3,8 +3,6 @@
 import logging
 import re
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from telegram import Bot
@@ -13,6 +11,7 @@ from telegram.request import BaseRequest, RequestData
 
 from channels.telegram.errors import BAD_TOKEN, NotSent, translate
 from gateway.chat.port import Misconfigured, Rejected, Unavailable
+from gateway.proxies import proxy_for
 
 POLL_SECONDS = 25
 _CALL = aiohttp.ClientTimeout(total=POLL_SECONDS + 10, connect=10)
@@ -33,11 +32,8 @@ class _Request(BaseRequest):
     read_timeout = None
 
     def __init__(self, url: str) -> None:
-        # `trust_env` looks for a proxy in a thread on every call, so it is on only if one applies.
-        address = urlsplit(url)
-        proxied = address.scheme in getproxies() and not proxy_bypass(address.netloc)
         self.http = aiohttp.ClientSession(
-            trust_env=proxied, timeout=_CALL, cookie_jar=aiohttp.DummyCookieJar()
+            proxy=proxy_for(url), timeout=_CALL, cookie_jar=aiohttp.DummyCookieJar()
         )
 
     async def initialize(self) -> None:

@@ -12,7 +12,7 @@ from channels.telegram import render
 from channels.telegram.api import POLL_SECONDS, Api
 from channels.telegram.errors import Competing
 from channels.telegram.inbound import Json, Move, Reader
-from channels.telegram.setup import MENU, UPDATES
+from channels.telegram.manifest import MENU, UPDATES
 from gateway.chat.plugin import Finding
 from gateway.chat.port import (
     ChannelError,

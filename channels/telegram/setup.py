@@ -1,27 +1,14 @@
-"""From settings to a working bot: creating the channel, checking it, and the bot's definition."""
+"""Makes the channel from settings, and is Telegram's part of `gateway doctor`."""
 
-import json
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
+from channels.telegram.channel import TelegramChannel
 from gateway.chat.plugin import Environment, Finding
-from gateway.chat.port import COMMANDS, ChannelError, Misconfigured
-
-if TYPE_CHECKING:
-    from channels.telegram.channel import TelegramChannel
-
-HOW = (
-    "1. Open https://t.me/BotFather, send /newbot and choose a name.\n"
-    "2. For use in groups, send /setprivacy and choose Disable.\n"
-    "3. Copy the token that BotFather gave you. It looks like 123456789:AAE..."
-)
-MENU = [{"command": name, "description": text} for name, text in COMMANDS.items()]
-UPDATES = ["message", "callback_query"]
+from gateway.chat.port import ChannelError, Misconfigured
 
 
-def create(env: Environment) -> "TelegramChannel":
-    from channels.telegram.channel import TelegramChannel
-
+def create(env: Environment) -> TelegramChannel:
+    """The channel that the variables describe."""
     return TelegramChannel(
         token=env.get("TELEGRAM_BOT_TOKEN", ""),
         api_url=env.get("TELEGRAM_API_URL"),
@@ -31,15 +18,17 @@ def create(env: Environment) -> "TelegramChannel":
 
 
 async def check(env: Environment) -> list[Finding]:
-    return await _ask(env, lambda channel: channel.diagnose())
+    """Try the token, the privacy mode and the webhook."""
+    return await _ask(env, TelegramChannel.diagnose)
 
 
 async def check_rivals(env: Environment) -> list[Finding]:
-    return await _ask(env, lambda channel: channel.rivals())
+    """Look for another program that polls with the same token."""
+    return await _ask(env, TelegramChannel.rivals)
 
 
 async def _ask(
-    env: Environment, question: "Callable[[TelegramChannel], Awaitable[list[Finding]]]"
+    env: Environment, question: Callable[[TelegramChannel], Awaitable[list[Finding]]]
 ) -> list[Finding]:
     try:
         channel = create(env)
@@ -54,13 +43,3 @@ async def _ask(
     except ChannelError as error:
         remedy = "Check the network, HTTPS_PROXY and this address if you set it, then try again."
         return [Finding("failure", "TELEGRAM_API_URL", f"{error}. {remedy}")]
-
-
-def manifest() -> str:
-    """Telegram imports no definition: this is what to tell BotFather, and what the gateway sets."""
-    definition = {
-        "botfather": {"/setjoingroups": "Enable", "/setprivacy": "Disable"},
-        "allowed_updates": UPDATES,
-        "commands": MENU,
-    }
-    return json.dumps(definition, indent=2) + "\n"

@@ -32,6 +32,10 @@ class FullerSlack(Slack):
 
         self.api.methods[method] = (600, refusal)
 
+    def announce(self, event):
+        self.subscribed.add(event["type"])
+        self._echo(event)
+
     def called(self, method):
         return [call.params for call in self.calls if call.method == method]
 

@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from fakes.host import until
 from fakes.slack import place
 from gateway.chat.port import (
     Button,
@@ -13,6 +14,7 @@ from gateway.chat.port import (
     Rejected,
     Unavailable,
     Unreachable,
+    Whisper,
 )
 
 
@@ -127,9 +129,9 @@ async def test_status_and_title_show_on_a_thread_only(slack, ana, channel):
         await channel.start_thread(place(chat), "Fix\nthe build")
         await channel.typing(place(chat), True)
     assert slack.workspace.titles == {(topic.channel, topic.thread): "Fix the build"}
-    assert list(slack.workspace.statuses.values()) == ["is working…"]
+    assert list(slack.workspace.statuses.values()) == ["processing"]
     await channel.typing(place(topic), False)
-    assert not any(slack.workspace.statuses.values()) and not slack.violations
+    assert list(slack.workspace.statuses.values()) == ["active"] and not slack.violations
 
 
 async def test_a_thread_with_no_session_gets_one_with_its_title(slack, channel):
@@ -149,3 +151,13 @@ async def test_all_rooms_share_one_allowance_for_edits(slack, ana, channel):
     pace = channel.pace(place(slack.topic()))
     assert pace == channel.pace(place(slack.dm(ana)))
     assert 60 / max(pace.values()) < 50
+
+
+async def test_the_stop_button_of_the_status_is_the_stop_command(slack, ana, host):
+    topic, host.respond = slack.topic(), Whisper("Nothing is running.")
+    press = {"type": "agent_session_stopped", "event_ts": slack.workspace.now(), "user": ana.id}
+    slack.announce(press | {"channel": topic.channel, "thread_ts": topic.thread})
+    command = await host.next()
+    assert (command.name, command.conversation, command.author.id) == ("stop", place(topic), ana.id)
+    [whisper] = await until(lambda: slack.called("chat.postEphemeral"))
+    assert whisper["user"] == ana.id

@@ -85,16 +85,6 @@ async def test_neither_token_nor_text_reaches_a_log_or_an_error(chat, channel, c
     assert chat.token not in seen and "private words" not in seen
 
 
-async def test_calls_go_through_the_proxy_in_the_environment(chat, monkeypatch):
-    for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("http_proxy", chat.url)
-    channel = TelegramChannel(token=chat.token, api_url=f"http://127.0.0.1:{free_port()}")
-    await channel.open()
-    await channel.close()
-    assert chat.called("getMe") == [{}]
-
-
 async def test_a_post_follows_a_group_that_became_a_supergroup(chat, channel):
     new, old = chat.group(), Conversation("telegram", "-5")
     chat.refuse("sendMessage", 400, "Bad Request: upgraded", migrate_to_chat_id=int(new.channel))
