@@ -146,7 +146,7 @@ class AgentController:
                 return
             engine, storage = self._engine, self._engine.runtime.storage
             async with AsyncExitStack() as stack:
-                await stack.enter_async_context(storage._shared())
+                await stack.enter_async_context(storage.shared())
                 if self._workspace:
                     await self._workspace.init()
                 if self._channels:  # they outlast the runs, to deliver what those last say

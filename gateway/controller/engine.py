@@ -94,7 +94,7 @@ class Engine:
 
     async def start(self) -> None:
         self.is_open, self.closing = True, False
-        self.database, self.cluster = self.runtime.storage._database, self.runtime.storage._cluster
+        self.database, self.cluster = self.runtime.storage.database, self.runtime.storage.cluster
         self.transcripts = RecentTranscripts(self.database)
         self.cluster.on_signal(self.job, self._changed_elsewhere)
         if (pubsub := self.runtime.pubsub) is not None:

@@ -58,8 +58,8 @@ class PostgresPubSub:
         """What is published during one commit shares the next."""
         while self._unsent:
             events, self._unsent = self._unsent, []
-            async with self._storage._database.transaction() as tx:
-                self._storage._cluster.signal(tx, _TOPIC, f"[{','.join(events)}]")
+            async with self._storage.database.transaction() as tx:
+                self._storage.cluster.signal(tx, _TOPIC, f"[{','.join(events)}]")
 
     def _hear(self, events: str | None) -> None:
         for topic, kind, body in json.loads(events or "[]"):
@@ -94,7 +94,7 @@ class PostgresThreadLock:
 
 
 def _on_postgres(storage: Storage) -> Storage:
-    if not (isinstance(storage, Storage) and storage._is_postgres):
+    if not (isinstance(storage, Storage) and storage.is_postgres):
         raise ValueError('this needs a Storage("postgresql://...")')
     return storage
 
@@ -102,7 +102,7 @@ def _on_postgres(storage: Storage) -> Storage:
 def _peers(storage: Storage) -> "Peers":
     if not storage.is_open:
         raise StorageError("the storage is not open; use it in `async with`, or init a controller")
-    return cast("Peers", storage._cluster)
+    return cast("Peers", storage.cluster)
 
 
 @cache

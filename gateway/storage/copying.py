@@ -25,12 +25,12 @@ async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str
         StorageError: the source is missing or in use, or the target is not empty.
     """
     old, new = Storage(source), Storage(target)
-    if old._is_postgres or not new._is_postgres:
+    if old.is_postgres or not new.is_postgres:
         raise StorageError("the source must be a SQLite file, and the target a postgresql:// URL")
     async with await old.open(create=False), new:
         from gateway.storage.pg.database import Postgres
 
-        found = [row["name"] for row in await old._database.fetch(_TABLES)]
+        found = [row["name"] for row in await old.database.fetch(_TABLES)]
         async with (
             contextlib.aclosing(Postgres(target, patient=True)) as database,
             database.transaction() as tx,
@@ -38,9 +38,9 @@ async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str
             tables = [table for table in found if await database.has_table(tx, table)]
             for table in sorted({*found} - {*tables}):  # a backup program's, for example
                 log.warning("the table %s is not the gateway's, and is not copied", table)
-            await _refuse_if_used(tx, tables)
+            await _refuse_if_used(database, tx, tables)
             tx.execute("DELETE FROM meta")
-            counts = {table: await _copy(old._database, tx, table) for table in tables}
+            counts = {table: await _copy(old.database, tx, table) for table in tables}
             for row in await tx.fetch(_SERIALS, tables):
                 table, column = row["table_name"], row["column_name"]
                 sequence = f"pg_get_serial_sequence('{table}', '{column}')"
@@ -49,11 +49,9 @@ async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str
     return counts
 
 
-async def _refuse_if_used(tx: Transaction, tables: list[str]) -> None:
+async def _refuse_if_used(database: Database, tx: Transaction, tables: list[str]) -> None:
     tx.execute(f"LOCK TABLE {', '.join(tables)} IN EXCLUSIVE MODE")
-    if await tx.fetch(
-        "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '10 s'"
-    ):
+    if await database.has_other_gateways(tx):
         raise StorageError("a gateway is running on the PostgreSQL database; stop it first")
     for table in tables:
         if table != "meta" and await tx.fetch(f"SELECT 1 FROM {table} LIMIT 1"):

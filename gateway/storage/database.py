@@ -25,6 +25,10 @@ class NotSetUp(StorageError):
     """There is no database there yet, and it was not to be created."""
 
 
+class InUse(StorageError):
+    """A gateway is running on the database, and would have to stop first."""
+
+
 class Transaction(ABC):
     """Writes wait for the next read or for the commit, so that they share its round trip."""
 
@@ -34,6 +38,7 @@ class Transaction(ABC):
         self._callbacks: list[Callable[[], object]] = []
 
     def execute(self, sql: str, *values: Any) -> None:
+        """Queue a statement whose rows are not wanted."""
         self._unsent.append((sql, values))
 
     def execute_once(self, sql: str, *values: Any) -> None:
@@ -43,6 +48,7 @@ class Transaction(ABC):
             self.execute(sql, *values)
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
+        """Send what is queued, and give this statement's rows."""
         self.execute(sql, *values)
         return await self._send(self._take())
 
@@ -84,6 +90,8 @@ class Transaction(ABC):
 
 
 class Database(ABC):
+    """SQLite or PostgreSQL."""
+
     types: dict[str, str]  # this dialect's words for `{serial}`, `{real}` and `{blob}` in a schema
 
     def __init__(self) -> None:
@@ -116,6 +124,7 @@ class Database(ABC):
             raise
 
     async def execute(self, sql: str, *values: Any) -> None:
+        """Run one statement in a transaction of its own."""
         async with self.transaction() as tx:
             tx.execute(sql, *values)
 
@@ -139,7 +148,12 @@ class Database(ABC):
             return str(error)
         return None
 
+    @abstractmethod
+    async def has_other_gateways(self, tx: Transaction) -> bool:
+        """Whether a gateway in another process is running on this database."""
+
     async def aclose(self) -> None:
+        """Let the commits and rollbacks that are under way end, and disconnect."""
         await self._endings.wait()
         await self._close()
 
@@ -148,7 +162,8 @@ class Database(ABC):
         return asyncio.shield(self._endings.spawn(ending))
 
     @abstractmethod
-    async def has_table(self, tx: Transaction, name: str) -> bool: ...
+    async def has_table(self, tx: Transaction, name: str) -> bool:
+        """Whether the table exists."""
 
     @abstractmethod
     async def _begin(self) -> Transaction: ...

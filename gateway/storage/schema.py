@@ -4,7 +4,7 @@ import importlib.util
 import re
 from pathlib import Path
 
-from gateway.storage.database import Database, NotSetUp, StorageError, Transaction
+from gateway.storage.database import Database, InUse, NotSetUp, StorageError, Transaction
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
@@ -25,6 +25,9 @@ async def migrate(database: Database, create: bool) -> None:
                 f"the database has schema {version}, but this release knows only "
                 f"{len(steps)}; it is untouched, and a newer threadgate will open it"
             )
+        if 0 < version < len(steps) and await database.has_other_gateways(tx):
+            # It would go on writing the old forms, and would drop the fields that it does not know.
+            raise InUse("an older threadgate is running on this database; stop it before upgrading")
         for number, name in enumerate(steps[version:], version + 1):
             await _apply(name, database, tx)
             tx.execute("UPDATE meta SET value = ? WHERE key = 'schema'", str(number))

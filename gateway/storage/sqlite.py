@@ -1,58 +1,77 @@
-"""SQLite through aiosqlite: one connection, used by one transaction at a time."""
+"""SQLite: one connection, used by one transaction at a time."""
 
 import asyncio
 import contextlib
 import sqlite3
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import aiosqlite
-
-from gateway.storage.database import Database, Row, Statement, StorageError, Transaction
+from gateway.storage.database import Database, InUse, Row, Statement, StorageError, Transaction
 
 _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowledgement
 
 
-class _Connection(aiosqlite.Connection):
-    """Crossing to aiosqlite's thread costs more than most statements, so they cross in batches.
+class _Connection:
+    """Statements run on a thread. Crossing to it costs more than most do, so they go in batches.
 
     A look-up by key does not cross at all: it takes microseconds, and never waits for a lock or
     for the disk to sync.
     """
 
-    _sent = _done = 0  # they differ while the thread is at work, even for a cancelled task
+    _raw: sqlite3.Connection
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._unfinished: set[Future[list[Row]]] = set()  # a batch outlives a cancelled task
+        self._is_open = False
+
+    async def open(self, path: Path | None) -> None:
+        await asyncio.wrap_future(self._thread.submit(self._connect, path))
+        self._is_open = True
+
+    async def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            await asyncio.wrap_future(self._thread.submit(self._raw.close))
+        self._thread.shutdown(wait=False)
 
     async def batch(self, statements: list[Statement], *, quick: bool = False) -> list[Row]:
         deadline = time.monotonic() + _BUSY_SECONDS
-        while self._running:
+        while self._is_open:
             try:
-                if quick and self._sent == self._done:
+                if quick and not self._unfinished:
                     return self._run(statements)
-                self._sent += 1
-                rows: list[Row] = await self._execute(self._run_there, statements)  # type: ignore[no-untyped-call]
-                return rows
+                self._unfinished.add(sent := self._thread.submit(self._run, statements))
+                sent.add_done_callback(self._unfinished.discard)
+                return await asyncio.wrap_future(sent)
             except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
                 raise  # our fault, which waiting will not mend
             except sqlite3.DatabaseError as error:
                 # If another program is writing, none of these statements has run yet.
                 locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-                if not locked or self.in_transaction or time.monotonic() > deadline:
+                if not locked or self._raw.in_transaction or time.monotonic() > deadline:
                     raise StorageError(f"SQLite: {error}") from error
             await asyncio.sleep(0.005)
         raise StorageError("the database is closed")
 
+    def _connect(self, path: Path | None) -> None:
+        self._raw = sqlite3.connect(
+            path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self._raw.row_factory = sqlite3.Row
+        # NORMAL could forget "this tool has started" in a power cut, and run it twice.
+        self._raw.execute("PRAGMA synchronous = FULL")
+        self._raw.execute("PRAGMA secure_delete = ON")
+        self._raw.execute("PRAGMA busy_timeout = 0")  # `batch` waits, without blocking
+
     def _run(self, statements: list[Statement]) -> list[Row]:
         rows = []
         for sql, values in statements:
-            rows = self._conn.execute(sql, values).fetchall()
+            rows = self._raw.execute(sql, values).fetchall()
         return rows
-
-    def _run_there(self, statements: list[Statement]) -> list[Row]:
-        try:
-            return self._run(statements)
-        finally:
-            self._done += 1
 
 
 class _Transaction(Transaction):
@@ -88,33 +107,21 @@ class _Transaction(Transaction):
 
 
 class Sqlite(Database):
+    """A SQLite file, or memory if there is no path."""
+
     types = {"serial": "INTEGER PRIMARY KEY", "real": "REAL", "blob": "BLOB"}  # noqa: RUF012
 
     def __init__(self, path: Path | None) -> None:
-        """With no path it is in memory."""
         super().__init__()
         self._path = path
         self._turn = asyncio.Lock()
         self._unhurried = asyncio.Lock()  # admits one at a time to the queue for `_turn`
-        self._connection = _Connection(self._connect, iter_chunk_size=64)
-
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            self._path or ":memory:",
-            timeout=_BUSY_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        connection.row_factory = sqlite3.Row
-        # NORMAL could forget "this tool has started" in a power cut, and run it twice.
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA secure_delete = ON")
-        connection.execute("PRAGMA busy_timeout = 0")  # `batch` waits, without blocking
-        return connection
+        self._connection = _Connection()
 
     async def open(self) -> None:
+        """Connect. The file is not changed."""
         try:
-            await self._connection
+            await self._connection.open(self._path)
         except sqlite3.Error as error:
             raise StorageError(f"cannot open {self._path}: {error}") from error
 
@@ -130,6 +137,17 @@ class Sqlite(Database):
 
     async def has_table(self, tx: Transaction, name: str) -> bool:
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    async def has_other_gateways(self, tx: Transaction) -> bool:
+        try:
+            with (
+                unused(self._path, shared_in_process=True)
+                if self._path
+                else contextlib.nullcontext()
+            ):
+                return False
+        except InUse:
+            return True
 
     async def _begin(self) -> Transaction:
         await self._take_turn()
@@ -150,3 +168,26 @@ class Sqlite(Database):
     async def _close(self) -> None:
         async with self._unhurried, self._turn:
             await self._connection.close()
+
+
+@contextlib.contextmanager
+def unused(path: Path, *, shared_in_process: bool = False) -> Iterator[None]:
+    """Keep every gateway off a SQLite file.
+
+    Raises:
+        InUse: one is running on it.
+    """
+    from filelock import FileLock, Timeout
+
+    name = f"{path.resolve()}.lock"
+    lock = FileLock(name, blocking=False, thread_local=False, is_singleton=shared_in_process)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InUse(
+            f"another process is using {path}; stop it, or share a PostgreSQL database instead"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -12,7 +12,7 @@ from gateway.extras import missing
 from gateway.storage.cluster import Alone, Cluster
 from gateway.storage.database import Database, NotSetUp, StorageError
 from gateway.storage.schema import migrate
-from gateway.storage.sqlite import Sqlite
+from gateway.storage.sqlite import Sqlite, unused
 
 
 class Storage:
@@ -27,12 +27,31 @@ class Storage:
         self._users, self._lent, self._counting = 0, False, asyncio.Lock()
 
     @property
+    def database(self) -> Database:
+        """The open database, for the gateway's own packages. Its tables are no public API."""
+        return self._database
+
+    @property
+    def cluster(self) -> Cluster:
+        """How the processes on the open database divide their work."""
+        return self._cluster
+
+    @property
     def is_open(self) -> bool:
+        """Whether `open` has succeeded, and `aclose` has not been called since."""
         return self._opened is not None
 
     @property
-    def _is_postgres(self) -> bool:
+    def is_postgres(self) -> bool:
+        """Whether the address names a PostgreSQL database."""
         return self._address.lower().startswith(("postgresql://", "postgres://"))
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The SQLite file and those beside it, whether or not they exist. Others have none."""
+        path = None if self.is_postgres else self._path()
+        suffixes = ("", "-wal", "-shm", "-journal", ".lock") if path else ()
+        return tuple(Path(f"{path}{suffix}") for suffix in suffixes)
 
     async def open(self, *, exclusive: bool = True, create: bool = True) -> Self:
         """Connect and migrate. Only what runs no agent may pass `exclusive=False`.
@@ -43,7 +62,7 @@ class Storage:
         """
         if not self._opened:
             async with AsyncExitStack() as stack:
-                if self._is_postgres:
+                if self.is_postgres:
                     await self._open_postgres(stack, create)
                 else:
                     await self._open_sqlite(stack, exclusive, create)
@@ -52,6 +71,7 @@ class Storage:
         return self
 
     async def aclose(self) -> None:
+        """Disconnect. It may be opened again."""
         opened, self._opened = self._opened, None
         if opened:
             await opened.aclose()
@@ -63,7 +83,7 @@ class Storage:
         await self.aclose()
 
     @asynccontextmanager
-    async def _shared(self) -> AsyncIterator[None]:
+    async def shared(self) -> AsyncIterator[None]:
         """Open for as long as any controller uses it, or for longer if its owner opened it."""
         async with self._counting:
             if not self._users:
@@ -109,7 +129,7 @@ class Storage:
                 if not path.exists():
                     path.touch(mode=0o600)
                 if exclusive:
-                    _keep_others_out(path, stack)
+                    stack.enter_context(unused(path, shared_in_process=True))
             except OSError as error:
                 raise StorageError(f"cannot use {path}: {error.strerror}") from error
         self._database = database = Sqlite(path)
@@ -118,15 +138,3 @@ class Storage:
         stack.push_async_callback(database.aclose)
         await migrate(database, create)
         await database.use_write_ahead_log()
-
-
-def _keep_others_out(path: Path, stack: AsyncExitStack) -> None:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(f"{path}.lock", blocking=False, thread_local=False, is_singleton=True)
-    try:
-        stack.enter_context(lock)
-    except Timeout:
-        raise StorageError(
-            f"another process is using {path}; stop it, or share a PostgreSQL database instead"
-        ) from None

@@ -32,19 +32,19 @@ async def test_a_card_that_waited_on_sqlite_is_approved_on_postgres(postgres_url
 async def test_every_row_arrives_and_new_ids_follow_the_old(tmp_path, postgres_url):
     async with Storage(tmp_path) as old:
         for number in range(450):
-            await old._database.fetch(PUT, str(number), bytes([number % 256]) * number or None)
-        rows = [dict(row) for row in await old._database.fetch("SELECT * FROM posts ORDER BY id")]
+            await old.database.fetch(PUT, str(number), bytes([number % 256]) * number or None)
+        rows = [dict(row) for row in await old.database.fetch("SELECT * FROM posts ORDER BY id")]
     assert (await copy_database(tmp_path, postgres_url))["posts"] == 450
     with pytest.raises(StorageError, match="not empty"):
         await copy_database(tmp_path, postgres_url)
     async with Storage(postgres_url) as new:
-        assert await new._database.fetch("SELECT * FROM posts ORDER BY id") == rows
-        assert await new._database.fetch(PUT, "new", None) == [{"id": 451}]
+        assert await new.database.fetch("SELECT * FROM posts ORDER BY id") == rows
+        assert await new.database.fetch(PUT, "new", None) == [{"id": 451}]
 
 
 async def test_another_programs_table_is_left_behind(tmp_path, postgres_url, caplog):
     async with Storage(tmp_path) as old:
-        await old._database.fetch(PUT, "kept", None)
+        await old.database.fetch(PUT, "kept", None)
     with contextlib.closing(sqlite3.connect(tmp_path / "gateway.db")) as backup:
         backup.execute("CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER)")
     assert (await copy_database(tmp_path, postgres_url))["posts"] == 1
@@ -58,6 +58,6 @@ async def test_a_copy_that_cannot_be_right_is_refused(tmp_path, postgres_url):
         await copy_database(postgres_url, str(tmp_path))
     await (await Storage(tmp_path).open()).aclose()
     async with Storage(postgres_url) as busy:
-        await busy._cluster.register("test", None)
+        await busy.cluster.register("test", None)
         with pytest.raises(StorageError, match="a gateway is running"):
             await copy_database(tmp_path, postgres_url)

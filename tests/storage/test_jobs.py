@@ -26,12 +26,12 @@ class Jobs:
 
 
 async def working(storage, **options):
-    await storage._cluster.register("test", jobs := Jobs(**options))
+    await storage.cluster.register("test", jobs := Jobs(**options))
     return jobs
 
 
 async def queue(storage):
-    return await storage._database.fetch("SELECT * FROM procrastinate_jobs")
+    return await storage.database.fetch("SELECT * FROM procrastinate_jobs")
 
 
 async def drained(storage):
@@ -44,10 +44,10 @@ async def drained(storage):
 async def test_a_job_runs_only_if_its_transaction_commits(database):
     async with Storage(database) as storage:
         kind = "long" * 50
-        await storage._cluster.register(kind, jobs := Jobs())
+        await storage.cluster.register(kind, jobs := Jobs())
         with pytest.raises(KeyError):
-            async with storage._database.transaction() as tx:
-                storage._cluster.defer(tx, kind, "undone")
+            async with storage.database.transaction() as tx:
+                storage.cluster.defer(tx, kind, "undone")
                 await tx.fetch("SELECT 1")
                 raise KeyError
         await defer(storage, "a\0'", '"é', kind)
@@ -61,9 +61,9 @@ async def test_jobs_of_one_key_wait_for_each_other_and_for_no_others(database):
         await until(lambda: jobs.started)
         for detail in ("", "", "2", ""):
             await defer(storage, "a", detail)
-        async with storage._database.transaction() as tx:
+        async with storage.database.transaction() as tx:
             for number in range(200):
-                storage._cluster.defer(tx, "test", str(number))
+                storage.cluster.defer(tx, "test", str(number))
         await until(lambda: len(jobs.started) == 201)
         assert jobs.started.count("a") == 1
         jobs.go.set()
@@ -79,7 +79,7 @@ async def test_a_job_that_fails_is_run_again(database):
         assert len(tries) == 2
 
     async with Storage(database) as storage:
-        await storage._cluster.register("test", flaky)
+        await storage.cluster.register("test", flaky)
         await defer(storage, "a")
         await until(lambda: tries == ["a", "a"])
 
@@ -87,8 +87,8 @@ async def test_a_job_that_fails_is_run_again(database):
 async def test_a_job_that_stands_for_two_waits_for_both_commits(postgres_url):
     async with peers(postgres_url) as (one, two):
         await defer(one, "a")
-        async with one._database.transaction() as tx:
-            one._cluster.defer(tx, "test", "a")
+        async with one.database.transaction() as tx:
+            one.cluster.defer(tx, "test", "a")
             await tx.fetch("SELECT 1")
             jobs = await working(two)
             await defer(two, "later")
@@ -108,14 +108,14 @@ async def test_processes_share_jobs_and_never_overlap_on_a_key(postgres_url):
 
     async def cause(storage):
         for number in range(60):
-            async with storage._database.transaction() as tx:
-                storage._cluster.defer(tx, "test", key := str(number % 4))
+            async with storage.database.transaction() as tx:
+                storage.cluster.defer(tx, "test", key := str(number % 4))
                 sql = "INSERT INTO asides (conversation, person, at, body) VALUES ('', '', 0, ?)"
                 await tx.fetch(sql, key)
 
     async with peers(postgres_url, 3) as storages:
         for storage in storages:
-            await storage._cluster.register("test", look)
+            await storage.cluster.register("test", look)
         await asyncio.gather(*map(cause, storages))
         await drained(storages[0])
     assert not overlaps
@@ -129,7 +129,7 @@ async def test_a_process_that_leaves_hands_its_jobs_over(postgres_url, leaving):
         await defer(one, "a")
         await until(lambda: first.started)
         await defer(one, "a", "mine", here=True)
-        await (one._cluster.stop("test") if leaving == "stop" else one.aclose())
+        await (one.cluster.stop("test") if leaving == "stop" else one.aclose())
         assert first.cancelled == ["a"]
         assert [(job["status"], job["queue_name"]) for job in await queue(two)] == [
             ("todo", "test")
@@ -143,12 +143,12 @@ async def test_a_job_that_returns_while_winding_down_is_not_done(postgres_url):
         first = await working(one, held=True)
         await defer(one, "a")
         await until(lambda: first.started)
-        one._cluster.drain("test")
+        one.cluster.drain("test")
         first.go.set()
         await defer(one, "b")
         second = await working(two)
         assert await until(lambda: second.ended) == ["b"]
-        await one._cluster.stop("test")
+        await one.cluster.stop("test")
         await until(lambda: second.ended == ["b", "a"])
 
 
@@ -169,46 +169,46 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
         started.set()
         await thaw.wait()
         if key == "careful":
-            await one._cluster.check_lease()
+            await one.cluster.check_lease()
         acted.append(key)
 
     async with peers(postgres_url) as (one, two):
-        await one._cluster.register("test", act)
-        async with one._database.transaction() as tx:
+        await one.cluster.register("test", act)
+        async with one.database.transaction() as tx:
             for key in ("careful", "hasty"):
-                one._cluster.defer(tx, "test", key)
+                one.cluster.defer(tx, "test", key)
         await started.wait()
         async with silenced(one):
             second = await working(two, held=True)
             await until(lambda: len(second.started) == 2)
             thaw.set()
             await until(lambda: acted)
-        await one._cluster.check_lease()
+        await one.cluster.check_lease()
         await defer(one, "again", here=True)
         await until(lambda: "again" in acted)
         assert acted == ["hasty", "again"]
-        held = [job for job in await queue(two) if job["worker_id"] == two._cluster._worker.id]
+        held = [job for job in await queue(two) if job["worker_id"] == two.cluster._worker.id]
         assert len(held) == 2  # finishing late did not delete what its new owner is doing
 
 
 async def test_signals_reach_the_others_whole_and_only_on_commit(postgres_url):
     own, heard, long = [], [], "é" * 40_000
     async with peers(postgres_url) as (one, two):
-        one._cluster.on_signal("topic", own.append)
-        two._cluster.on_signal("topic", lambda _: 1 / 0)
-        two._cluster.on_signal("topic", heard.append)
+        one.cluster.on_signal("topic", own.append)
+        two.cluster.on_signal("topic", lambda _: 1 / 0)
+        two.cluster.on_signal("topic", heard.append)
         with contextlib.suppress(KeyError):
-            async with one._database.transaction() as tx:
-                one._cluster.signal(tx, "topic", "undone")
+            async with one.database.transaction() as tx:
+                one.cluster.signal(tx, "topic", "undone")
                 await tx.fetch("SELECT 1")
                 raise KeyError
-        async with one._database.transaction() as tx:
+        async with one.database.transaction() as tx:
             for subject in ("a b\0", long, f"{long}!", ""):
-                one._cluster.signal(tx, "topic", subject)
-            one._cluster.signal(tx, "other", "x")
+                one.cluster.signal(tx, "topic", subject)
+            one.cluster.signal(tx, "other", "x")
         await until(lambda: "" in heard)
-        async with two._database.transaction() as tx:
-            two._cluster.signal(tx, "topic", "back")
+        async with two.database.transaction() as tx:
+            two.cluster.signal(tx, "topic", "back")
         assert await until(lambda: own) == ["back"]
     assert heard == ["a b\0", long, f"{long}!", ""]
 
@@ -220,7 +220,7 @@ async def test_sole_work_gives_its_error_and_frees_its_lease(database):
     async with Storage(database) as storage:
         for _ in range(2):
             with pytest.raises(KeyError):
-                await storage._cluster.run_as_leader("poll", fail, pytest.fail)
+                await storage.cluster.run_as_leader("poll", fail, pytest.fail)
 
 
 async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_url, monkeypatch):
@@ -236,7 +236,7 @@ async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_
                 story.append(f"{name} stops")
 
         return asyncio.create_task(
-            storage._cluster.run_as_leader("poll", poll, lambda: waiting.add(name))
+            storage.cluster.run_as_leader("poll", poll, lambda: waiting.add(name))
         )
 
     async with peers(postgres_url) as (one, two):

@@ -9,6 +9,7 @@ import pytest
 
 from fakes.storage import peers
 from gateway.storage import Storage, StorageError, schema
+from gateway.storage.sqlite import unused
 from rig.server import free_port
 
 VERSION = "SELECT value FROM meta WHERE key = 'schema'"
@@ -35,7 +36,7 @@ def add_migration(monkeypatch, tmp_path, **scripts):
 
 async def test_an_older_database_is_migrated_and_a_newer_refused(database, tmp_path, monkeypatch):
     async with Storage(database) as storage:
-        await storage._database.execute("INSERT INTO receipts VALUES ('old', 1)")
+        await storage.database.execute("INSERT INTO receipts VALUES ('old', 1)")
     with monkeypatch.context() as newer:
         number = add_migration(newer, tmp_path, sql="ALTER TABLE receipts ADD note TEXT;")
         await (await Storage(database).open()).aclose()
@@ -47,20 +48,20 @@ async def test_an_older_database_is_migrated_and_a_newer_refused(database, tmp_p
     assert before == (file.exists() and file.read_bytes())
     monkeypatch.setattr(schema, "MIGRATIONS", later)
     async with Storage(database) as storage:
-        [row] = await storage._database.fetch("SELECT * FROM receipts")
+        [row] = await storage.database.fetch("SELECT * FROM receipts")
         assert dict(row) == {"key": "old", "at": 1, "note": None}
-        assert (await storage._database.fetch_one(VERSION))["value"] == str(number)
+        assert (await storage.database.fetch_one(VERSION))["value"] == str(number)
 
 
 async def test_a_python_step_rewrites_every_body_after_its_sql(database, tmp_path, monkeypatch):
-    async with Storage(database) as storage, storage._database.transaction() as tx:
+    async with Storage(database) as storage, storage.database.transaction() as tx:
         for n in range(450):
             tx.execute("INSERT INTO messages VALUES (?, ?, ?)", f"t{n % 2}", n, '{"text": "é"}')
     add_migration(
         monkeypatch, tmp_path, sql="ALTER TABLE messages ADD mark TEXT DEFAULT '!'", py=SHOUT
     )
     async with Storage(database) as storage:
-        rows = await storage._database.fetch("SELECT body FROM messages")
+        rows = await storage.database.fetch("SELECT body FROM messages")
     assert [json.loads(row["body"]) for row in rows] == [{"text": "É!"}] * 450
 
 
@@ -88,12 +89,23 @@ async def test_a_migration_that_fails_changes_nothing(database, tmp_path, monkey
         with pytest.raises(Exception, match="missing"):
             await Storage(database).open()
     async with Storage(database) as storage:
-        assert await storage._database.fetch("SELECT * FROM receipts") == []
+        assert await storage.database.fetch("SELECT * FROM receipts") == []
 
 
 async def test_processes_may_start_together_on_an_empty_database(postgres_url):
     async with peers(postgres_url, 5) as storages:
-        assert [await one._database.problem() for one in storages] == [None] * 5
+        assert [await one.database.problem() for one in storages] == [None] * 5
+
+
+async def test_nothing_is_migrated_under_a_running_gateway(database, tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.storage.pg.schema._LAPSE_SECONDS", 0)
+    async with await Storage(database).open(exclusive=False) as older:
+        await older.cluster.register("test", None)
+        add_migration(monkeypatch, tmp_path, sql="DROP TABLE receipts")
+        with unused(tmp_path / "gateway.db"), pytest.raises(StorageError, match="stop it before"):
+            await Storage(database).open(exclusive=False)
+        assert await older.database.fetch("SELECT * FROM receipts") == []
+    await (await Storage(database).open()).aclose()
 
 
 async def test_a_second_process_on_sqlite_is_refused(tmp_path):
@@ -109,7 +121,7 @@ async def test_a_second_process_on_sqlite_is_refused(tmp_path):
 async def test_a_locked_or_full_sqlite_file_is_reported_and_loses_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("gateway.storage.sqlite._BUSY_SECONDS", 0.05)
     async with Storage(tmp_path) as storage:
-        db, put = storage._database, "INSERT INTO receipts VALUES (?, 1)"
+        db, put = storage.database, "INSERT INTO receipts VALUES (?, 1)"
         with contextlib.closing(sqlite3.connect(tmp_path / "gateway.db")) as other:
             other.execute("BEGIN IMMEDIATE")
             assert "locked" in await db.problem()

@@ -13,19 +13,19 @@ from gateway.storage.timers import Timers
 async def firing(storage, handler):
     timers = Timers()
     timers.handle("test", handler)
-    task = asyncio.create_task(timers.run(storage._database))
+    task = asyncio.create_task(timers.run(storage.database))
     yield timers
     task.cancel()
     await asyncio.wait([task])
 
 
 async def left(storage):
-    return [row["key"] for row in await storage._database.fetch("SELECT key FROM timers")]
+    return [row["key"] for row in await storage.database.fetch("SELECT key FROM timers")]
 
 
 async def test_timers_outlive_their_process_and_a_failure(database, monkeypatch):
     monkeypatch.setattr("gateway.storage.timers._RETRY_SECONDS", 0)
-    async with Storage(database) as storage, storage._database.transaction() as tx:
+    async with Storage(database) as storage, storage.database.transaction() as tx:
         for key, due_at in [("due", 1), ("moved", 1), ("moved", time.time() + 999), ("gone", 1)]:
             Timers().set(tx, "test", key, due_at, "detail")
         Timers().cancel(tx, "test", "gone")
@@ -46,13 +46,13 @@ async def test_timers_outlive_their_process_and_a_failure(database, monkeypatch)
 async def test_a_timer_is_claimed_by_one_process(postgres_url):
     claimed = []
     async with peers(postgres_url) as (one, two):
-        async with one._database.transaction() as tx:
+        async with one.database.transaction() as tx:
             for number in range(20):
                 Timers().set(tx, "test", str(number), time.time())
 
         def claiming(storage):
             async def claim(timer):
-                async with storage._database.transaction() as tx:
+                async with storage.database.transaction() as tx:
                     if await timer.claim(tx):
                         claimed.append(int(timer.key))
 
@@ -79,7 +79,7 @@ async def test_timers_in_trouble_hold_up_no_other(database, trouble):
 
     kind = "test" if trouble == "fails" else "other"
     async with Storage(database) as storage:
-        async with storage._database.transaction() as tx:
+        async with storage.database.transaction() as tx:
             for number in range(100):
                 Timers().set(tx, "test", str(number), number)
             Timers().set(tx, kind, "sound", 100)

@@ -10,7 +10,7 @@ PUT = "INSERT INTO receipts (key, at) VALUES (?, ?)"
 @pytest.fixture
 async def db(database):
     async with Storage(database) as storage:
-        yield storage._database
+        yield storage.database
 
 
 async def keys(db):
@@ -87,6 +87,6 @@ async def test_a_cancellation_at_any_moment_leaves_nothing_half_done(db):
 
 async def test_a_closed_database_says_so(database):
     async with Storage(database) as storage:
-        assert await storage._database.problem() is None
+        assert await storage.database.problem() is None
     with pytest.raises(StorageError, match="closed"):
-        await storage._database.execute(PUT, "late", 1)
+        await storage.database.execute(PUT, "late", 1)

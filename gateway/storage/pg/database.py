@@ -93,6 +93,10 @@ class Postgres(Database):
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
         return bool(await tx.fetch(sql, name))
 
+    async def has_other_gateways(self, tx: Transaction) -> bool:
+        sql = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '10 s'"
+        return await self.has_table(tx, "procrastinate_workers") and bool(await tx.fetch(sql))
+
     async def borrow(self, held: contextlib.ExitStack) -> Connection:
         """Until `held` closes.
 
