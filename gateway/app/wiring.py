@@ -10,7 +10,6 @@ from typing import Any
 
 from gateway.app.agent import definition
 from gateway.app.agent.toolbox import Toolbox
-from gateway.app.cli import admin
 from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
 from gateway.app.config.plugins import enabled_plugins
@@ -119,9 +118,7 @@ class Gateway:
         for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):
             self.hub.engine.extend(extension)
         toolbox.attach(self.hub)
-        self.upkeep = Upkeep(
-            self.hub, self.storage, admin.folders(settings), config.retention.keep_for
-        )
+        self.upkeep = Upkeep(self.hub, self.storage, settings.folders, config.retention.keep_for)
 
     async def problems(self) -> dict[str, str]:
         if not self.hub.engine.is_open:

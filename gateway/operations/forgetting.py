@@ -9,8 +9,7 @@ import json
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
 from gateway.chat.approvals import cards
@@ -19,6 +18,7 @@ from gateway.controller.core.session_core import session_key
 from gateway.controller.transitions import threads
 from gateway.operations import conversations, turns
 from gateway.operations.conversations import Stored
+from gateway.operations.folders import Folders
 from gateway.storage import Storage, Transaction
 from gateway.storage.timers import Timers
 from gateway.team import audit, schedules
@@ -33,22 +33,9 @@ _IN_USE = """
     SELECT 1 FROM schedules WHERE scope = ?"""
 
 
-@dataclass(frozen=True)
-class Folders:
-    own: Callable[[str, str | None], Path]  # a conversation's, by its resource and scope
-    shared: Path | None
-    repositories: Path
-    web: Path  # the web chat's database
-
-    def of(self, stored: Stored) -> tuple[Path, list[Path]]:
-        """Its own folder, and its checkout of each repository that its place has had."""
-        own = self.own(stored.resource_id, stored.scope)
-        return own, list(self.repositories.glob(f"*/{own.name}"))
-
-
 class Forgetter:
     def __init__(self, storage: Storage, folders: Folders) -> None:
-        self._database, self._cluster = storage._database, storage._cluster
+        self._database, self._cluster = storage.database, storage.cluster
         self._folders = folders
 
     async def conversation(self, stored: Stored, *, idle_since: float | None = None) -> bool:
@@ -80,7 +67,8 @@ class Forgetter:
             why = "asked" if idle_since is None else "expired"
             audit.record(tx, "forget", conversation=stored.scope, name=key, outcome=why)
         await asyncio.to_thread(self._drop_uploads, stored, texts)
-        own, checkouts = self._folders.of(stored)
+        own = self._folders.own(stored.resource_id, stored.scope)
+        checkouts = self._folders.checkouts(stored.resource_id, stored.scope)
         if idle_since is not None:  # the branch is the team's work, and is kept
             checkouts = [checkout / "files" / ".uploads" for checkout in checkouts]
         for folder in (own, *checkouts):
@@ -151,7 +139,8 @@ class Forgetter:
 
     def _drop_uploads(self, stored: Stored, texts: Iterable[str]) -> None:
         names = [name for text in texts for name in _UPLOAD.findall(text)]
-        own, checkouts = self._folders.of(stored)
+        own = self._folders.own(stored.resource_id, stored.scope)
+        checkouts = self._folders.checkouts(stored.resource_id, stored.scope)
         for root in (self._folders.shared, own, *(checkout / "files" for checkout in checkouts)):
             if root and not (folder := root / ".uploads").is_symlink():  # a command may make one
                 for name in names:

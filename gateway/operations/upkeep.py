@@ -8,7 +8,8 @@ from datetime import timedelta
 
 from gateway.chat.service import ChatService
 from gateway.operations.conversations import Stored
-from gateway.operations.forgetting import WAKE, Folders, Forgetter
+from gateway.operations.folders import Folders
+from gateway.operations.forgetting import WAKE, Forgetter
 from gateway.storage import Storage
 from gateway.storage.timers import Timer
 
@@ -44,7 +45,7 @@ class Upkeep:
             await self._expire(now - self._keep_for.total_seconds())
 
     async def _expire(self, before: float) -> None:
-        database, forgetter = self._storage._database, Forgetter(self._storage, self._folders)
+        database, forgetter = self._storage.database, Forgetter(self._storage, self._folders)
         await database.execute("DELETE FROM asides WHERE at < ?", before)
         sql = "SELECT * FROM conversations WHERE active_at < ? AND key > ? ORDER BY key LIMIT ?"
         last, count = "", 0

@@ -1,14 +1,10 @@
 import re
-import shutil
-import stat
 
 import pytest
 
 from fakes.command import command, conversation_of, json_lines
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
-from gateway.operations.backup import back_up
-from gateway.storage import StorageError
 from rig.script import call, marker, say
 from rig.talk import Talk
 
@@ -74,15 +70,6 @@ async def test_forget_names_only_what_there_is():
         assert "in 1 conversation." in said
 
 
-async def test_a_backup_to_a_name_with_a_slash_makes_the_folder(tmp_path):
-    async with running() as stage:
-        await command(stage, "backup", f"{tmp_path}/copies/")
-
-        [copy] = (tmp_path / "copies").glob("gateway-*.db")
-        with pytest.raises(SettingsError, match="cannot make the folder"):
-            await command(stage, "backup", f"{copy}/")
-
-
 async def test_pending_threads_and_export(database):
     async with running(database=database) as stage:
         assert "Nothing is waiting" in await command(stage, "pending")
@@ -107,40 +94,6 @@ async def test_pending_threads_and_export(database):
         assert planned["tool_calls"][0]["args"]["plan"] == "P"
         with pytest.raises(SettingsError, match="gateway threads"):
             await command(stage, "export", "nothing")
-
-
-async def test_a_backup_taken_while_running_restores_the_history_and_the_waiting_card(tmp_path):
-    async with running() as stage:
-        chat, kept, lost = stage.dm(), marker(), marker()
-        await chat.turn(text=kept)
-        word = await chat.ask(PLAN, say("carried out"))
-        await chat.button("Approve")
-        await stage.idle()
-
-        assert "Left out" in await command(stage, "backup", tmp_path / "copy.db")
-
-        [copy] = tmp_path.iterdir()
-        assert stat.S_IMODE(copy.stat().st_mode) == 0o600
-        for target, said in ((copy, "exists already"), (tmp_path / "no" / "a.db", "cannot write")):
-            with pytest.raises(SettingsError, match=said):
-                await command(stage, "backup", target)
-        await stage.dm().turn(text=lost)
-        await stage.stop()
-        for path in stage.bot.data.glob("gateway.db*"):
-            path.unlink()
-        shutil.copy(copy, stage.bot.data / "gateway.db")
-        await stage.start()
-
-        await chat.click("Approve")
-        await chat.sees("carried out")
-        assert kept in (await stage.asked(word, 1)).text
-
-
-def test_a_backup_that_fails_leaves_no_file(tmp_path):
-    (source := tmp_path / "gateway.db").write_text("this is no database, and it is long enough")
-    with pytest.raises(StorageError):
-        back_up(source, tmp_path / "copy.db")
-    assert list(tmp_path.iterdir()) == [source]
 
 
 @pytest.mark.parametrize(

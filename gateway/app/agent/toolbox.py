@@ -1,11 +1,8 @@
 """What the gateway's agent works with: workspaces, MCP servers, a browser, the operator's tools."""
 
 import asyncio
-import hashlib
 import logging
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gateway.app.agent import tool_names
@@ -27,13 +24,6 @@ if TYPE_CHECKING:
     from gateway.team.repository.branch import CheckoutPaths
 
 log = logging.getLogger(__name__)
-
-
-def folder_of(settings: Settings, resource_id: str, scope: str | None) -> Path:
-    """A conversation's own folder: readable at a glance, and never another's."""
-    name = scope or resource_id
-    digest = hashlib.sha256(f"{resource_id}\n{scope}".encode()).hexdigest()[:10]
-    return settings.data_dir / "workspaces" / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}-{digest}"
 
 
 class Toolbox:
@@ -83,7 +73,7 @@ class Toolbox:
 
             return Checkout(home, **self.workspace_options)
         settings = self._settings
-        root = settings.workspace or folder_of(settings, context.resource_id, context.scope)
+        root = settings.workspace or settings.folders.own(context.resource_id, context.scope)
         return Workspace(root.name, root, **self.workspace_options)
 
     async def tools(self, context: Context) -> list[Tool]:
@@ -116,7 +106,7 @@ class Toolbox:
         from gateway.team.repository.remote import Remote
 
         remote = Remote(table, self._settings.env, self._repositories)
-        return CheckoutPaths(remote, folder_of(self._settings, resource_id, scope).name)
+        return CheckoutPaths(remote, self._settings.folders.own(resource_id, scope).name)
 
     def _server(self, name: str, table: McpTable) -> McpServer:
         env, headers = self._settings.env, dict(table.headers)

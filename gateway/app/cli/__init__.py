@@ -6,12 +6,15 @@ that no command pays for another's imports. A `SettingsError` from any of them e
 
 import sys
 from collections.abc import Coroutine
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.masking import mask
+
+if TYPE_CHECKING:
+    from gateway.app.config.settings import Settings
 
 T = TypeVar("T")
 
@@ -86,11 +89,10 @@ def run() -> None:
     gc.disable()  # imports make no garbage, and collecting between them slows the start by a tenth
 
     from gateway.app.config.file import load_config
-    from gateway.app.config.settings import load_environment, load_settings
     from gateway.app.config.warnings import warnings
     from gateway.app.serve.logs import configure_logs
 
-    settings = load_settings(load_environment())
+    settings = _settings()
     config = load_config(settings)
     configure_logs(settings)
     for setting, warning in warnings(settings, config).items():
@@ -149,12 +151,10 @@ def manifest(name: Annotated[str, typer.Argument(help="slack, discord or telegra
     print(offered[name.lower()]().rstrip("\n"))
 
 
-def _administer(command: str, *options: object) -> None:
-    """Run the function of that name in `admin`."""
-    from gateway.app.cli import admin
+def _settings() -> "Settings":
     from gateway.app.config.settings import load_environment, load_settings
 
-    _complete(getattr(admin, command)(load_settings(load_environment()), *options))
+    return load_settings(load_environment())
 
 
 @app.command()
@@ -163,7 +163,9 @@ def pair(
     approver: Annotated[bool, typer.Option("--approver", help="They may approve too.")] = False,
 ) -> None:
     """Let somebody in, with no restart."""
-    _administer("pair", code, approver)
+    from gateway.app.cli import admin
+
+    _complete(admin.pair(_settings(), code, approver))
 
 
 @app.command()
@@ -171,7 +173,9 @@ def users(
     remove: Annotated[str | None, typer.Option(metavar="ID", help="Undo their pairing.")] = None,
 ) -> None:
     """List who may talk and approve, or remove somebody."""
-    _administer("users", remove)
+    from gateway.app.cli import admin
+
+    _complete(admin.users(_settings(), remove))
 
 
 @app.command()
@@ -179,7 +183,9 @@ def pending(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
 ) -> None:
     """List the cards that wait."""
-    _administer("pending", as_json)
+    from gateway.app.cli import admin
+
+    _complete(admin.pending(_settings(), as_json))
 
 
 @app.command()
@@ -192,13 +198,34 @@ def audit(
     format: Annotated[Literal["jsonl", "csv"], typer.Option(case_sensitive=False)] = "jsonl",
 ) -> None:
     """Print the audit trail, oldest first."""
-    _administer("trail", since, until, person or (), place or (), kind or (), format == "csv")
+    from gateway.app.cli import admin
+
+    _complete(
+        admin.trail(
+            _settings(), since, until, person or (), place or (), kind or (), format == "csv"
+        )
+    )
 
 
 @app.command()
 def backup(target: Annotated[str, typer.Argument(help="A new file, or a folder/.")]) -> None:
-    """Copy the SQLite database, also while the gateway runs."""
-    _administer("backup", target)
+    """Back up the database, folders and branches, also while the gateway runs."""
+    from gateway.app.cli import backups
+
+    _complete(backups.backup(_settings(), target))
+
+
+@app.command()
+def restore(
+    file: Annotated[str | None, typer.Argument(help="The database that `backup` wrote.")] = None,
+    after_pg_restore: Annotated[
+        bool, typer.Option("--after-pg-restore", help="Finish a restore of PostgreSQL.")
+    ] = False,
+) -> None:
+    """Bring a backup back. The gateway must be stopped."""
+    from gateway.app.cli import backups
+
+    _complete(backups.restore(_settings(), file, after_pg_restore))
 
 
 @app.command()
@@ -207,13 +234,17 @@ def threads(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="Conversations to list.")] = 50,
 ) -> None:
     """List the latest conversations and their threads."""
-    _administer("listing", place, limit)
+    from gateway.app.cli import admin
+
+    _complete(admin.listing(_settings(), place, limit))
 
 
 @app.command()
 def export(thread: Annotated[str, typer.Argument(help="A thread or a conversation.")]) -> None:
     """Print a thread's messages as JSON Lines."""
-    _administer("export", thread)
+    from gateway.app.cli import admin
+
+    _complete(admin.export(_settings(), thread))
 
 
 @app.command()
@@ -223,7 +254,13 @@ def forget(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Remove a conversation, or what one person said, for good."""
-    _administer("forget", conversation, person, lambda: yes or typer.confirm("Go on?", abort=True))
+    from gateway.app.cli import admin
+
+    _complete(
+        admin.forget(
+            _settings(), conversation, person, lambda: yes or typer.confirm("Go on?", abort=True)
+        )
+    )
 
 
 @app.command()
@@ -231,4 +268,6 @@ def copy_database(
     url: Annotated[str | None, typer.Argument(help="By default GATEWAY_DATABASE_URL.")] = None,
 ) -> None:
     """Copy the SQLite database into an empty PostgreSQL one."""
-    _administer("copy_database", url)
+    from gateway.app.cli import backups
+
+    _complete(backups.copy_database(_settings(), url))

@@ -4,12 +4,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gateway.app.agent.toolbox import folder_of
 from gateway.app.config import ids
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import load_config
@@ -19,24 +17,15 @@ from gateway.chat.conversations import pairing
 from gateway.chat.policy import Duration
 from gateway.controller.transitions import threads
 from gateway.operations import conversations, output
-from gateway.operations.backup import back_up
-from gateway.operations.forgetting import Folders, Forgetter
+from gateway.operations.forgetting import Forgetter
 from gateway.storage import Storage, StorageError
 from gateway.team import audit
 
-_LEFT_OUT = (
-    "Left out: .env, gateway.toml, the workspaces, and the repositories with their branches."
-)
-
-
-def folders(settings: Settings) -> Folders:
-    data, own = settings.data_dir, partial(folder_of, settings)
-    return Folders(own, settings.workspace, data / "repositories", data / "web" / "chat.db")
-
 
 @asynccontextmanager
-async def _opened(settings: Settings) -> AsyncIterator[Storage]:
-    storage = Storage(settings.database_url or _sqlite(settings))
+async def opened(settings: Settings) -> AsyncIterator[Storage]:
+    """The storage, beside whatever gateway runs on it."""
+    storage = Storage(settings.database_url or sqlite_file(settings))
     try:
         yield await storage.open(exclusive=False, create=False)
     except StorageError as error:
@@ -45,8 +34,9 @@ async def _opened(settings: Settings) -> AsyncIterator[Storage]:
         await storage.aclose()
 
 
-def _sqlite(settings: Settings) -> Path:
-    if not (path := settings.data_dir / "gateway.db").is_file():
+def sqlite_file(settings: Settings) -> Path:
+    """The SQLite database, which must exist."""
+    if not (path := settings.folders.database).is_file():
         raise SettingsError(
             f"there is no database at {path}; run this in the gateway's own folder, "
             "or set GATEWAY_DATA_DIR"
@@ -55,28 +45,28 @@ def _sqlite(settings: Settings) -> Path:
 
 
 async def pair(settings: Settings, code: str, approver: bool) -> None:
-    async with _opened(settings) as storage:
+    async with opened(settings) as storage:
         if ":" in code:
             person = _checked(ids.person, code)
             if not approver:
                 raise SettingsError("pair takes a code, or a paired person's id with --approver")
-            if not (member := await pairing.promote(storage._database, person)):
+            if not (member := await pairing.promote(storage.database, person)):
                 raise SettingsError(
                     f"{person} was not let in by pairing; give the code that the bot sent them, "
                     "or list them in GATEWAY_APPROVERS"
                 )
-        elif not (member := await pairing.confirm(storage._database, code, approver=approver)):
+        elif not (member := await pairing.confirm(storage.database, code, approver=approver)):
             raise SettingsError("that code is unknown, used or expired; a new message gets another")
         may = "talk and approve" if approver else "talk"
-        async with storage._database.transaction() as tx:
+        async with storage.database.transaction() as tx:
             audit.record(tx, "member", name=member.person, outcome=may)
     print(output.line(f"{member.name} ({member.person}) may now {may}."))
 
 
 async def users(settings: Settings, remove: str | None) -> None:
     listed = _from_settings(settings)
-    async with _opened(settings) as storage:
-        database = storage._database
+    async with opened(settings) as storage:
+        database = storage.database
         if remove is None:
             rows = [
                 (one.person, "talk, approve" if one.approver else "talk", "paired", one.name)
@@ -109,8 +99,8 @@ def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
 
 
 async def pending(settings: Settings, as_json: bool) -> None:
-    async with _opened(settings) as storage:
-        cards = await waiting.everywhere(storage._database)
+    async with opened(settings) as storage:
+        cards = await waiting.everywhere(storage.database)
     if as_json:
         for card in cards:
             fields = ("conversation", "thread_id", "kind", "summary", "asked_by", "since")
@@ -136,11 +126,11 @@ async def trail(
     as_csv: bool,
 ) -> None:
     kinds = [kind.lower() for given in kinds for kind in ids.entries(given)]
-    async with _opened(settings) as storage:
+    async with opened(settings) as storage:
         if unknown := [kind for kind in kinds if kind not in audit.KINDS]:
             raise SettingsError(f"{unknown[0]!r} is no kind; {suggestion(unknown[0], audit.KINDS)}")
         entries = audit.entries(
-            storage._database,
+            storage.database,
             since=_moment("--since", since),
             until=_moment("--until", until),
             people=[_checked(ids.person, one) for one in people],
@@ -153,35 +143,9 @@ async def trail(
             print(output.csv_line(entry.values()) if as_csv else output.json_line(entry))
 
 
-async def backup(settings: Settings, name: str) -> None:
-    if settings.database_url:
-        raise SettingsError("the database is PostgreSQL; back it up with pg_dump --format=custom")
-    source, target = _sqlite(settings), Path(name)
-    if name.endswith("/") or target.is_dir():
-        try:
-            target.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise SettingsError(f"cannot make the folder {target}: {error.strerror}") from None
-        target /= f"gateway-{datetime.now(UTC):%Y%m%d-%H%M%S}.db"
-    copies = {source: target}
-    if (web := folders(settings).web).exists():
-        copies[web] = target.with_name(f"{target.name}.web")
-    if taken := next((path for path in copies.values() if path.exists()), None):
-        raise SettingsError(f"{taken} exists already; choose a new name")
-    for original, copy in copies.items():
-        try:
-            back_up(original, copy)
-        except StorageError as error:
-            raise SettingsError(str(error)) from None
-        except OSError as error:
-            raise SettingsError(f"cannot write {copy}: {error.strerror}") from None
-        print(f"Wrote {copy}.")
-    print(_LEFT_OUT)
-
-
 async def listing(settings: Settings, place: str | None, most: int) -> None:
-    async with _opened(settings) as storage:
-        database = storage._database
+    async with opened(settings) as storage:
+        database = storage.database
         rows = [
             (stored.where.key, thread.id, output.moment(thread.created_at), thread.length)
             for stored in await conversations.latest(database, place and _place(place), most)
@@ -192,8 +156,8 @@ async def listing(settings: Settings, place: str | None, most: int) -> None:
 
 
 async def export(settings: Settings, name: str) -> None:
-    async with _opened(settings) as storage:
-        database = storage._database
+    async with opened(settings) as storage:
+        database = storage.database
         if not (thread := await threads.find(database, name.strip())):
             stored = await conversations.find(database, _place(name))
             thread = await threads.find(database, stored.thread_id or "") if stored else None
@@ -208,8 +172,8 @@ async def forget(
 ) -> None:
     if bool(name) == bool(person):
         raise SettingsError("name either a conversation or --person ID")
-    async with _opened(settings) as storage:
-        forgetter = Forgetter(storage, folders(settings))
+    async with opened(settings) as storage:
+        forgetter = Forgetter(storage, settings.folders)
         if person:
             if not ids.is_one_person(person := _checked(ids.person, person)):
                 raise SettingsError(f"{person} is not one person's id")
@@ -220,8 +184,9 @@ async def forget(
             confirm()
             for account in accounts:
                 await forgetter.person(account)
-        elif stored := await conversations.find(storage._database, _place(name or "")):
-            own, checkouts = folders(settings).of(stored)
+        elif stored := await conversations.find(storage.database, _place(name or "")):
+            own = settings.folders.own(stored.resource_id, stored.scope)
+            checkouts = settings.folders.checkouts(stored.resource_id, stored.scope)
             parts = {"its folder": own.exists(), "its checkout and local branch": bool(checkouts)}
             also = "".join(f", and {part}" for part, exists in parts.items() if exists)
             print(output.line(f"This removes all of {stored.where.key}{also}."))
@@ -230,25 +195,8 @@ async def forget(
         else:
             raise SettingsError(f"there is no conversation {name!r}; `gateway threads` lists them")
         await forgetter.scrub()
-    pushed = ", pushed branches" if folders(settings).repositories.exists() else ""
+    pushed = ", pushed branches" if settings.folders.repositories.exists() else ""
     print(f"Forgotten. Backups{pushed} and the platform's own copy are untouched.")
-
-
-async def copy_database(settings: Settings, url: str | None) -> None:
-    from gateway.app.config.environment import keep_password
-
-    if not (url := url or settings.database_url):
-        raise SettingsError("name the PostgreSQL database, or set GATEWAY_DATABASE_URL")
-    keep_password(url)
-    if not url.lower().startswith(("postgresql://", "postgres://")):
-        raise SettingsError("the target must be like postgresql://user:password@host/name")
-    from gateway.storage import copying
-
-    try:
-        counts = await copying.copy_database(str(_sqlite(settings)), url)
-    except StorageError as error:
-        raise SettingsError(str(error)) from None
-    print(f"Copied {sum(counts.values())} rows. Start the gateway with GATEWAY_DATABASE_URL set.")
 
 
 def _accounts(settings: Settings, person: str) -> Sequence[str]:

@@ -16,6 +16,7 @@ from gateway.app.config.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Environment
 from gateway.masking import mask
 from gateway.models.gateways import KEY_VARIABLES
+from gateway.operations.folders import Folders
 
 __all__ = ["VARIABLES", "Settings", "SettingsError", "load_environment", "load_settings"]
 
@@ -83,8 +84,14 @@ class Settings(BaseModel):
     env_file: Absolute = ENV_FILE
 
     @property
+    def folders(self) -> Folders:
+        """Where the data lies."""
+        return Folders(self.data_dir, self.workspace)
+
+    @property
     def database(self) -> str | Path:
-        return self.database_url or self.data_dir / "gateway.db"
+        """The address to give `Storage`."""
+        return self.database_url or self.folders.database
 
     @property
     def warnings(self) -> dict[str, str]:

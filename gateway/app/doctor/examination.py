@@ -126,9 +126,9 @@ async def _storage(settings: Settings) -> list[Finding]:
         return []  # `_needs` has said so
     try:
         async with await Storage(settings.database).open(exclusive=False, create=False) as storage:
-            if problem := await storage._database.problem():
+            if problem := await storage.database.problem():
                 return [Finding("failure", setting, problem)]
-            if not storage._is_postgres:
+            if not storage.is_postgres:
                 return [Finding("ok", setting, f"{settings.database} opens")]
             volume = await check_volume(storage, settings)
             return [Finding("ok", setting, "PostgreSQL opens"), *volume]

@@ -37,7 +37,7 @@ def answer_doctors(hub: ChatService, settings: Settings) -> None:
 async def check_volume(storage: Storage, settings: Settings) -> list[Finding]:
     """The paths must be equal too: an approval holds only for the folder that it was asked in."""
     folders = _folders(settings)
-    if not (running := len(await storage._database.fetch(_RUNNING))):
+    if not (running := len(await storage.database.fetch(_RUNNING))):
         text = "must be on a volume that all gateways share; start them and run doctor again"
         return [Finding("warning", setting, text) for setting in folders]
     mark = f".doctor-{secrets.token_hex(8)}"
@@ -61,9 +61,9 @@ async def check_volume(storage: Storage, settings: Settings) -> list[Finding]:
 
 async def _ask(storage: Storage, mark: str, running: int) -> list[tuple[str, dict[str, str]]]:
     heard: asyncio.Queue[str | None] = asyncio.Queue()
-    storage._cluster.on_signal(_ANSWER, heard.put_nowait)
-    async with storage._database.transaction() as tx:
-        storage._cluster.signal(tx, _ASK, mark)
+    storage.cluster.on_signal(_ANSWER, heard.put_nowait)
+    async with storage.database.transaction() as tx:
+        storage.cluster.signal(tx, _ASK, mark)
     answers: list[tuple[str, dict[str, str]]] = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
