@@ -12,6 +12,7 @@ from gateway.controller.postgres import PostgresPubSub, PostgresThreadLock
 from gateway.controller.records import Task
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
+from gateway.controller.tool_context import ToolContext
 from gateway.controller.transitions.threads import Thread, ThreadNotFound
 from gateway.masking import keep_secret
 from gateway.memory.observations import OMRecord
@@ -30,7 +31,6 @@ from gateway.tools.tool import (
     Display,
     Preview,
     Reach,
-    ToolContext,
     ToolError,
     as_tool,
 )

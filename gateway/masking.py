@@ -15,6 +15,8 @@ _PLACEHOLDERS = re.compile(
     re.IGNORECASE,
 )
 
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
 _secrets: list[str] = []
 
 
@@ -31,9 +33,15 @@ def keep_secret(value: str | None) -> None:
 
 
 def mask(text: str) -> str:
+    """Text with every known secret replaced."""
     for secret in _secrets:
         text = text.replace(secret, MASK)
     return text
+
+
+def storable(text: str) -> str:
+    """Text without known secrets, and without what UTF-8 or a database cannot hold."""
+    return _UNSTORABLE.sub("\ufffd", mask(text))
 
 
 def split_at_secrets(data: bytes) -> list[bytes]:

@@ -14,7 +14,9 @@ from gateway.chat.port import Click, Command, Conversation, Message
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input
-from gateway.controller.transitions import inputs, threads
+from gateway.controller.store import receipt_table
+from gateway.controller.transitions import threads
+from gateway.masking import storable
 from gateway.storage import Transaction
 
 if TYPE_CHECKING:
@@ -62,7 +64,7 @@ class Request:
             if not change.bound:  # another process has deleted it since the session was opened
                 threads.create(change, hub.engine.new_id())
             if isinstance(incoming, Message) and incoming.opens_thread and self.link.threads:
-                title = " ".join(inputs.storable(incoming.text).split())[:80] or "New conversation"
+                title = " ".join(storable(incoming.text).split())[:80] or "New conversation"
                 hub.outbox.put(change.tx, THREAD_KEY, Notice(to=self.conversation, title=title))
             if run := change.thread.run:
                 run.notes.setdefault("names", {})[self.speaker.id] = self.speaker.name
@@ -88,7 +90,7 @@ def new_input(hub: "ChatService", speaker: Speaker, origin: Origin, content: str
     where = origin.conversation
     return Input(
         id=hub.engine.new_id(),
-        content=inputs.storable(content),
+        content=storable(content),
         author=None if where.direct else speaker.name,
         request_context=request_context(where, speaker),
         origin=origin.stored(),
@@ -100,5 +102,5 @@ def new_input(hub: "ChatService", speaker: Speaker, origin: Origin, content: str
 
 async def receipt(tx: Transaction, incoming: Message | Command | Click) -> None:
     kind = type(incoming).__name__.lower()
-    if not await inputs.is_new(tx, f"{incoming.conversation.place}:{kind}:{incoming.id}"):
+    if not await receipt_table.is_new(tx, f"{incoming.conversation.place}:{kind}:{incoming.id}"):
         raise Repeated

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, get_args
 
 from pydantic import BaseModel
 
-from gateway.context import Dynamic, maybe_await
-from gateway.controller.core.session_core import session_key
+from gateway.context import Dynamic, maybe_await, resolve
+from gateway.controller import resolving
 from gateway.controller.core.state import States
 from gateway.controller.engine import Engine
 from gateway.controller.intervals import IntervalHandler, Intervals
@@ -22,6 +22,8 @@ from gateway.controller.run.memory import status
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session
 from gateway.controller.session_parts import one_of
+from gateway.controller.store import thread_table
+from gateway.controller.store.session_table import session_key
 from gateway.controller.transitions import threads
 from gateway.memory.observations import OMRecord
 from gateway.memory.settings import Memory, OMConfig
@@ -88,6 +90,7 @@ class AgentController:
         permissions: Mapping[str, Mapping[str, str]] | None = None,
         max_steps: int = 200,
         max_concurrent_runs: int = 64,
+        plans_cover_contained: bool = False,
     ) -> None:
         if min(max_steps, max_concurrent_runs) < 1:
             raise ValueError("max_steps and max_concurrent_runs must be at least 1")
@@ -126,9 +129,10 @@ class AgentController:
             category_resolver=tool_category_resolver or (lambda name: None),
             track_model_use=model_use_count_tracker or (lambda model_id: None),
             max_steps=max_steps,
+            plans_cover_contained=plans_cover_contained,
             slots=asyncio.Semaphore(max_concurrent_runs),
         )
-        self._resource_id = resource_id or id
+        self._resource_id = id if resource_id is None else _named(resource_id)
         self._use_counts = model_use_count_provider or dict
         self._workspace = workspace if isinstance(workspace, Workspace) else None
         self._intervals = Intervals()
@@ -194,16 +198,28 @@ class AgentController:
         request_context: Mapping[str, Any] | None = None,
     ) -> Session:
         self._engine.check_open()
+        if resolution := resolving.current():
+            scope = resolution.scope if scope is None else scope
         identity = {"id": id, "owner_id": owner_id or id, "tags": tags}
         core = await self._engine.open(
-            resource_id or self._resource_id,
+            self._resource_id if resource_id is None else _named(resource_id),
             scope,
             thread_id=thread_id,
             identity={name: value for name, value in identity.items() if value is not None},
-            workspace=workspace,
-            browser=browser,
+            workspace=None if resolution else workspace,
+            browser=None if resolution else browser,
             request_context=request_context,
         )
+        if resolution:
+            passed = resolution.passed
+            passed.request_context.update(request_context or {})
+            context = core.context(passed.request_context)
+            if workspace:
+                passed.workspace = await self._engine.workspace_for(context, workspace)
+            if browser:
+                passed.browser = await resolve(browser, context)
+        elif request_context is not None:
+            core.request_context = request_context
         return core.session
 
     async def get_session_by_resource(
@@ -213,12 +229,11 @@ class AgentController:
         return core.session if core and core.is_open else None
 
     async def set_resource_id(self, session: Session, resource_id: str) -> None:
-        await threads.rekey(await session._opened(), resource_id)
+        await threads.rekey(await session._opened(), _named(resource_id))
 
     async def get_known_resource_ids(self, session: Session | None = None) -> list[str]:
         self._engine.check_open()
-        rows = await self._engine.database.fetch("SELECT DISTINCT resource_id FROM threads")
-        return sorted(row["resource_id"] for row in rows)
+        return await thread_table.resource_ids(self._engine.database)
 
     def list_modes(self) -> list[Mode]:
         return list(self._engine.modes.all)
@@ -285,3 +300,10 @@ class AgentController:
 
     async def stop_intervals(self) -> None:
         await self._intervals.stop_all()
+
+
+def _named(resource_id: str) -> str:
+    """An empty id is usually a look-up that failed, and must not join everybody's data."""
+    if not resource_id:
+        raise ValueError("resource_id cannot be empty")
+    return resource_id

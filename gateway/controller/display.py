@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gateway.controller.core.session_core import SessionCore
-from gateway.controller.events import OMStatus
+from gateway.controller.events import OMStatus, Reason
 from gateway.controller.records import Call, Task, Wait
 from gateway.controller.run.memory import status
 from gateway.models.messages import File, Message, Usage
 from gateway.tools.tool import Display
+
+# `agent_end`'s reason, "queued", or "ignored" for a repeated `message_id`.
+RunStatus = Literal[Reason, "queued", "ignored"]
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,11 @@ class QueuedMessage:
 
 @dataclass(frozen=True)
 class RunResult:
-    status: str  # `agent_end`'s reason, "queued", or "ignored" for a repeated `message_id`
-    text: str = ""
+    """What became of a message."""
+
+    status: RunStatus
+    text: str = ""  # the last reply that had any
+    error: str | None = None  # what went wrong, if the status is "error"
 
 
 @dataclass(frozen=True)

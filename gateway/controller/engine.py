@@ -2,30 +2,35 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
-from gateway.context import Dynamic, maybe_await, resolve
+from gateway.context import Context, Dynamic, maybe_await, resolve
+from gateway.controller import resolving
 from gateway.controller.core.event_bus import EventBus
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
-from gateway.controller.core.session_core import SessionCore, ThreadView, session_key
+from gateway.controller.core.session_core import SessionCore, ThreadView
 from gateway.controller.core.state import States
 from gateway.controller.modes import Modes, Subagent, Tools
 from gateway.controller.records import Rules, Terms
+from gateway.controller.resolving import Overrides
 from gateway.controller.run import worker
 from gateway.controller.run.prompt import as_tools
 from gateway.controller.runtime import Runtime, ThreadLock
 from gateway.controller.session import Session
-from gateway.controller.store.message_table import RecentTranscripts
+from gateway.controller.store import event_table, session_table, thread_table
+from gateway.controller.store.session_table import session_key, split_key
+from gateway.controller.store.store import Store
 from gateway.controller.transitions import threads
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import Catalogue
 from gateway.storage import StorageError
+from gateway.tasks import Tasks
 from gateway.tools.browser.browser import Browser, browser_tools
 from gateway.tools.tool import Tool
 from gateway.tools.workspace.workspace import Workspace
@@ -61,12 +66,13 @@ class Engine:
     category_resolver: Callable[[str], str | None]
     track_model_use: Callable[[str], object]
     max_steps: int
+    plans_cover_contained: bool
     slots: asyncio.Semaphore  # one for each run that may go at once
     defaults: Callable[[str | None], Defaults] = lambda scope: Defaults()
     extensions: list[Extension] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.job = f"advance:{self.id}"
+        self.store = Store(self.runtime.storage, self.id)
         self.catalogue = Catalogue(self.runtime.gateways)
         self.bus = EventBus()  # every session's events
         ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
@@ -75,9 +81,11 @@ class Engine:
         for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):
             if agent_tools and not callable(agent_tools):
                 self.learn(as_tools(agent_tools))
-        self.contexts: dict[str, Mapping[str, Any]] = {}  # of open inputs, where they are not JSON
+        self.overrides: dict[str, Overrides] = {}  # of open inputs, by their `context_key`
         # How a job gets its session, with nobody present.
-        self.reopen: Callable[[str, str | None], Awaitable[SessionCore]] = self.open
+        self.reopen: Callable[[str, str | None], Awaitable[SessionCore]] = partial(
+            self.open, attended=False
+        )
         self.private_tools: dict[str, Tool] = {}
         self.cores: weakref.WeakValueDictionary[str, SessionCore] = weakref.WeakValueDictionary()
         self.pinned: set[SessionCore] = set()
@@ -85,7 +93,7 @@ class Engine:
         self.quarantine = asyncio.Lock()
         self.is_open = self.closing = False
         self._views: weakref.WeakValueDictionary[str, ThreadView] = weakref.WeakValueDictionary()
-        self._refreshes: set[asyncio.Task[None]] = set()
+        self._refreshes, self._pruning = Tasks(), Tasks()
 
     def extend(self, extension: Extension) -> None:
         self.extensions.append(extension)
@@ -95,23 +103,27 @@ class Engine:
     async def start(self) -> None:
         self.is_open, self.closing = True, False
         self.database, self.cluster = self.runtime.storage.database, self.runtime.storage.cluster
-        self.transcripts = RecentTranscripts(self.database)
-        self.cluster.on_signal(self.job, self._changed_elsewhere)
+        self.store = Store(self.runtime.storage, self.id)
+        if self.cluster.is_shared:
+            self._pruning.spawn(self._prune_events())
+        self.cluster.on_signal(self.store.job, self._changed_elsewhere)
         if (pubsub := self.runtime.pubsub) is not None:
             self.bus.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
-        await self.cluster.register(self.job, self._advance)
+        await self.cluster.register(self.store.job, self._advance)
 
     async def stop(self) -> None:
         self.is_open, self.closing = False, True
-        self.cluster.drain(self.job)
+        self.cluster.drain(self.store.job)
         await worker.halt(list(self.leases))
-        await self.cluster.stop(self.job)
-        await asyncio.gather(*self._refreshes)
+        await self.cluster.stop(self.store.job)
+        await self._refreshes.wait()
+        await self._pruning.cancel()
         cores = list(self.cores.values())
-        self.pinned.clear()
         for core in cores:
             core.is_open = core.view.awake = False
             core.view.nudge()
+        await asyncio.gather(*(core.cleaned_up() for core in cores))
+        self.pinned.clear()
         await asyncio.gather(*map(self._unlock, cores))
         await asyncio.gather(*(bus.aclose(0.5) for bus in (self.bus, *(one.bus for one in cores))))
         await self.catalogue.aclose()
@@ -157,22 +169,27 @@ class Engine:
         workspace: Dynamic[Workspace | None] = None,
         browser: Dynamic[Browser | None] = None,
         request_context: Mapping[str, Any] | None = None,
+        attended: bool = True,
     ) -> SessionCore:
         """The pair's session, equipped and bound. `identity` counts only if it was not live."""
         core = self.core(resource_id, scope)
         async with core.binding:
-            if request_context is not None:
-                core.request_context = request_context
             if opening := not core.is_open:
                 await core.load()
-            if workspace or (opening and not core.own_workspace):
-                core.workspace = await self._workspace_for(core, workspace or self.workspace)
-                core.own_workspace = bool(workspace)
+            given = dict(request_context or core.request_context)
+            if resolving.current() and core.thread and core.thread.run:  # it may be a click
+                asked = core.thread.run.input.request_context
+                given |= {name: value for name, value in asked.items() if value is not None}
+            context = partial(core.context, given)
+            if workspace:
+                core.own_workspace = await self.workspace_for(context(), workspace)
+            elif opening and not core.own_workspace:
+                core.default_workspace = await self.workspace_for(context(), self.workspace)
             if browser:
-                core.own_browser = await resolve(browser, core.context())
+                core.own_browser = await resolve(browser, context())
             bound = core.thread.id if core.thread else None
             if opening:
-                await core.follow_browser()
+                await core.follow_browser(context)
                 wanted = thread_id or bound or await threads.unused_id(core)
                 if wanted != bound or identity or self.thread_lock:
                     await self._bind(core, wanted, identity or {}, insist=bool(thread_id))
@@ -185,12 +202,17 @@ class Engine:
             core.keep_if_needed()
             if opening and self.cluster.is_shared and core.view.busy:
                 await core.refresh()  # signals that came while it opened were dropped
+            first_visit, core.attended = attended and not core.attended, attended or core.attended
+            run = core.thread and core.thread.run
+            if first_visit and self.cluster.is_shared and run and run.input.workspace:
+                async with core.change() as change:  # a job has left the run for this moment
+                    if change.bound and change.bound.has_work:
+                        change.wake()
         return core
 
     async def busy_sessions(self) -> list[tuple[str, str | None]]:
         """The resource and scope of each session that has work left."""
-        sql = "SELECT DISTINCT busy_session FROM threads WHERE busy_session IS NOT NULL"
-        keys = (json.loads(row["busy_session"]) for row in await self.database.fetch(sql))
+        keys = map(split_key, await thread_table.busy_sessions(self.database))
         return [(resource_id, scope) for id, resource_id, scope in keys if id == self.id]
 
     async def _bind(
@@ -200,7 +222,7 @@ class Engine:
             change.session = change.session.model_copy(update=identity)
             if change.thread_id == thread_id or (change.bound and not insist):
                 return
-            if insist and await threads.find(change.tx, thread_id):
+            if insist and await thread_table.find(change.tx, thread_id):
                 threads.switch(change, await threads.owned(change, thread_id))
             else:
                 threads.create(change, thread_id)
@@ -213,30 +235,37 @@ class Engine:
         except Exception:
             log.exception("cannot release the lock of thread %s", thread_id)
 
-    async def _workspace_for(
-        self, core: SessionCore, setting: Dynamic[Workspace | None]
+    async def workspace_for(
+        self, context: Context, setting: Dynamic[Workspace | None]
     ) -> Workspace:
         if setting is None:
             return Workspace(f"{self.id}-empty")
-        workspace: Workspace | None = await resolve(setting, core.context())
+        workspace: Workspace | None = await resolve(setting, context)
         if not workspace:
             raise ValueError("the workspace factory returned None; every session needs a workspace")
         await workspace.init()
         return workspace
 
     async def _advance(self, thread_id: str, key: str) -> None:
-        _, resource_id, scope = json.loads(key)
+        _, resource_id, scope = split_key(key)
         core = self.cores.get(key)
         # A job may outlast its binding, and opening the session would then make a thread.
-        is_bound = (core and core.is_open) or await threads.binds(self.database, key, thread_id)
+        is_bound = (core and core.is_open) or await session_table.binds(
+            self.database, key, thread_id
+        )
         if is_bound and not self.closing:
             await worker.advance(await self.reopen(resource_id, scope), thread_id)
 
     def _changed_elsewhere(self, key: str | None) -> None:
         for core in list(self.cores.values()) if key is None else [self.cores.get(key)]:
             if core and core.is_open and not self.closing:
-                self._refreshes.add(task := asyncio.create_task(self._refresh(core)))
-                task.add_done_callback(self._refreshes.discard)
+                self._refreshes.spawn(self._refresh(core))
+
+    async def _prune_events(self) -> None:
+        while True:
+            with contextlib.suppress(StorageError):
+                await event_table.prune(self.database)
+            await asyncio.sleep(event_table.KEEP_SECONDS / 2)
 
     async def _refresh(self, core: SessionCore) -> None:
         with contextlib.suppress(StorageError):  # a reconnection signals again

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
+
+from pydantic import TypeAdapter
 
 from gateway.controller.records import Task
 from gateway.models.messages import Message, Usage
@@ -209,3 +212,13 @@ AnyEvent: TypeAlias = (
 )
 
 BY_TYPE: dict[str, type[Event]] = {kind.type: kind for kind in get_args(AnyEvent)}
+
+
+def parse_event(event_type: str, body: str) -> Event:
+    """An event from the JSON in which another process sent it."""
+    return _reader(event_type).validate_json(body)
+
+
+@cache
+def _reader(event_type: str) -> TypeAdapter[Event]:
+    return TypeAdapter(BY_TYPE[event_type])

@@ -63,6 +63,10 @@ def decide(rules: Sequence[Rules], thread: ThreadRecord, call: Call) -> Policy:
         return "ask"
     if policy == "allow" or reach.command in run.commands:
         return "allow"
+    # A rule that says to ask outranks the plan, even if it was set after the plan's card.
+    is_covered = reach.contained and terms.covered_as in run.covers
+    if is_covered and rule_for(rules, name, call.category, terms) is None:
+        return "allow"
     granted = run.input.trusted and is_granted(thread, name, call.category, reach.grants or ())
     return "allow" if granted else "ask"
 

@@ -4,14 +4,12 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from gateway.controller.core.event_bus import EventBus
-from gateway.controller.events import BY_TYPE, Event
+from gateway.controller.events import BY_TYPE, Event, parse_event
 from gateway.storage import Storage, StorageError
 
 if TYPE_CHECKING:
@@ -65,7 +63,7 @@ class PostgresPubSub:
         for topic, kind, body in json.loads(events or "[]"):
             if feed := self._feeds.get(topic):
                 known = kind in BY_TYPE
-                feed.publish(_reader(kind).validate_json(json.dumps(body)) if known else body)
+                feed.publish(parse_event(kind, json.dumps(body)) if known else body)
 
 
 class PostgresThreadLock:
@@ -103,8 +101,3 @@ def _peers(storage: Storage) -> "Peers":
     if not storage.is_open:
         raise StorageError("the storage is not open; use it in `async with`, or init a controller")
     return cast("Peers", storage.cluster)
-
-
-@cache
-def _reader(kind: str) -> TypeAdapter[Event]:
-    return TypeAdapter(BY_TYPE[kind])

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from gateway.memory.observations import OMRecord
-from gateway.models.messages import File, ToolCall, ToolResult, Usage
+from gateway.models.messages import File, Quote, ToolCall, ToolResult, Usage
 from gateway.tools.grants import Grant
 from gateway.tools.tool import Display, Reach
+
+T = TypeVar("T")
 
 Policy = Literal["allow", "ask", "deny"]
 Wait = Literal["approval", "plan", "question"]
@@ -18,6 +21,8 @@ TaskStatus = Literal["pending", "in_progress", "completed"]
 
 
 class Record(BaseModel):
+    """Stored as JSON. A later release may add a field with a default, and changes none."""
+
     model_config = ConfigDict(
         defer_build=True,
         serialize_by_alias=True,
@@ -27,15 +32,52 @@ class Record(BaseModel):
         ser_json_inf_nan="constants",  # the default turns them into null
     )
 
+    def to_json(self) -> str:
+        """The record as it is stored."""
+        return self.model_dump_json(exclude_none=True)
+
+
+class Noted(Record):
+    """A record in which the layers above keep values of their own, each through a `Note`."""
+
+    notes: dict[str, Any] = Field(default_factory=dict)
+
+
+class Note(Generic[T]):
+    """A typed value that is stored under one key with a call, a run or a thread."""
+
+    def __init__(self, key: str, kind: type[T]) -> None:
+        self._key, self._kind = key, kind
+
+    @cached_property
+    def _format(self) -> TypeAdapter[T]:
+        return TypeAdapter(self._kind)
+
+    def get(self, record: Noted) -> T | None:
+        """A copy of the value, so a change to it counts only once it is `set`."""
+        stored = record.notes.get(self._key)
+        return None if stored is None else self._format.validate_python(stored)
+
+    def set(self, record: Noted, value: T | None) -> None:
+        """Store the value, or with None remove it."""
+        if value is None:
+            record.notes.pop(self._key, None)
+        else:
+            record.notes[self._key] = self._format.dump_python(value, mode="json")
+
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """An item of the agent's to-do list."""
+
     id: str
     content: str
     status: TaskStatus = "pending"
 
 
 class Rules(Record):
+    """Policies by tool name and by category."""
+
     tools: dict[str, Policy] = Field(default_factory=dict)
     categories: dict[str, Policy] = Field(default_factory=dict)
 
@@ -47,14 +89,19 @@ class Input(Record):
     content: str
     files: tuple[File, ...] = ()
     author: str | None = None
+    author_id: str | None = None
+    background: tuple[Quote, ...] = ()
+    uploads: tuple[str, ...] = ()
     request_context: dict[str, Any] = Field(default_factory=dict)
-    context_key: str | None = None  # in `Engine.contexts`, if JSON cannot hold all of it
+    context_key: str | None = None  # in the overrides kept in memory, if it has any
     session: str | None = None  # the key of the session that it was sent to
+    workspace: str | None = None  # where its own workspace is, if it overrides the controller's
     origin: dict[str, Any] | None = None  # where it came from, for whoever sent it
     not_before: float = 0  # more of it may still arrive
     incomplete: bool = False  # it has files to save or a `call`, or extensions must `prepare` it
     trusted: bool = True  # if not, the run begins in the default mode and uses no grants
     resets_mode: bool = False  # the thread returns to the default mode when the run ends
+    plan_mode_is_temporary: bool = False  # the mode that an approved plan gives ends with the run
     call: ToolCall | None = None  # the run makes this call instead of asking the model
 
 
@@ -64,10 +111,13 @@ class Terms(Record):
     always_asks: bool = False
     unasked: bool = False
     ruled_by: str | None = None
+    covered_as: str | None = None
     reach: Reach = Reach()
 
 
-class Call(Record):
+class Call(Noted):
+    """A tool call of the latest reply, from its request to its result."""
+
     request: ToolCall
     status: Literal["pending", "ready", "running", "delegated", "done"] = "ready"
     waits_for: Wait = "approval"
@@ -81,7 +131,7 @@ class Call(Record):
     outdated: str | None = None  # why the tool wants a new card, until that is answered
     result: ToolResult | None = None
     child: "AgentCursor | None" = None
-    notes: dict[str, Any] = Field(default_factory=dict)  # extensions' own, by their name
+    covers: tuple[str, ...] = ()  # of a plan: the contained work that its card says it allows
 
 
 class AgentCursor(Record):
@@ -97,19 +147,24 @@ class AgentCursor(Record):
     last_step: bool = False  # once `calls` have results, end without asking the model again
 
 
-class Run(Record):
+class Run(Noted):
+    """The work that one input causes, however many cards it waits for."""
+
     input: Input
     cursor: AgentCursor = Field(validation_alias="track", serialization_alias="track")
     status: Literal["due", "running", "parked"] = "due"
-    claim: str = ""  # only the turn that holds it may commit
+    claim: str = ""  # only the lease that holds it may commit
     crashes: int = 0  # since the last progress
     told: bool = False  # the input is in the transcript
     mode_id: str | None = None  # overrides the thread's until a mode is chosen
     commands: list[str] = Field(default_factory=list)  # allowed by the approved plan
-    notes: dict[str, Any] = Field(default_factory=dict)
+    covers: tuple[str, ...] = ()  # the contained work that the approved plan allows
+    # By a token of each thing that a tool holds in memory: what to tell the model if that is lost.
+    held: dict[str, str] = Field(default_factory=dict)
 
     @property
     def id(self) -> str:
+        """The id of the message that began the run."""
         return self.input.id
 
     def calls(self) -> Iterator[tuple[Call, Call | None]]:
@@ -119,17 +174,30 @@ class Run(Record):
             yield from ((inner, call) for inner in (call.child.calls if call.child else ()))
 
     def find(self, call_id: str) -> Call | None:
+        """The open call with this id."""
         return next((call for call, _ in self.calls() if call.request.id == call_id), None)
 
     def parent_id(self, call: Call) -> str | None:
+        """The id of the `subagent` call that `call` is made under."""
         return next((p.request.id for one, p in self.calls() if one is call and p), None)
 
     @property
     def pending(self) -> list[Call]:
+        """The calls that wait for a person."""
         return [call for call, _ in self.calls() if call.status == "pending"]
 
+    def withdraw_approval(self, planning_mode_id: str) -> None:
+        """Take back what people have approved, and the mode that a plan gave for this run."""
+        self.commands, self.covers = [], ()
+        if self.mode_id:
+            self.mode_id = planning_mode_id
+        for call, _ in self.calls():
+            call.approved = False
 
-class ThreadRecord(Record):
+
+class ThreadRecord(Noted):
+    """All of a thread but its messages and its queue."""
+
     id: str
     resource_id: str
     title: str | None = None
@@ -138,6 +206,7 @@ class ThreadRecord(Record):
     forked: bool = False
     created_at: float = Field(default_factory=time.time)
     length: int = 0
+    revision: int = 0  # raised whenever stored messages are rewritten
     mode_id: str | None = None
     models: dict[str, str] = Field(default_factory=dict)  # by mode
     subagent_models: dict[str, str] = Field(default_factory=dict)  # by type; "" for any
@@ -145,11 +214,11 @@ class ThreadRecord(Record):
     grants: list[Grant] = Field(default_factory=list)
     doubts: list[str] = Field(default_factory=list)  # digests of calls with an unknown outcome
     tasks: tuple[Task, ...] = ()
+    last_task_id: int = 0
     usage: Usage = Usage()
     observations: OMRecord | None = None
     queued: int = 0
     run: Run | None = None
-    notes: dict[str, Any] = Field(default_factory=dict)
 
     @property
     def has_work(self) -> bool:
@@ -158,6 +227,8 @@ class ThreadRecord(Record):
 
 
 class SessionRecord(Record):
+    """A session's identity, state and rules."""
+
     id: str
     owner_id: str
     tags: Any = None

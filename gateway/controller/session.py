@@ -1,7 +1,6 @@
 """`Session`: the live object for one resource and scope."""
 
 import asyncio
-import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
@@ -16,10 +15,21 @@ from gateway.controller.display import (
     RunResult,
     display_state,
 )
-from gateway.controller.events import AgentEnd, AgentStart, AnyEvent, Event, MessageEnd
+from gateway.controller.events import (
+    AgentEnd,
+    AgentStart,
+    AnyEvent,
+    Error,
+    Event,
+    MessageEnd,
+    Reason,
+)
 from gateway.controller.records import Input
+from gateway.controller.resolving import Overrides
+from gateway.controller.store import receipt_table
 from gateway.controller.transitions import inputs, runs, suspensions
 from gateway.controller.transitions.suspensions import Decision
+from gateway.masking import storable
 from gateway.models.messages import Usage
 from gateway.tools.browser.browser import Browser
 from gateway.tools.grants import Grant
@@ -210,25 +220,23 @@ class Session(session_parts.SessionPart):
     ) -> RunResult:
         core, engine = self._core, self._core.engine
         context = {**core.request_context, **(request_context or {})}
-        stored = {key: inputs.as_json(value) for key, value in context.items()}
         input = Input(
             id=engine.new_id(),
-            content=inputs.storable(content),
+            content=storable(content),
             files=(attached := await as_files(files)),
             incomplete=bool(attached and core.workspace.root),
-            author=author and inputs.storable(author),
-            request_context=stored,
-            context_key=None if stored == context else secrets.token_hex(8),
+            author=author and storable(author),
             session=core.key,
         )
         outcome = _Outcome(input.id)
         unsubscribe = self.subscribe(outcome.hear)
         try:
             async with self._on_thread() as change:
-                if message_id and not await inputs.is_new(change.tx, f"{core.key}:{message_id}"):
+                if message_id and not await receipt_table.is_new(
+                    change.tx, f"{core.key}:{message_id}"
+                ):
                     return RunResult("ignored")
-                if key := input.context_key:
-                    change.tx.after_commit(lambda: engine.contexts.update({key: context}))
+                inputs.set_overrides(change, input, Overrides(context))
                 if how == "steer":
                     if change.thread.run:
                         runs.abort(change, "The user changed course.")
@@ -243,7 +251,9 @@ class Session(session_parts.SessionPart):
             unsubscribe()
         # With no end to hear, it is either kept for the next start or another session ended it.
         kept = core.thread and core.thread.run
-        return RunResult(outcome.reason or ("suspended" if kept else "aborted"), outcome.text)
+        return RunResult(
+            outcome.reason or ("suspended" if kept else "aborted"), outcome.text, outcome.error
+        )
 
 
 class _Outcome:
@@ -251,7 +261,9 @@ class _Outcome:
 
     def __init__(self, run_id: str) -> None:
         self._run_id, self._started = run_id, False
-        self.reason, self.text = "", ""
+        self.reason: Reason | None = None
+        self.text = ""
+        self.error: str | None = None
         # The events of the change that made the run. Those are about others, whatever their ids.
         self.after: list[Event] | None = None
 
@@ -263,5 +275,7 @@ class _Outcome:
                 self._started = True
             case MessageEnd(message=message) if self._started and not self.reason:
                 self.text = message.text or self.text
+            case Error(error=error) if self._started and not self.reason:
+                self.error = error
             case AgentEnd(run_id=self._run_id):
                 self.reason = self.reason or event.reason

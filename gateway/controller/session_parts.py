@@ -13,7 +13,7 @@ from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Policy
 from gateway.controller.run.memory import ROLES
-from gateway.controller.store import message_table
+from gateway.controller.store import message_table, thread_table
 from gateway.controller.transitions import runs, suspensions, threads
 from gateway.controller.transitions.threads import Thread
 from gateway.models.catalogue import model_id_of
@@ -61,7 +61,7 @@ class SessionThread(SessionPart):
     async def create(self, title: str | None = None, id: str | None = None) -> Thread:
         thread_id = id or await threads.unused_id(await self._opened())
         async with self._moving(thread_id) as change:
-            if await threads.find(change.tx, thread_id):
+            if await thread_table.find(change.tx, thread_id):
                 raise ValueError(f"the thread id {thread_id!r} is taken")
             return Thread.of(threads.create(change, thread_id, title))
 

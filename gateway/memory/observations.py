@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from gateway.memory.window import shorten, text_tokens, tokens
+from gateway.models import wording
 from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.messages import Message
 
@@ -116,10 +117,10 @@ async def _notes(ask: Ask, instructions: str, text: str) -> str:
 
 
 def _lines(message: Message) -> Iterator[str]:
-    if message.text or message.files:
+    if (said := wording.text_of(message)) or message.files:
         who = f"{message.role} {message.author}" if message.author else message.role
         names = "".join(f" [file {file.name!r}]" for file in message.files)
-        text = shorten(message.text, _MOST_TEXT)
+        text = shorten(said, _MOST_TEXT)
         yield f"[{message.created_at:%Y-%m-%d %H:%M}] {who}: {text}{names}"
     for call in message.tool_calls:
         args = json.dumps(call.args, ensure_ascii=False, default=str)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from gateway.models import files
+from gateway.models import files, wording
 from gateway.models.messages import File, Message
 
 _MESSAGE_TOKENS = 4
@@ -100,12 +100,15 @@ def _capped(message: Message, most: int) -> Message:
         replace(call, args={name: cap_value(value) for name, value in call.args.items()})
         for call in message.tool_calls
     )
-    text, kept = cap(message.text, message.files)
-    return replace(message, text=text, files=kept, tool_calls=calls, tool_results=tuple(results))
+    text, kept = cap(wording.text_of(message), message.files)
+    worded = replace(message, text=text, background=(), uploads=())
+    return replace(worded, files=kept, tool_calls=calls, tool_results=tuple(results))
 
 
 def _size(message: Message) -> int:
-    size = _MESSAGE_TOKENS + text_tokens(message.text)
+    size = _MESSAGE_TOKENS + text_tokens(wording.text_of(message))
+    for line in message.situation:
+        size += text_tokens(line)
     for file in message.files:
         size += _file_size(file)
     for call in message.tool_calls:

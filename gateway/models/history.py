@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic_ai.messages import (
@@ -16,7 +16,7 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import Model, ModelRequestParameters
 
-from gateway.models import files
+from gateway.models import files, wording
 from gateway.models.messages import File, Message, ToolResult
 from gateway.models.parts import response_from
 from gateway.models.text import storable
@@ -77,12 +77,16 @@ class History:
         if message.role == "user":
             step = self._user(message, omit)
         else:
+            if results and results.situation:  # some providers refuse a user message here
+                last = outcomes[-1]
+                noted = f"{last.result}\n\n{wording.situation_of(results)}"
+                outcomes = (*outcomes[:-1], replace(last, result=noted))
             step = self._assistant(message, outcomes, omit)
         if step:
             step = self._model.prepare_messages(step, self._parameters)
         # How a file is shown can change, and its bytes would crowd out everything else.
         if not (message.files or omit.reasoning or any(result.files for result in outcomes)):
-            texts = (message.text, message.tool_calls, message.provider, outcomes)
+            texts = (wording.text_of(message), message.tool_calls, message.provider, outcomes)
             size = _STEP_BYTES + sum(len(str(text)) for text in texts)
             self._remember(_Step(message, results, step, size))
         return step
@@ -96,9 +100,11 @@ class History:
             self._size -= self._steps.popitem(last=False)[1].size
 
     def _user(self, message: Message, omit: Omit) -> list[ModelMessage]:
-        text = message.text
+        text = wording.text_of(message)
         if message.author:
             text = f"{' '.join(message.author.split())}: {text}"
+        if message.situation:
+            text = f"{wording.situation_of(message)}\n\n{text}"
         text, media = self._with_files(text, message.files, omit)
         return [ModelRequest([UserPromptPart([text, *media] if media else text)])]
 

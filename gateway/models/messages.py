@@ -10,6 +10,8 @@ from pydantic import ConfigDict, with_config
 @with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 @dataclass(frozen=True, slots=True)
 class File:
+    """A file that came with a message or from a tool."""
+
     name: str
     data: bytes = field(repr=False)
     media_type: str = "application/octet-stream"
@@ -17,6 +19,8 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """The model's request to run a tool."""
+
     id: str
     name: str
     args: dict[str, Any]
@@ -26,12 +30,24 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What the model is told of one call."""
+
     tool_call_id: str
     tool_name: str
     result: str
     is_error: bool = False
     denied: bool = False
     files: tuple[File, ...] = ()
+    by: str | None = None  # the person whose answer, feedback or reason the result quotes
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """Something that was said near a message, and is given to the model as background."""
+
+    name: str
+    text: str
+    author_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +63,10 @@ class Message:
     tool_results: tuple[ToolResult, ...] = ()
     provider: dict[str, Any] | None = None  # opaque: reasoning and signatures to send back
     created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    author_id: str | None = None  # `author` is only a name, and names are not unique
+    background: tuple[Quote, ...] = ()
+    uploads: tuple[str, ...] = ()  # the workspace paths of files that were sent with it
+    situation: tuple[str, ...] = ()  # where the agent is working, if it had yet to be told
 
     @property
     def content(self) -> str:
@@ -56,12 +76,15 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """What model calls have consumed."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cost_usd: float = 0  # leaves out models whose price is not known
 
     @property
     def total_tokens(self) -> int:
+        """Prompt and completion tokens together."""
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":

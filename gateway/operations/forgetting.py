@@ -14,8 +14,8 @@ from pathlib import Path
 
 from gateway.chat.approvals import cards
 from gateway.chat.approvals import store as waiting
-from gateway.controller.core.session_core import session_key
-from gateway.controller.transitions import threads
+from gateway.controller.store import thread_table
+from gateway.controller.store.session_table import session_key
 from gateway.operations import conversations, turns
 from gateway.operations.conversations import Stored
 from gateway.operations.folders import Folders
@@ -56,7 +56,7 @@ class Forgetter:
             texts = []
             for thread in records:
                 texts += await _with_uploads(tx, thread.id) if self._folders.shared else []
-                threads.erase(tx, thread.id)
+                await thread_table.erase(tx, thread.id)
             await _drop_cards(tx, "conversation", key)
             _drop_schedules(tx, "scope", stored.scope)
             for table in ("posts", "asides"):

@@ -11,8 +11,8 @@ from gateway.controller import events
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
-from gateway.controller.transitions.inputs import storable
-from gateway.masking import mask
+from gateway.facts import Fact
+from gateway.masking import mask, storable
 from gateway.storage import Database, Transaction
 
 FIELDS = (
@@ -38,6 +38,12 @@ class Audit(Extension):
         name, call_id = facts.pop("name", None), facts.pop("tool_call_id", None)
         outcome = facts.pop("outcome", None) or facts.pop("choice", None)
         _add(change, kind, by, facts, call_id, name, outcome)
+
+    def on_fact(self, change: UnitOfWork, fact: Fact) -> None:
+        details = fact.details
+        if fact.source and fact.source != change.core.scope:
+            details["from"] = fact.source  # a card's copy, say
+        _add(change, fact.kind, fact.by, details, fact.call_id, fact.name, fact.outcome)
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
         match event:

@@ -21,11 +21,13 @@ from gateway.chat.service import ChatService
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input, Record
+from gateway.controller.tool_context import ToolContext
 from gateway.controller.transitions import inputs
+from gateway.masking import storable
 from gateway.storage import Database, Transaction
 from gateway.storage.timers import Timer
 from gateway.team.settings import known_zone
-from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.tool import ToolError, as_tool
 
 TIMER = "schedule"
 MOST = 20  # in one conversation
@@ -79,7 +81,7 @@ def _cron(text: str) -> str:
 def _prompt(text: str) -> str:
     if not 0 < len(text.strip()) <= _LONGEST_PROMPT:
         raise ValueError(f"give 1 to {_LONGEST_PROMPT} characters")
-    return inputs.storable(text)
+    return storable(text)
 
 
 class Schedules(Extension):
@@ -99,7 +101,7 @@ class Schedules(Extension):
         context: ToolContext,
     ) -> str:
         """Run a prompt here on a recurring schedule: 5-field cron, IANA timezone."""
-        async with context.session._core.change() as change:
+        async with context.lease.core.change() as change:
             origin, run = origin_of(change.bound), change.bound and change.bound.run
             if not (origin and origin.asker and context.scope):
                 raise ToolError("Only a person in a chat can have a schedule.")

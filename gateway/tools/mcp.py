@@ -22,7 +22,7 @@ from pydantic_core import to_json
 from gateway.extras import missing
 from gateway.masking import keep_secret
 from gateway.models.messages import File, ToolSpec
-from gateway.tools.tool import Output, Tool, ToolContext, ToolError, presentable
+from gateway.tools.tool import CallContext, Output, Tool, ToolError, presentable
 
 if TYPE_CHECKING:
     from httpx2 import Request
@@ -200,7 +200,7 @@ class _McpTool(Tool):
             raise ToolError(presentable(f"Wrong arguments for {self.name}: {'; '.join(faults)}."))
         return args
 
-    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> Output:
+    async def _call(self, arguments: dict[str, Any], context: CallContext) -> Output:
         return await self._send(arguments)
 
 

@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from gateway.context import Context, maybe_await
-from gateway.masking import mask
+from gateway.facts import Fact
+from gateway.masking import storable
 from gateway.models.messages import File, ToolSpec
 from gateway.tools.grants import Grant
 from gateway.tools.schema import Signature, signature_of
@@ -31,7 +32,6 @@ Category = Literal["read", "edit", "execute", "mcp", "other"]
 
 MAX_OUTPUT = 30_000
 _CUT = "\n[... output cut here: it is too long to show whole ...]\n"
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
 # asyncio's own pool is small, and slow tools in it would hold up every look-up of a host's name.
 _THREADS = ThreadPoolExecutor(max_workers=512, thread_name_prefix="tool")
@@ -48,15 +48,29 @@ class AskAgain(Exception):
     """
 
 
+class RunHandle(Protocol):
+    """What a tool may do with the run that called it, during its call and afterwards."""
+
+    async def record(self, fact: Fact) -> None:
+        """Commit a fact. Its call and person default to this call and whoever asked."""
+
+    async def hold(self, cleanup: Callable[[], Awaitable[object]], *, if_lost: str = "") -> None:
+        """Keep something in this process until the run ends or the controller closes.
+
+        A run that waits for a card has not ended. If the run goes on in another process, or after
+        a restart, the model is told `if_lost`.
+        """
+
+
 @dataclass(frozen=True)
-class ToolContext(Context):
+class CallContext(Context):
     """What a tool is told about its call. A parameter of this type is hidden from the model."""
 
-    thread_id: str
+    thread_id: str  # under a subagent, its parent's
     tool_call_id: str
     author: str | None
     workspace: "Workspace"
-    session: Any
+    run: RunHandle
     pinned: Mapping[str, Any] | None = None  # from the `Preview` that people were shown
 
 
@@ -96,7 +110,7 @@ class Display:
 class Reach:
     """Which approvals, other than its own card, cover one call."""
 
-    contained: bool = False  # an approved plan covers it, if the plan's card said so
+    contained: bool = False  # an approved plan covers it, if its card named the tool's `covered_as`
     command: str | None = None  # an approved plan covers it by listing this command
     # Any of these covers it, and Always allow gives the first. By default, the whole tool.
     grants: tuple[Grant, ...] | None = None
@@ -111,6 +125,8 @@ class Preview:
 
 
 Arguments = dict[str, Any]  # validated, with defaults filled in
+# The second parameter is a `CallContext`, or the controller's subclass of that.
+Previewer = Callable[[Arguments, Any], Awaitable[Preview]]
 
 
 class Declarations(TypedDict, total=False):
@@ -121,9 +137,10 @@ class Declarations(TypedDict, total=False):
     always_asks: bool
     unasked: bool
     ruled_by: str | None
+    covered_as: str | None
     display: str | Callable[[Arguments], Display] | None
     reach: Reach | Callable[[Arguments], Reach]
-    preview: Callable[[Arguments, ToolContext], Awaitable[Preview]] | None
+    preview: Previewer | None
 
 
 class Tool(ABC):
@@ -139,13 +156,15 @@ class Tool(ABC):
     unasked: bool = False
     # Another tool, whose rule applies when this one has none of its own.
     ruled_by: str | None = None
+    # What a plan's card calls this tool's contained calls, such as "deletions".
+    covered_as: str | None = None
     # How a call is shown, or just the name of the argument that its status line shows.
     display: str | Callable[[Arguments], Display] | None = None
     # What covers a call. Like `display`, it is worked out in a transaction and may do no I/O.
     reach: Reach | Callable[[Arguments], Reach] = Reach()
     # Works out the card of a call that will ask, once the calls before it have finished. A crash
     # may repeat it. A `ToolError` goes back to the model, and no card is raised.
-    preview: Callable[[Arguments, ToolContext], Awaitable[Preview]] | None = None
+    preview: Previewer | None = None
 
     def __init__(self, spec: ToolSpec, category: Category | None) -> None:
         self.name = spec.name
@@ -157,7 +176,7 @@ class Tool(ABC):
         """The validated keyword arguments, or a `ToolError` that says what is wrong."""
 
     @abstractmethod
-    async def _call(self, arguments: Arguments, context: ToolContext) -> object: ...
+    async def _call(self, arguments: Arguments, context: CallContext) -> object: ...
 
     def describe(self, arguments: Arguments) -> tuple[Display, Reach]:
         """How a call is shown and what covers it."""
@@ -168,7 +187,7 @@ class Tool(ABC):
             return self.display(arguments), reach
         return Display(detail=str(arguments.get(self.display or "") or "")), reach
 
-    async def prepare(self, args: dict[str, Any], context: ToolContext) -> Preview | Output:
+    async def prepare(self, args: dict[str, Any], context: CallContext) -> Preview | Output:
         """The call's preview, or the error result that takes the place of its card."""
         assert self.preview
         try:
@@ -178,7 +197,7 @@ class Tool(ABC):
         except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    async def run(self, args: dict[str, Any], context: ToolContext) -> Output:
+    async def run(self, args: dict[str, Any], context: CallContext) -> Output:
         """Check and call. A failure is an error result; cancellation and `AskAgain` are raised."""
         try:
             output = _as_output(await self._call(self.check(args), context))
@@ -220,7 +239,7 @@ class _FunctionTool(Tool):
         text = f"Wrong arguments for {self.name}. {faults}. It takes {takes}."
         raise ToolError(presentable(text))
 
-    async def _call(self, arguments: dict[str, Any], context: ToolContext) -> object:
+    async def _call(self, arguments: dict[str, Any], context: CallContext) -> object:
         arguments |= dict.fromkeys(self._signature.context_names, context)
         if inspect.iscoroutinefunction(self._function):
             return await self._function(**arguments)
@@ -259,11 +278,6 @@ def as_tool(
         tool = _FunctionTool(function_or_tool, signature, name or own_name, category)
     vars(tool).update(declared)
     return tool
-
-
-def storable(text: str) -> str:
-    """Text without known secrets, and without what UTF-8 or a database cannot hold."""
-    return _UNSTORABLE.sub("\ufffd", mask(text))
 
 
 def presentable(text: str) -> str:

@@ -5,7 +5,8 @@ import asyncio
 from gateway.chat.approvals import decisions
 from gateway.chat.inbound import supervisor
 from gateway.chat.outbox import delivery
-from gateway.controller.transitions import inputs, results
+from gateway.controller.store import receipt_table
+from gateway.controller.transitions import results
 
 
 def rerun():
@@ -19,7 +20,7 @@ def no_receipts():
     async def is_new(tx, key):
         return True
 
-    inputs.is_new = is_new
+    receipt_table.is_new = is_new
 
 
 def sending_not_stored():

@@ -1,7 +1,7 @@
 import pytest
 
 from gateway import masking
-from gateway.tools.tool import ToolContext
+from gateway.tools.tool import CallContext
 from gateway.tools.workspace.workspace import Workspace
 
 
@@ -12,7 +12,7 @@ def no_secrets_left_behind(monkeypatch):
 
 @pytest.fixture
 def context():
-    return ToolContext("resource", None, {}, {}, "thread", "call", "ana", Workspace("none"), None)
+    return CallContext("resource", None, {}, {}, "thread", "call", "ana", Workspace("none"), None)
 
 
 @pytest.fixture

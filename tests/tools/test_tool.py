@@ -15,7 +15,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from gateway.masking import keep_secret
 from gateway.models.messages import File
-from gateway.tools.tool import MAX_OUTPUT, Output, ToolContext, ToolError, as_tool
+from gateway.tools.tool import MAX_OUTPUT, CallContext, Output, ToolError, as_tool
 from gateway.tools.workspace.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ def returning(value):
 def test_signature_and_docstring_make_a_compact_schema():
     def plan(
         title: Annotated[str, Field(description="Short")],
-        context: ToolContext,
+        context: CallContext,
         options: list[str] | None = None,
     ):
         """Make a plan."""
@@ -88,7 +88,7 @@ async def test_wrong_arguments_are_named(args, named, context):
 
 
 async def test_context_is_filled_in_and_cannot_be_forged(context):
-    async def who(where: "ToolContext"):
+    async def who(where: "CallContext"):
         return where.author
 
     assert await as_tool(who).run({}, context) == Output("ana")

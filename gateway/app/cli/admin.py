@@ -15,7 +15,7 @@ from gateway.app.config.settings import Settings
 from gateway.chat.approvals import store as waiting
 from gateway.chat.conversations import pairing
 from gateway.chat.policy import Duration
-from gateway.controller.transitions import threads
+from gateway.controller.store import thread_table
 from gateway.operations import conversations, output
 from gateway.operations.forgetting import Forgetter
 from gateway.storage import Storage, StorageError
@@ -158,9 +158,9 @@ async def listing(settings: Settings, place: str | None, most: int) -> None:
 async def export(settings: Settings, name: str) -> None:
     async with opened(settings) as storage:
         database = storage.database
-        if not (thread := await threads.find(database, name.strip())):
+        if not (thread := await thread_table.find(database, name.strip())):
             stored = await conversations.find(database, _place(name))
-            thread = await threads.find(database, stored.thread_id or "") if stored else None
+            thread = await thread_table.find(database, stored.thread_id or "") if stored else None
         if not thread:
             raise SettingsError(f"there is no thread {name!r}; `gateway threads` lists them")
         async for message in conversations.exported(database, thread):

@@ -21,7 +21,9 @@ from gateway.chat.port import Click, Command, Form, Message, MessageId, Response
 from gateway.chat.request import Refused, Request
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Call
-from gateway.controller.transitions import inputs, suspensions
+from gateway.controller.store import receipt_table
+from gateway.controller.transitions import suspensions
+from gateway.masking import storable
 from gateway.storage.timers import Timer
 
 if TYPE_CHECKING:
@@ -165,7 +167,7 @@ async def _void(
     where = click.conversation
     if (await hub.speaker(link, where.place, click.author)).may_approve:
         async with hub.database.transaction() as tx:
-            if await inputs.is_new(tx, f"{cards.PREFIX}:{inputs.storable(card_id)}"):
+            if await receipt_table.is_new(tx, f"{cards.PREFIX}:{storable(card_id)}"):
                 notice = Notice(to=where, sections=(_VOID,), replaces=message)
                 hub.outbox.put(tx, new_key(), notice)
 

@@ -7,7 +7,7 @@ from gateway.chat.conversations.access import Speaker
 from gateway.chat.conversations.origin import Quote
 from gateway.chat.port import Conversation, Message
 from gateway.chat.request import receipt
-from gateway.controller.transitions.inputs import storable
+from gateway.masking import storable
 from gateway.storage import Transaction
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from gateway.controller.core.extension import Extension, Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.records import Input
 from gateway.controller.transitions import inputs
-from gateway.controller.transitions.inputs import storable
+from gateway.masking import storable
 from gateway.models.errors import ModelError
 from gateway.models.files import SEEN_BY_MODELS
 from gateway.models.messages import File

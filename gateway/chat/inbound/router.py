@@ -26,7 +26,7 @@ from gateway.chat.port import (
     resembles_command,
 )
 from gateway.chat.request import Refused, Repeated, Request, receipt
-from gateway.controller.transitions.inputs import storable
+from gateway.masking import storable
 
 if TYPE_CHECKING:
     from gateway.chat.service import ChatService

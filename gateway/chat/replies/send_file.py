@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from gateway.chat.conversations.origin import origin_of
 from gateway.chat.outbox.store import Notice
 from gateway.controller.core.extension import Extension
+from gateway.controller.tool_context import ToolContext
 from gateway.masking import mask
-from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.tool import ToolError, as_tool
 
 if TYPE_CHECKING:
     from gateway.chat.service import ChatService
@@ -21,7 +22,7 @@ class SendFile(Extension):
 
     async def send_file(self, path: str, context: ToolContext) -> str:
         """Post a workspace file or picture in the chat."""
-        hub, live = self._hub, context.session._core
+        hub, live = self._hub, context.lease.core
         origin = origin_of(live.thread)
         link = origin and hub.links.get(origin.conversation.channel)
         if not (origin and link and link.uploads):

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from gateway.controller.events import Event, Reason
 from gateway.controller.records import Input
+from gateway.controller.resolving import Overrides
+from gateway.facts import Fact
 from gateway.models.messages import Usage
 from gateway.tools.tool import Tool
 
@@ -24,6 +26,10 @@ class Extension:
     # Tools that no model is offered: only an `Input.call` reaches them.
     private_tools: Sequence[Tool] = ()
 
+    async def restore(self, lease: "RunLease") -> Overrides | None:
+        """The run's overrides, given anew because this process does not have them."""
+        return None
+
     async def begin(self, lease: "RunLease") -> None:
         """A run starts or resumes, in this process."""
 
@@ -33,6 +39,14 @@ class Extension:
 
     async def accompany(self, lease: "RunLease") -> None:
         """Runs beside a turn that is not over at once, and is cancelled with its end."""
+
+    async def situation(self, lease: "RunLease") -> Sequence[str]:
+        """Lines that tell the model where it is working. It comes before every step: do no I/O.
+
+        The lines of all extensions join the transcript whenever they change, so the instructions,
+        and with them the provider's cached prefix, stay as they are.
+        """
+        return ()
 
     async def before_model(self, lease: "RunLease", model_id: str) -> None:
         """Comes before every model call, a subagent's and the memory's too."""
@@ -47,6 +61,9 @@ class Extension:
     def on_note(
         self, change: "UnitOfWork", kind: str, by: str | None, facts: dict[str, Any]
     ) -> None:
+        """Somebody did something that is no event: a request, a command, a vote, a grant."""
+
+    def on_fact(self, change: "UnitOfWork", fact: Fact) -> None:
         """Somebody did something that is no event: a request, a command, a vote, a grant."""
 
     def on_run_end(self, change: "UnitOfWork", reason: Reason) -> None:

@@ -49,10 +49,8 @@ class RunLease:
         return self.thread.run
 
     def context(self) -> Context:
-        input = self.run.input
-        return self.core.context(
-            self.engine.contexts.get(input.context_key or "", input.request_context)
-        )
+        input, given = self.run.input, self.core.overrides
+        return self.core.context(given.request_context if given else input.request_context)
 
     @asynccontextmanager
     async def change(self) -> AsyncIterator[UnitOfWork]:

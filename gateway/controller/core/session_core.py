@@ -1,20 +1,17 @@
 """The inside of a session: what this process knows of it, and the one way to change it."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Mapping
+import logging
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from copy import deepcopy
-from functools import cache
 from typing import TYPE_CHECKING, Any
-
-from pydantic import TypeAdapter
 
 from gateway.context import Context, resolve
 from gateway.controller.core.event_bus import EventBus
-from gateway.controller.core.unit_of_work import LOAD, UnitOfWork
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import (
-    BY_TYPE,
     AgentEnd,
     Event,
     MessageEnd,
@@ -24,6 +21,9 @@ from gateway.controller.events import (
 )
 from gateway.controller.modes import Mode
 from gateway.controller.records import SessionRecord, ThreadRecord
+from gateway.controller.resolving import Overrides
+from gateway.controller.store import event_table, session_table
+from gateway.controller.store.session_table import session_key
 from gateway.models.catalogue import model_id_of
 from gateway.storage import Row
 from gateway.tools.browser.browser import Browser
@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     from gateway.controller.session import Session
 
 _ENDINGS = (ToolSettled, ToolEnd, SubagentEnd, MessageEnd, AgentEnd)
+_CLEANUP_SECONDS = 5
+
+log = logging.getLogger(__name__)
 
 
 class ThreadView:
@@ -51,6 +54,11 @@ class ThreadView:
     @property
     def busy(self) -> bool:
         return bool(self.awake and self.record and self.record.has_work)
+
+    @property
+    def run_id(self) -> str | None:
+        """The id of the thread's current run."""
+        return self.record.run.id if self.record and self.record.run else None
 
     def show(self, record: ThreadRecord | None, *, awake: bool | None = None) -> None:
         self.record, self.awake = record, self.awake if awake is None else awake
@@ -68,7 +76,7 @@ class ThreadView:
 
 class SessionCore:
     session: "Session"
-    workspace: Workspace
+    default_workspace: Workspace  # the controller's, unless the session opened with its own
 
     def __init__(self, engine: "Engine", resource_id: str, scope: str | None) -> None:
         self.engine = engine
@@ -81,7 +89,9 @@ class SessionCore:
         self.is_open = False
         self.locked_thread: str | None = None
         self.request_context: Mapping[str, Any] = {}
-        self.own_workspace = False
+        self.own_workspace: Workspace | None = None
+        self.attended = False  # a program or a channel has opened it, and not only a job
+        self.held: dict[str, tuple[str, asyncio.Task[None]]] = {}  # by token: run id, keeper
         self.own_browser: Browser | None = None
         self._browser: tuple[object, Browser | None] = (None, None)  # the setting, and its result
 
@@ -118,24 +128,61 @@ class SessionCore:
         same = agent_model is not None and chosen == model_id_of(agent_model)
         return agent_model if same or not chosen else chosen
 
-    def context(self, request_context: Mapping[str, Any] | None = None) -> Context:
+    def context(self, request_context: Mapping[str, Any]) -> Context:
         state = self.engine.states.load(self.record.state)
-        request = {**self.request_context, **(request_context or {})}
-        return Context(self.resource_id, self.scope, state, request)
+        return Context(self.resource_id, self.scope, state, dict(request_context))
+
+    @property
+    def overrides(self) -> Overrides | None:
+        """What the current run was given in memory."""
+        run = self.thread and self.thread.run
+        return self.engine.overrides.get(run.input.context_key or "") if run else None
+
+    @property
+    def workspace(self) -> Workspace:
+        """The current run's own workspace, else the session's, else the controller's."""
+        given = self.overrides
+        return (given and given.workspace) or self.own_workspace or self.default_workspace
 
     @property
     def browser(self) -> Browser | None:
-        return self.own_browser or self._browser[1]
+        """The current run's own browser, else the session's, else the controller's."""
+        given = self.overrides
+        return (given and given.browser) or self.own_browser or self._browser[1]
 
-    async def follow_browser(self) -> None:
+    async def follow_browser(self, context: Callable[[], Context]) -> None:
         """Resolves the controller's browser once, and again after `set_browser`."""
         setting = self.engine.browser
         if not self.own_browser and self._browser[0] is not setting:
-            self._browser = (setting, await resolve(setting, self.context()))
+            self._browser = (setting, await resolve(setting, context()))
+
+    def hold(self, run_id: str, cleanup: Callable[[], Awaitable[object]]) -> str:
+        """Call `cleanup` once the run has ended or the controller closes. Returns a token."""
+        token, view = secrets.token_hex(8), self.view
+
+        async def keep() -> None:
+            while self.is_open and self.view is view and view.run_id == run_id:
+                await view.changed()
+            try:
+                await cleanup()
+            except Exception:
+                log.exception("cleaning up after run %s failed", run_id)
+            del self.held[token]
+            self.keep_if_needed()
+
+        self.held[token] = (run_id, asyncio.create_task(keep()))
+        self.keep_if_needed()
+        return token
+
+    async def cleaned_up(self, except_run_id: str | None = None) -> None:
+        """Wait for the cleanups of runs that have ended."""
+        if tasks := [task for run_id, task in self.held.values() if run_id != except_run_id]:
+            await asyncio.wait(tasks, timeout=_CLEANUP_SECONDS)
 
     def keep_if_needed(self) -> None:
         """An idle session is only weakly held, unless it has something that no row can restore."""
-        if self.bus.has_listeners or self.locked_thread or self.own_workspace or self.own_browser:
+        overrides = self.own_workspace or self.own_browser
+        if self.bus.has_listeners or self.locked_thread or self.held or overrides:
             self.engine.pinned.add(self)
         else:
             self.engine.pinned.discard(self)
@@ -145,19 +192,17 @@ class SessionCore:
         """Everything done to the change commits together, or not at all."""
         async with self.engine.database.transaction() as tx:
             tx.lock(self.resource_id)
-            change = UnitOfWork(self, tx, await tx.fetch_one(LOAD, self.resource_id, self.key))
+            change = UnitOfWork(self, tx, await session_table.load(tx, self.key, self.resource_id))
             missed = []
             if self.bus and self.is_open and change.session.last_event > self.record.last_event:
-                sql = "SELECT type, body FROM events WHERE session = ? AND seq > ? ORDER BY seq"
-                rows = await tx.fetch(sql, self.key, self.record.last_event)
-                missed = [_reader(row["type"]).validate_json(row["body"]) for row in rows]
+                missed = await event_table.after(tx, self.key, self.record.last_event)
             yield change
             change.save()
             tx.after_commit(lambda: self._adopt(change, missed))
 
     async def load(self) -> None:
         """Read the records, writing nothing."""
-        row = await self.engine.database.fetch_one(LOAD, self.resource_id, self.key)
+        row = await session_table.load(self.engine.database, self.key, self.resource_id)
         self.record, thread = self.parse(row)
         self.view = self.engine.view_of(thread.id if thread else None)
         if not (self.view.record and self.view.awake):  # else it may know of a later commit
@@ -195,10 +240,6 @@ class SessionCore:
                 change.bystander.bus.publish(event)
 
 
-def session_key(controller_id: str, resource_id: str, scope: str | None) -> str:
-    return json.dumps([controller_id, resource_id, scope])
-
-
-@cache
-def _reader(event_type: str) -> TypeAdapter[Event]:
-    return TypeAdapter(BY_TYPE[event_type])
+def location_of(workspace: Workspace) -> str:
+    """What tells one workspace from another across restarts."""
+    return str(workspace.root or workspace.id)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import SubagentStart, TaskUpdated
 from gateway.controller.modes import Subagent
 from gateway.controller.records import AgentCursor, Call, Task, TaskStatus, ThreadRecord
+from gateway.controller.run.prompt import Prompt
 from gateway.controller.store import message_table
 from gateway.controller.transitions import results, suspensions
 from gateway.models.messages import Message
@@ -38,8 +40,8 @@ class NewTask:
 class Builtins:
     """Each public method is a tool; its docstring is what the model reads."""
 
-    def __init__(self, change: UnitOfWork, call: Call) -> None:
-        self._change, self._call = change, call
+    def __init__(self, change: UnitOfWork, call: Call, prompt: Prompt) -> None:
+        self._change, self._call, self._prompt = change, call, prompt
 
     def ask_user(self, question: str, options: list[str] | None = None) -> None:
         """Ask the user one question and wait for the answer. Options become buttons."""
@@ -56,12 +58,28 @@ class Builtins:
         """
         if not plan.strip():
             raise ToolError("The plan is empty. Pass its whole text as `plan`.")
+        self._call.covers = self._prompt.plan_covers
         suspensions.suspend(self._change, self._call, "plan")
 
     def task_write(self, tasks: list[NewTask]) -> None:
         """Replace the to-do list. At most one task is in_progress."""
-        numbered = enumerate(tasks, 1)
-        self._store([Task(task.id or str(n), task.content, task.status) for n, task in numbered])
+        thread, given = self._change.thread, {task.id for task in tasks}
+        # A task that stays keeps its id, and a new one gets an id that no task has ever had.
+        staying = {old.content: old.id for old in thread.tasks if old.id not in given}
+        ids = (*given, *(old.id for old in thread.tasks))
+        numbers = (int(id) for id in ids if id and id.isdecimal() and len(id) < 10)
+        unused = count(max([thread.last_task_id, *numbers]) + 1)
+        self._store(
+            [
+                Task(
+                    task.id or staying.pop(task.content, None) or str(next(unused)),
+                    task.content,
+                    task.status,
+                )
+                for task in tasks
+            ]
+        )
+        thread.last_task_id = next(unused) - 1
 
     def task_update(
         self, id: str, content: str | None = None, status: TaskStatus | None = None
@@ -148,8 +166,8 @@ def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) 
     return tools
 
 
-def apply(change: UnitOfWork, call: Call, arguments: dict[str, Any]) -> None:
+def apply(change: UnitOfWork, call: Call, prompt: Prompt, arguments: dict[str, Any]) -> None:
     try:
-        getattr(Builtins(change, call), call.request.name)(**arguments)
+        getattr(Builtins(change, call, prompt), call.request.name)(**arguments)
     except ToolError as error:
         results.fail(change, call, str(error))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import TypeVar
@@ -16,10 +16,13 @@ from gateway.controller.records import AgentCursor, Call, Terms
 from gateway.controller.run import builtins
 from gateway.controller.run.prompt import Prompt
 from gateway.controller.runtime import span
+from gateway.controller.tool_context import ToolContext
 from gateway.controller.transitions import results, suspensions
+from gateway.facts import Fact
+from gateway.masking import storable
 from gateway.models.messages import ToolCall
 from gateway.storage import StorageError
-from gateway.tools.tool import AskAgain, Output, Preview, Tool, ToolContext, ToolError, storable
+from gateway.tools.tool import AskAgain, Output, Preview, Tool, ToolError
 
 T = TypeVar("T")
 
@@ -44,7 +47,8 @@ def admit(
         for one in requests
     ]
     for call in cursor.calls:
-        _cleared(change, call, prompt)
+        if call.status == "ready":  # and not stopped by the refusal of one before it
+            _cleared(change, call, prompt)
 
 
 def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
@@ -86,7 +90,7 @@ async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
         args, parent_id = deepcopy(request.args), change.run.parent_id(call)
         change.emit(ToolStart(change.thread.id, call_id, request.name, args, parent_id))
         if tool is change.engine.builtins.get(request.name):
-            builtins.apply(change, call, tool.check(request.args))
+            builtins.apply(change, call, prompt, tool.check(request.args))
             return None
         call.status = "running"
 
@@ -119,6 +123,26 @@ async def _preview(lease: RunLease, call_id: str, tool: Tool) -> None:
             results.finish(change, call, preview)
 
 
+class _Handle:
+    """The `RunHandle` of one call."""
+
+    def __init__(self, lease: RunLease, call_id: str) -> None:
+        self._core, self._call_id = lease.core, call_id
+        self._run_id, self._asker = lease.run.id, lease.run.input.author_id
+
+    async def record(self, fact: Fact) -> None:
+        fact = replace(fact, by=fact.by or self._asker, call_id=fact.call_id or self._call_id)
+        async with self._core.change() as change:
+            change.record(fact)
+
+    async def hold(self, cleanup: Callable[[], Awaitable[object]], *, if_lost: str = "") -> None:
+        token = self._core.hold(self._run_id, cleanup)
+        if if_lost:
+            async with self._core.change() as change:
+                if (run := change.bound and change.bound.run) and run.id == self._run_id:
+                    run.held[token] = storable(if_lost)
+
+
 def _context(lease: RunLease, call: Call) -> ToolContext:
     return ToolContext(
         **vars(lease.context()),
@@ -126,7 +150,9 @@ def _context(lease: RunLease, call: Call) -> ToolContext:
         tool_call_id=call.request.id,
         author=lease.run.input.author,
         workspace=lease.core.workspace,
+        run=_Handle(lease, call.request.id),
         session=lease.core.session,
+        lease=lease,
         pinned=deepcopy(call.pinned),
     )
 
@@ -196,8 +222,10 @@ def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
         offered = ", ".join(prompt.tools) or "none"
         where = f"in {prompt.mode.id} mode. The tools are: {offered}"
         results.deny(change, call, f"Denied: {request.name} is not available {where}.")
+        suspensions.stop_behind(change, call, sparing_reads=True)
     elif call.root != _root(change):
         results.deny(change, call, "Denied: the workspace is not the one that this was asked in.")
+        suspensions.stop_behind(change, call, sparing_reads=True)
     elif request.malformed is not None:
         results.fail(change, call, "The arguments were not a JSON object. Try again.")
     else:
@@ -210,6 +238,7 @@ def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
                 always_asks=tool.always_asks,
                 unasked=tool.unasked,
                 ruled_by=tool.ruled_by,
+                covered_as=tool.covered_as,
                 reach=reach,
             )
             if call.pinned is None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
 
 from gateway.context import maybe_await
 from gateway.controller import attachments
@@ -21,9 +20,6 @@ from gateway.models.errors import ModelError
 from gateway.models.messages import Message, ToolCall
 from gateway.storage import StorageError
 from gateway.tools.tool import Output, presentable
-
-if TYPE_CHECKING:
-    from gateway.models.completion import Reply
 
 _CUT_SHORT = {
     "length": "The model's reply hit its length limit and is cut short.",
@@ -71,14 +67,15 @@ async def _tell(lease: RunLease) -> None:
 async def _step(lease: RunLease) -> bool:
     """One model call of the agent's own. True if that ended or parked the run."""
     prompt = await _brief(lease, None)
-    model_id, reply = await model_call.ask(lease, prompt, *await recall(lease, prompt), shown=True)
+    answer = await model_call.ask(lease, prompt, *await recall(lease, prompt), shown=True)
+    reply = answer.reply
     if reply.finish == "stop" and not reply.tool_calls:
         await _finish(lease)
     async with lease.change() as change:
         cursor = change.run.cursor
         if not (lease.draft and lease.draft.id == cursor.message_id):
             change.announce(MessageStart(cursor.thread_id, Message(cursor.message_id, "assistant")))
-        _commit(change, cursor, prompt, model_id, reply)
+        _commit(change, cursor, prompt, answer)
         if reply.finish != "stop":
             runs.fail(change, _CUT_SHORT[reply.finish])
         elif not cursor.calls:
@@ -127,10 +124,11 @@ async def _substep(lease: RunLease, parent_id: str) -> bool:
         return True
 
     prompt = await _brief(lease, parent_id)
-    model_id, reply = await model_call.ask(lease, prompt, "", history, shown=False)
+    answer = await model_call.ask(lease, prompt, "", history, shown=False)
+    reply = answer.reply
     async with lease.change() as change:
         cursor = cursor_of(change.run, parent_id)
-        _commit(change, cursor, prompt, model_id, reply)
+        _commit(change, cursor, prompt, answer)
         if reply.finish != "stop":
             _report(change, parent_id, Output(_CUT_SHORT[reply.finish], is_error=True))
         elif not cursor.calls:
@@ -161,15 +159,18 @@ async def _run_calls(lease: RunLease, parent_id: str | None) -> None:
 
 
 def _commit(
-    change: UnitOfWork, cursor: AgentCursor, prompt: Prompt, model_id: str, reply: "Reply"
+    change: UnitOfWork, cursor: AgentCursor, prompt: Prompt, answer: model_call.Answer
 ) -> None:
+    reply = answer.reply
+    if answer.amended:
+        change.replace_last(cursor, answer.amended)
     # The calls of a reply that was cut short may be cut short themselves.
     requests = reply.tool_calls if reply.finish == "stop" else ()
     _record(change, cursor, prompt, reply.text, requests, reply.provider)
     if reply.usage:
         change.thread.usage += reply.usage
         change.emit(UsageUpdate(change.thread.id, reply.usage, change.thread.usage))
-        model_call.count(change, model_id, reply.usage)
+        model_call.count(change, answer.model_id, reply.usage)
 
 
 def _record(

@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 
 async def recall(lease: RunLease, prompt: Prompt) -> tuple[str, list[Message]]:
     """Notes for the instructions, and the messages that they do not cover."""
-    thread, transcripts = lease.thread, lease.engine.transcripts
+    thread, store = lease.thread, lease.engine.store
     if not prompt.memory.observational:
-        return "", await transcripts.since(thread, 0)
+        return "", await store.recent_messages(thread, 0)
     try:
         await _take_notes(lease, prompt)
     except ModelError as error:
         log.warning("thread %s keeps its raw messages: %s", thread.id, error)
     if not (record := lease.thread.observations):
-        return "", await transcripts.since(thread, 0)
-    unobserved = await transcripts.since(thread, record.observed_messages)
+        return "", await store.recent_messages(thread, 0)
+    unobserved = await store.recent_messages(thread, record.observed_messages)
     return observations.as_instructions(record), unobserved
 
 
@@ -46,7 +46,7 @@ def status(record: OMRecord, config: OMConfig) -> OMStatus:
 async def _take_notes(lease: RunLease, prompt: Prompt) -> None:
     thread, config = lease.thread, lease.engine.om_config
     record = thread.observations
-    unobserved = await lease.engine.transcripts.since(
+    unobserved = await lease.engine.store.recent_messages(
         thread, record.observed_messages if record else 0
     )
     # Each role is asked once in a turn: one that fails, or saves nothing, would slow every step.

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import Draft, RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import MessageStart, MessageUpdate
-from gateway.controller.run.prompt import Prompt
+from gateway.controller.run.prompt import Prompt, situation
 from gateway.controller.runtime import span
 from gateway.memory import window
 from gateway.models.errors import ContextTooLong, ModelError
@@ -26,17 +27,26 @@ _HISTORY_SHARE = 0.7  # of the window, with the notes; the rest is for the brief
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Answer:
+    """A model's reply, and what is to be committed with it."""
+
+    model_id: str
+    reply: "Reply"
+    amended: Message | None  # the transcript's last message, if it was given the situation
+
+
 async def ask(
     lease: RunLease, prompt: Prompt, notes: str, history: Sequence[Message], *, shown: bool
-) -> "tuple[str, Reply]":
-    """The id of the model that answered, and its reply. If `shown`, the session streams it."""
+) -> Answer:
+    """Get the next reply. If `shown`, the session streams it."""
     choices = [model for model in (prompt.model, prompt.fallback_model) if model is not None]
     if not choices:
         raise Halt("No model is set: give the agent or the mode one.")
     while True:
         try:
             model = await lease.engine.catalogue.resolve(choices.pop(0))
-            return model.id, await _persist(lease, model, prompt, notes, history, shown)
+            return await _persist(lease, model, prompt, notes, history, shown)
         except ModelError as error:
             if not choices:
                 raise
@@ -72,18 +82,27 @@ async def _persist(
     notes: str,
     history: Sequence[Message],
     shown: bool,
-) -> "Reply":
+) -> Answer:
     tools = [tool.spec for tool in prompt.tools.values()]
     limit = int(model.context_tokens * _HISTORY_SHARE)
     pauses, shortenings = list(_PAUSES), _SHORTENINGS
+    here = await situation(lease)
     while True:
         kept = window.fit_text(notes, limit // 2)
         instructions = "\n\n".join(filter(None, (prompt.instructions, kept)))
         noted, last = window.text_tokens(kept), prompt.memory.last_messages
         messages = window.fit(history, most_tokens=limit - noted, last_messages=last)
+        told = next((one.situation for one in reversed(messages) if one.situation), ())
+        amended = None
+        if here and here != told and messages:  # it has changed, or has left the window
+            amended = replace(history[-1], situation=here)
+            is_whole = messages[-1] is history[-1]
+            shortened = replace(messages[-1], situation=here)
+            messages = [*messages[:-1], amended if is_whole else shortened]
         try:
             on_text = _streamer(lease) if shown else None
-            return await complete(lease, model, instructions, messages, tools, on_text)
+            reply = await complete(lease, model, instructions, messages, tools, on_text)
+            return Answer(model.id, reply, amended)
         except ContextTooLong:
             if not (shortenings := shortenings - 1):
                 raise

@@ -9,6 +9,7 @@ from gateway.controller import permissions
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.modes import Mode, Subagent, Tools
+from gateway.masking import storable
 from gateway.memory.settings import Memory
 from gateway.tools.browser.browser import browser_tools
 from gateway.tools.tool import Tool, as_tool
@@ -25,6 +26,7 @@ class Prompt:
     model: "str | Model | None"
     fallback_model: "str | Model | None"
     memory: Memory
+    plan_covers: tuple[str, ...]  # the contained work that a plan submitted now would allow
 
 
 async def brief(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
@@ -67,7 +69,15 @@ async def brief(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
         model,
         agent.fallback_model,
         Memory() if subagent else memory or Memory(),
+        _plan_covers(lease, mode, tools),
     )
+
+
+async def situation(lease: RunLease) -> tuple[str, ...]:
+    """What the extensions say of where the agent is, and what its tools have lost."""
+    lines = [line for one in lease.engine.extensions for line in await one.situation(lease)]
+    lines += [text for token, text in lease.run.held.items() if token not in lease.core.held]
+    return tuple(storable(line) for line in lines if line)
 
 
 def assignment(lease: RunLease, parent_id: str | None) -> tuple[Subagent | None, bool, str | None]:
@@ -93,6 +103,22 @@ def _permitted(lease: RunLease, mode: Mode, tools: Iterable[Tool]) -> dict[str, 
         if mode.offers(tool) and policy != "deny":
             permitted[tool.name] = tool
     return permitted
+
+
+def _plan_covers(lease: RunLease, mode: Mode, tools: Iterable[Tool]) -> tuple[str, ...]:
+    engine, rules = lease.engine, (lease.core.record.rules, lease.engine.rules)
+    if not engine.plans_cover_contained:
+        return ()
+    building = engine.modes.get(mode.transitions_to) or mode
+    phrases = (
+        tool.covered_as
+        for tool in tools
+        if tool.covered_as
+        and building.offers(tool)
+        and permissions.rule_for(rules, tool.name, engine.category_of(tool.name, tool), tool)
+        in (None, "allow")
+    )
+    return tuple(dict.fromkeys(phrases))
 
 
 async def _resolved(setting: Dynamic[Tools] | None, context: Context) -> list[Tool]:

@@ -7,15 +7,21 @@ import time
 
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease, Superseded
-from gateway.controller.core.session_core import SessionCore
+from gateway.controller.core.session_core import SessionCore, location_of
+from gateway.controller.records import Run
 from gateway.controller.run import loop
 from gateway.controller.runtime import span
-from gateway.controller.transitions import inputs, runs, threads
+from gateway.controller.store import session_table
+from gateway.controller.transitions import inputs, runs
 from gateway.models.errors import ModelError
 from gateway.storage import StorageError
 
 _AT_ONCE_SECONDS = 0.25  # a turn that is over sooner needs no sign of life
 _GRACE_SECONDS = 4  # for a running tool to finish when the controller closes
+_NO_WORKSPACE = (
+    "This message was sent to a session with a workspace of its own, which the session no longer "
+    "has. Pass the same workspace to create_session after a restart."
+)
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +72,15 @@ async def _take_turn(core: SessionCore, thread_id: str) -> float | None:
                 await inputs.start_next(change)
             # Sessions may share a thread, and a message runs under the rules of its own.
             sender = change.run.input.session
-            if sender and sender != core.key and await threads.binds(change.tx, sender, thread_id):
+            if (
+                sender
+                and sender != core.key
+                and await session_table.binds(change.tx, sender, thread_id)
+            ):
                 change.wake(sender)
                 return None
+            if _lacks_its_workspace(core, change.run) and not core.attended:
+                return None  # until its program opens the session with that workspace again
             if (wait := change.run.input.not_before - time.time()) > 0:
                 return wait
             if not engine.closing and (claim := runs.claim(change)):
@@ -80,6 +92,17 @@ async def _take_turn(core: SessionCore, thread_id: str) -> float | None:
     finally:
         if lease:
             engine.leases.discard(lease)
+
+
+def _lacks_its_workspace(core: SessionCore, run: Run) -> bool:
+    return run.input.workspace not in (None, location_of(core.workspace))
+
+
+async def _restore_overrides(lease: RunLease) -> None:
+    if (key := lease.run.input.context_key) and not lease.core.overrides:
+        for extension in lease.engine.extensions:
+            if given := await extension.restore(lease):
+                lease.engine.overrides[key] = given
 
 
 async def _take(lease: RunLease) -> None:
@@ -111,7 +134,11 @@ async def _drive(lease: RunLease) -> None:
         attributes = {"threadgate.run.id": run_id, "gen_ai.conversation.id": lease.thread.id}
         try:
             with span(lease.engine.runtime, "run", attributes):
-                await core.follow_browser()
+                await _restore_overrides(lease)
+                if _lacks_its_workspace(core, lease.run):
+                    raise Halt(_NO_WORKSPACE)
+                await core.cleaned_up(except_run_id=run_id)
+                await core.follow_browser(lease.context)
                 for extension in lease.engine.extensions:
                     await extension.begin(lease)
                 await loop.drive(lease)

@@ -1,42 +1,31 @@
 """The one input queue. A message becomes a run when the thread has none, and waits otherwise."""
 
 import json
-import time
+import secrets
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from gateway.controller.core.session_core import location_of
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import FollowUpQueued
 from gateway.controller.records import AgentCursor, Input, Run
-from gateway.masking import mask
-from gateway.storage import Transaction
+from gateway.controller.resolving import Overrides
+from gateway.controller.store import input_table
 
 
-def storable(text: str) -> str:
-    """People's text without known secrets, and without what UTF-8 or a database cannot hold."""
-    return mask(text).encode(errors="replace").decode().replace("\0", "\ufffd")
+def set_overrides(change: UnitOfWork, input: Input, given: Overrides) -> None:
+    """Give an input the request context, workspace and browser of its run.
 
-
-def as_json(value: object) -> Any:
-    """What JSON can hold of a value, with None for the rest."""
-
-    def convert(part: object) -> object:
-        if isinstance(part, Iterator):  # such as an open file, which reading would use up
-            return None
-        return to_jsonable_python(part, bytes_mode="base64", fallback=lambda _: None)
-
-    try:
-        return json.loads(json.dumps(value, default=convert, skipkeys=True))
-    except ValueError:  # it holds itself
-        return None
-
-
-async def is_new(tx: Transaction, key: str) -> bool:
-    """True for the first transaction that commits with this key."""
-    sql = "INSERT INTO receipts (key, at) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
-    return bool(await tx.fetch_one(sql, key, time.time()))
+    What JSON cannot hold stays in memory. After a restart, `Extension.restore` may give it anew.
+    """
+    context, workspace = given.request_context, given.workspace or change.core.own_workspace
+    input.request_context = {name: _as_json(value) for name, value in context.items()}
+    input.workspace = location_of(workspace) if workspace else None
+    if input.request_context != context or given.workspace or given.browser:
+        key = input.context_key = secrets.token_hex(8)
+        change.tx.after_commit(lambda: change.engine.overrides.update({key: given}))
 
 
 def enqueue(change: UnitOfWork, input: Input) -> bool:
@@ -47,8 +36,7 @@ def enqueue(change: UnitOfWork, input: Input) -> bool:
     if first:
         start(change, input)
     else:
-        sql = "INSERT INTO inputs (thread_id, body) VALUES (?, ?)"
-        change.tx.execute(sql, thread.id, input.model_dump_json())
+        input_table.add(change.tx, thread.id, input)
         thread.queued += 1
         change.emit(FollowUpQueued(thread.id, thread.queued))
     if thread.has_work:
@@ -57,6 +45,7 @@ def enqueue(change: UnitOfWork, input: Input) -> bool:
 
 
 def start(change: UnitOfWork, input: Input) -> None:
+    """The input becomes the run of a thread that has none."""
     thread = change.thread
     cursor = AgentCursor(
         thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length
@@ -75,34 +64,28 @@ def distrust(change: UnitOfWork) -> None:
 
 
 async def start_next(change: UnitOfWork) -> None:
-    [row] = await change.tx.fetch(
-        "DELETE FROM inputs WHERE id = (SELECT min(id) FROM inputs WHERE thread_id = ?) "
-        "RETURNING body",
-        change.thread.id,
-    )
+    """The oldest queued input becomes the thread's run."""
     change.thread.queued -= 1
-    start(change, Input.model_validate_json(row["body"]))
+    start(change, await input_table.take_oldest(change.tx, change.thread.id))
 
 
 async def drop_all(change: UnitOfWork) -> list[Input]:
+    """Empty the queue, and return what was in it."""
     if not change.thread.queued:
         return []
-    sql = "DELETE FROM inputs WHERE thread_id = ? RETURNING id, body"
-    rows = sorted(await change.tx.fetch(sql, change.thread.id), key=lambda row: row["id"])
+    dropped = list((await input_table.of_thread(change.tx, change.thread.id)).values())
+    input_table.erase(change.tx, change.thread.id)
     change.thread.queued = 0
-    dropped = [Input.model_validate_json(row["body"]) for row in rows]
     for input in dropped:
         change.forget_context(input)
     return dropped
 
 
 async def newest_unread(change: UnitOfWork) -> Input | None:
-    """The last input, if no turn has taken it yet."""
+    """The last input, if no worker has taken it yet."""
     thread = change.thread
     if thread.queued:
-        sql = "SELECT body FROM inputs WHERE thread_id = ? ORDER BY id DESC LIMIT 1"
-        [row] = await change.tx.fetch(sql, thread.id)
-        return Input.model_validate_json(row["body"])
+        return await input_table.newest(change.tx, thread.id)
     unread = thread.run and thread.run.status == "due" and not thread.run.told
     return change.run.input if unread else None
 
@@ -110,8 +93,20 @@ async def newest_unread(change: UnitOfWork) -> Input | None:
 def replace_newest(change: UnitOfWork, input: Input) -> None:
     """Put `input` in the place of what `newest_unread` gave."""
     if change.thread.queued:
-        newest = "SELECT max(id) FROM inputs WHERE thread_id = ?"
-        sql = f"UPDATE inputs SET body = ? WHERE id = ({newest})"
-        change.tx.execute(sql, input.model_dump_json(), change.thread.id)
+        input_table.replace_newest(change.tx, change.thread.id, input)
     else:
         change.run.input = input
+
+
+def _as_json(value: object) -> Any:
+    """What JSON can hold of a value, with None for the rest."""
+
+    def convert(part: object) -> object:
+        if isinstance(part, Iterator):  # such as an open file, which reading would use up
+            return None
+        return to_jsonable_python(part, bytes_mode="base64", fallback=lambda _: None)
+
+    try:
+        return json.loads(json.dumps(value, default=convert, skipkeys=True))
+    except ValueError:  # it holds itself
+        return None

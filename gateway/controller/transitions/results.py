@@ -13,7 +13,10 @@ _UNKNOWN = (
 )
 
 
-def finish(change: UnitOfWork, call: Call, output: Output, *, denied: bool = False) -> None:
+def finish(
+    change: UnitOfWork, call: Call, output: Output, *, denied: bool = False, by: str | None = None
+) -> None:
+    """Give a call its result. `by` is the person whose words that quotes."""
     request, thread_id = call.request, change.thread.id
     if unknown := output.in_doubt:
         change.thread.doubts.append(permissions.digest(request))
@@ -22,17 +25,19 @@ def finish(change: UnitOfWork, call: Call, output: Output, *, denied: bool = Fal
         change.emit(SubagentEnd(thread_id, request.id, *who, output.text, output.is_error))
     call.status = "done"
     call.result = ToolResult(
-        request.id, request.name, output.text, output.is_error, denied, output.files
+        request.id, request.name, output.text, output.is_error, denied, output.files, by
     )
     change.emit(ToolEnd(thread_id, request.id, output.text, output.is_error, denied, unknown))
 
 
 def fail(change: UnitOfWork, call: Call, text: str) -> None:
+    """End a call with an error."""
     finish(change, call, Output(text, is_error=True))
 
 
-def deny(change: UnitOfWork, call: Call, text: str) -> None:
-    finish(change, call, Output(text, is_error=True), denied=True)
+def deny(change: UnitOfWork, call: Call, text: str, by: str | None = None) -> None:
+    """End a call that was not allowed to run."""
+    finish(change, call, Output(text, is_error=True), denied=True, by=by)
 
 
 def doubt(change: UnitOfWork, call: Call) -> None:

@@ -1,5 +1,6 @@
 """The life of a run: claimed by a turn, parked or released, and ended."""
 
+import logging
 import secrets
 
 from gateway.controller.core.unit_of_work import UnitOfWork
@@ -21,6 +22,8 @@ from gateway.models.catalogue import model_id_of
 from gateway.models.messages import Message
 
 MOST_CRASHES = 4
+
+log = logging.getLogger(__name__)
 
 
 def claim(change: UnitOfWork) -> str | None:
@@ -45,9 +48,21 @@ def claim(change: UnitOfWork) -> str | None:
 def tell(change: UnitOfWork, input: Input) -> None:
     """The input joins the transcript."""
     run = change.run
-    message = Message(input.id, "user", input.content, input.author, input.files)
+    message = Message(
+        input.id,
+        "user",
+        input.content,
+        input.author,
+        input.files,
+        author_id=input.author_id,
+        background=input.background,
+        uploads=input.uploads,
+    )
     change.append(run.cursor, message)
-    run.input, run.told = input.model_copy(update={"content": "", "files": ()}), True
+    run.input, run.told = (
+        input.model_copy(update={"content": "", "files": (), "background": ()}),
+        True,
+    )
 
 
 def pause(change: UnitOfWork) -> None:
@@ -64,6 +79,9 @@ def end(change: UnitOfWork, reason: Reason) -> None:
         extension.on_run_end(change, reason)
     if run.input.resets_mode:
         enter_mode(change, change.core.default_mode)
+    elif run.mode_id and run.input.plan_mode_is_temporary:
+        previous, run.mode_id = change.mode, None
+        _announce_mode(change, previous)
     change.thread.run = None
     change.forget_context(run.input)
     if run.status != "parked":
@@ -71,6 +89,8 @@ def end(change: UnitOfWork, reason: Reason) -> None:
 
 
 def fail(change: UnitOfWork, why: str, *, retryable: bool = False) -> None:
+    """End the run with an error that people are shown."""
+    log.warning("run %s of thread %s failed: %s", change.run.id, change.thread.id, mask(why))
     _wind_up(change, "The run failed.", None)
     change.emit(Error(change.thread.id, mask(why), retryable))
     end(change, "error")
@@ -96,21 +116,28 @@ def cancel(change: UnitOfWork, call: Call, why: str, by: str | None) -> None:
         results.deny(change, call, f"Denied: {why} This call did not run.")
 
 
-def enter_mode(change: UnitOfWork, mode: Mode) -> None:
+def enter_mode(change: UnitOfWork, mode: Mode, *, for_this_run: bool = False) -> None:
+    """Put the thread in a mode until another is chosen, or only its run."""
     thread, previous = change.thread, change.mode
-    thread.mode_id = mode.id
+    if not for_this_run:
+        thread.mode_id = mode.id
     if thread.run:
-        thread.run.mode_id = None
-    if mode is not previous:
-        change.emit(ModeChanged(thread.id, mode.id, previous.id))
-        before, after = (change.core.model_of(thread, one) for one in (previous, mode))
-        if after is not None and after != before:
-            change.emit(ModelChanged(thread.id, model_id_of(after)))
+        thread.run.mode_id = mode.id if for_this_run else None
+    _announce_mode(change, previous)
 
 
 def choose_model(change: UnitOfWork, model_id: str) -> None:
     change.thread.models[change.mode.id] = model_id
     change.emit(ModelChanged(change.thread.id, model_id))
+
+
+def _announce_mode(change: UnitOfWork, previous: Mode) -> None:
+    thread, mode = change.thread, change.mode
+    if mode is not previous:
+        change.emit(ModeChanged(thread.id, mode.id, previous.id))
+        before, after = (change.core.model_of(thread, one) for one in (previous, mode))
+        if after is not None and after != before:
+            change.emit(ModelChanged(thread.id, model_id_of(after)))
 
 
 def _wind_up(change: UnitOfWork, why: str, by: str | None) -> None:

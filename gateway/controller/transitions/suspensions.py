@@ -2,18 +2,40 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from gateway.controller import permissions
+from gateway.controller.core.lease import cursor_of
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Outcome, ToolApprovalRequired, ToolSettled, ToolSuspended
 from gateway.controller.records import Call, Wait
 from gateway.controller.transitions import results, runs
-from gateway.controller.transitions.inputs import storable
+from gateway.facts import Fact
+from gateway.masking import storable
 from gateway.tools.grants import Grant
 from gateway.tools.tool import Output
 
 Decision = Literal["approve", "always_allow", "decline"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Granted(Fact):
+    """A thread was given a standing approval."""
+
+    kind = "grant"
+    grant: Grant
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """The grant's kind and value."""
+        return {"kind": self.grant.kind, "value": self.grant.value}
+
+
+class Revoked(Fact):
+    """A thread's standing approvals were dropped."""
+
+    kind = "revoke"
 
 
 def suspend(change: UnitOfWork, call: Call, waits_for: Wait) -> None:
@@ -36,9 +58,11 @@ def decide(
     if decision == "decline":
         _settled(change, call, "declined", by, reason)
         told = f" Their reason: {reason}" if reason else " Do not try it another way."
-        results.deny(
-            change, call, f"Denied: the user declined this call, and it did not run.{told}"
-        )
+        text = f"Denied: the user declined this call, and it did not run.{told}"
+        results.deny(change, call, text, by if reason else None)
+        stop_behind(change, call)
+        if parent := change.run.find(change.run.parent_id(call) or ""):
+            stop_behind(change, parent)
         return
     _settled(change, call, "approved", by, reason)
     call.status, call.approved, call.outdated = "ready", True, None
@@ -66,7 +90,7 @@ def respond(change: UnitOfWork, call: Call, resume_data: Any, by: str | None) ->
 def answer(change: UnitOfWork, call: Call, text: str, by: str | None) -> None:
     text = storable(text)
     _settled(change, call, "answered", by, text)
-    results.finish(change, call, Output(text))
+    results.finish(change, call, Output(text), by=by)
 
 
 def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
@@ -74,8 +98,10 @@ def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
     run, modes = change.run, change.engine.modes
     planned_in = modes.get(run.cursor.mode_id) or change.mode
     if planned_in.transitions_to:
-        runs.enter_mode(change, modes[planned_in.transitions_to])
+        target = modes[planned_in.transitions_to]
+        runs.enter_mode(change, target, for_this_run=run.input.plan_mode_is_temporary)
     run.commands = list(call.request.args.get("commands") or ())
+    run.covers = call.covers
     results.finish(change, call, Output("Approved. Carry out the plan now."))
 
 
@@ -89,8 +115,8 @@ def reject_plan(
     else:
         text = "Rejected. Do not carry out the plan. Wait for the next message."
         change.run.cursor.last_step = True
-    results.finish(change, call, Output(text), denied=True)
-    _drop_what_it_held(change)
+    results.finish(change, call, Output(text), denied=True, by=by if feedback else None)
+    _drop_what_it_held(change, call)
 
 
 def refuse(change: UnitOfWork, call: Call, why: str) -> None:
@@ -101,19 +127,19 @@ def refuse(change: UnitOfWork, call: Call, why: str) -> None:
         _settled(change, call, "declined", None, why)
         results.deny(change, call, f"Rejected. {why} Do not carry out the plan.")
         change.run.cursor.last_step = True
-        _drop_what_it_held(change)
+        _drop_what_it_held(change, call)
 
 
 def grant(change: UnitOfWork, granted: Grant, by: str | None = None) -> None:
     if granted not in change.thread.grants:
         change.thread.grants.append(granted)
-        change.note("grant", by, kind=granted.kind, value=granted.value)
+        change.record(Granted(by=by, grant=granted))
     reconsider(change, by)
 
 
 def revoke(change: UnitOfWork, by: str | None = None) -> None:
     change.thread.grants = []
-    change.note("revoke", by)
+    change.record(Revoked(by=by))
 
 
 def reconsider(change: UnitOfWork, by: str | None = None) -> None:
@@ -129,11 +155,25 @@ def reconsider(change: UnitOfWork, by: str | None = None) -> None:
                     decide(change, call, "decline", by, "This tool is no longer allowed.")
 
 
-def _drop_what_it_held(change: UnitOfWork) -> None:
-    """Calls that came in one step with a plan are part of it."""
+def stop_behind(change: UnitOfWork, refused: Call, *, sparing_reads: bool = False) -> None:
+    """Deny the calls that follow a refused one in its reply, since they may build on it."""
+    run, stopped = change.run, False
+    calls = cursor_of(run, run.parent_id(refused)).calls
+    for call in calls[[one is refused for one in calls].index(True) + 1 :]:
+        if call.status in ("pending", "ready") and not (sparing_reads and call.category == "read"):
+            stopped |= call.status == "pending"
+            runs.cancel(change, call, "A call before it was refused.", None)
+    if stopped and run.status == "parked" and not run.pending:
+        run.status = "due"
+        change.wake()
+
+
+def _drop_what_it_held(change: UnitOfWork, plan: Call) -> None:
+    """Calls that came in one reply with a plan are part of it, also those before it."""
     for call in change.run.cursor.calls:
         if call.status == "ready" and not call.approved:
             runs.cancel(change, call, "The plan was not approved.", None)
+    stop_behind(change, plan)
 
 
 def _settled(

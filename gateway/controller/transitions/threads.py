@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gateway.context import maybe_await
-from gateway.controller.core.session_core import SessionCore, session_key
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import ThreadChanged, ThreadCreated, ThreadDeleted
 from gateway.controller.records import ThreadRecord
-from gateway.controller.store import message_table
+from gateway.controller.store import message_table, session_table, thread_table
+from gateway.controller.store.session_table import session_key
 from gateway.controller.transitions import inputs, runs, suspensions
-from gateway.storage import Database, Transaction
+from gateway.storage import Database
 
 
 class ThreadNotFound(LookupError):
@@ -43,20 +44,10 @@ class Thread:
         )
 
 
-async def find(database: Database | Transaction, thread_id: str) -> ThreadRecord | None:
-    row = await database.fetch_one("SELECT body FROM threads WHERE id = ?", thread_id)
-    return ThreadRecord.model_validate_json(row["body"]) if row else None
-
-
-async def binds(database: Database | Transaction, session_key: str, thread_id: str) -> bool:
-    sql = "SELECT 1 FROM sessions WHERE key = ? AND thread_id = ?"
-    return bool(await database.fetch(sql, session_key, thread_id))
-
-
 async def unused_id(core: SessionCore) -> str:
     """A program's own generator may start over in a new process, and give a stored thread's id."""
     taken = set()
-    while await find(core.engine.database, thread_id := core.engine.new_id()):
+    while await thread_table.find(core.engine.database, thread_id := core.engine.new_id()):
         if thread_id in taken:
             raise ValueError(f"id_generator keeps giving {thread_id!r}, which a thread has")
         taken.add(thread_id)
@@ -68,7 +59,7 @@ async def owned(change: UnitOfWork, thread_id: str | None, *, hidden: bool = Fal
     if thread_id in (None, change.thread_id):
         thread = change.bound
     else:
-        thread = await find(change.tx, str(thread_id))
+        thread = await thread_table.find(change.tx, str(thread_id))
     if not thread or thread.resource_id != change.core.resource_id:
         raise ThreadNotFound(f"no thread {thread_id!r}" if thread_id else "no thread is bound")
     if thread.parent_id and not hidden:
@@ -78,10 +69,9 @@ async def owned(change: UnitOfWork, thread_id: str | None, *, hidden: bool = Fal
 
 async def listing(database: Database, resource_id: str | None, forks: bool) -> list[Thread]:
     if resource_id is None:
-        rows = await database.fetch("SELECT body FROM threads")
+        records = [record async for record in thread_table.every(database)]
     else:
-        rows = await database.fetch("SELECT body FROM threads WHERE resource_id = ?", resource_id)
-    records = (ThreadRecord.model_validate_json(row["body"]) for row in rows)
+        records = await thread_table.of_resource(database, resource_id)
     newest_first = sorted(records, key=lambda record: record.created_at, reverse=True)
     return [
         Thread.of(record)
@@ -142,12 +132,11 @@ async def rekey(core: SessionCore, resource_id: str) -> None:
             return
         async with moving(core, None) as change:
             change.tx.lock(resource_id)
-            if await change.tx.fetch("SELECT 1 FROM sessions WHERE key = ?", new):
+            if await session_table.load(change.tx, new, resource_id):
                 raise ValueError(f"resource {resource_id!r} already has a session in this scope")
             switch(change, None)
             change.save()  # under the old key, so that the row moves whole
-            change.tx.execute("UPDATE sessions SET key = ? WHERE key = ?", new, old)
-            change.tx.execute("UPDATE events SET session = ? WHERE session = ?", new, old)
+            session_table.move(change.tx, old, new)
             change.tx.after_commit(moved)
 
 
@@ -184,20 +173,10 @@ async def delete(change: UnitOfWork, thread: ThreadRecord) -> None:
     if thread.run:
         runs.abort(change, "The thread was deleted.")
     change.bound = None if bound is thread else bound
-    erase(change.tx, thread.id)
+    await thread_table.erase(change.tx, thread.id)
     change.emit(ThreadDeleted(thread.id))
     view = change.engine.view_of(thread.id)
     change.tx.after_commit(lambda: view.show(None))
-
-
-def erase(tx: Transaction, thread_id: str) -> None:
-    """Remove a thread's rows, and those of its subagents."""
-    family = "SELECT id FROM threads WHERE parent_id = ?"
-    tx.execute(f"DELETE FROM messages WHERE thread_id IN ({family})", thread_id)
-    tx.execute("DELETE FROM threads WHERE parent_id = ?", thread_id)
-    tx.execute("DELETE FROM messages WHERE thread_id = ?", thread_id)
-    tx.execute("DELETE FROM inputs WHERE thread_id = ?", thread_id)
-    tx.execute("DELETE FROM threads WHERE id = ?", thread_id)
 
 
 def _leave(change: UnitOfWork) -> None:

@@ -12,8 +12,9 @@ from gateway.chat.markdown import escape
 from gateway.chat.service import ChatService
 from gateway.controller.core.extension import Extension, Halt
 from gateway.controller.core.lease import RunLease
-from gateway.controller.core.unit_of_work import LOAD, UnitOfWork
+from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason, ToolSettled
+from gateway.controller.store import session_table
 from gateway.storage.timers import Timer
 from gateway.team.repository import diff, undo
 from gateway.team.repository.attribution import PLAN, Attribution
@@ -83,7 +84,7 @@ class Lifecycle(Extension):
         try:
             async with paths.branch() as branch:
                 # Asked under the lock: a run that starts later waits for it, then checks out anew.
-                row = await self._hub.database.fetch_one(LOAD, resource_id, timer.key)
+                row = await session_table.load(self._hub.database, timer.key, resource_id)
                 _, thread = self._hub.engine.core(resource_id, scope).parse(row)
                 if not (thread and (thread.run or thread.queued)):
                     await branch.remove_files()

@@ -1,5 +1,6 @@
 """The `publish` tool. Every step looks first at what is done already, so it is safe to repeat."""
 
+from gateway.controller.tool_context import ToolContext
 from gateway.masking import mask
 from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.branch import Branch
@@ -7,7 +8,7 @@ from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
 from gateway.team.repository.github import GitHubError, PullRequests
 from gateway.team.repository.remote import Remote
-from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.tool import ToolError, as_tool
 
 
 async def publish(title: str, context: ToolContext, body: str = "") -> str:
@@ -18,7 +19,7 @@ async def publish(title: str, context: ToolContext, body: str = "") -> str:
     if not (title := " ".join(title.split())):
         raise ToolError("Give the pull request a title.")
     assert isinstance(context.workspace, Checkout)
-    paths, attribution = context.workspace.paths, Attribution.of(context.session._core.thread)
+    paths, attribution = context.workspace.paths, Attribution.of(context.lease.thread)
     try:
         async with paths.branch() as branch:
             await branch.commit(

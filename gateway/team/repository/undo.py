@@ -9,13 +9,14 @@ from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, ToolEnd
 from gateway.controller.records import Input
+from gateway.controller.tool_context import ToolContext
 from gateway.controller.transitions import inputs
 from gateway.models.messages import ToolCall
 from gateway.team.repository import diff
 from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
-from gateway.tools.tool import ToolContext, ToolError, as_tool
+from gateway.tools.tool import ToolError, as_tool
 
 _NAME = "undo"
 
@@ -35,7 +36,7 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
         async with context.workspace.paths.branch() as branch:
             for one in await branch.checkpoints():
                 if one.commit.startswith(checkpoint):
-                    await branch.go_back(one, Attribution.of(context.session._core.thread))
+                    await branch.go_back(one, Attribution.of(context.lease.thread))
                     return f"The files are back to {back_to}. The undone work stays in the history."
     except GitError as error:
         raise ToolError(f"The undo failed: {error}") from None

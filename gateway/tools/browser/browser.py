@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gateway.models.messages import File
-from gateway.tools.tool import Tool, ToolContext, as_tool
+from gateway.tools.tool import CallContext, Tool, as_tool
 
 
 class Browser(Protocol):
@@ -26,23 +26,23 @@ class Browser(Protocol):
 
 
 def browser_tools(browser: Browser) -> list[Tool]:
-    async def browser_snapshot(context: ToolContext) -> str:
+    async def browser_snapshot(context: CallContext) -> str:
         """Read the open page."""
         return await browser.snapshot(context.thread_id)
 
-    async def browser_screenshot(context: ToolContext) -> File:
+    async def browser_screenshot(context: CallContext) -> File:
         """View the open page."""
         return await browser.screenshot(context.thread_id)
 
-    async def browser_goto(url: str, context: ToolContext) -> str:
+    async def browser_goto(url: str, context: CallContext) -> str:
         """Open a web page."""
         return await browser.goto(context.thread_id, url)
 
-    async def browser_click(selector: str, context: ToolContext) -> str:
+    async def browser_click(selector: str, context: CallContext) -> str:
         """Click an element. `selector` is CSS, text=Save or role=button[name="Save"]."""
         return await browser.click(context.thread_id, selector)
 
-    async def browser_type(selector: str, text: str, context: ToolContext) -> str:
+    async def browser_type(selector: str, text: str, context: CallContext) -> str:
         """Fill a field. A final newline presses Enter."""
         return await browser.type(context.thread_id, selector, text)
 

@@ -1,0 +1,53 @@
+"""`sessions`: a row for each resource and scope, which names the thread that it is bound to."""
+
+import json
+
+from gateway.controller.store import event_table
+from gateway.storage import Database, Row, Transaction
+
+_LOAD = """
+    SELECT sessions.body AS session, threads.body AS thread FROM sessions
+    LEFT JOIN threads ON threads.id = sessions.thread_id AND threads.resource_id = ?
+    WHERE sessions.key = ?"""
+_SAVE = """
+    INSERT INTO sessions (key, thread_id, body) VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET thread_id = excluded.thread_id, body = excluded.body"""
+
+
+def session_key(controller_id: str, resource_id: str, scope: str | None) -> str:
+    """The key of a session's row."""
+    return json.dumps([controller_id, resource_id, scope])
+
+
+def split_key(key: str) -> tuple[str, str, str | None]:
+    """The controller's id, the resource and the scope."""
+    controller_id, resource_id, scope = json.loads(key)
+    return controller_id, resource_id, scope
+
+
+async def load(database: Database | Transaction, key: str, resource_id: str) -> Row | None:
+    """The JSON of the session and of its thread, as the columns `session` and `thread`."""
+    return await database.fetch_one(_LOAD, resource_id, key)
+
+
+async def binds(database: Database | Transaction, key: str, thread_id: str) -> bool:
+    """Whether the session is bound to that thread."""
+    sql = "SELECT 1 FROM sessions WHERE key = ? AND thread_id = ?"
+    return bool(await database.fetch(sql, key, thread_id))
+
+
+def save(tx: Transaction, key: str, thread_id: str | None, body: str) -> None:
+    """Add or replace a session."""
+    tx.execute(_SAVE, key, thread_id, body)
+
+
+def move(tx: Transaction, old: str, new: str) -> None:
+    """Give a session and its events another key."""
+    tx.execute("UPDATE sessions SET key = ? WHERE key = ?", new, old)
+    event_table.move(tx, old, new)
+
+
+def erase(tx: Transaction, key: str) -> None:
+    """Remove a session and its events. Its threads stay."""
+    tx.execute("DELETE FROM sessions WHERE key = ?", key)
+    event_table.erase_session(tx, key)
