@@ -28,7 +28,7 @@ class GitLab(FakeForge):
             ("GET", "", self._project),
             ("GET", "/members/all/{id}", self._member),
             ("GET", "/issues/{number}", self._issue),
-            ("GET", "/{folder}/{number}/notes", self._notes),
+            ("GET", "/{folder}/{number}/discussions", self._discussions),
             ("POST", "/{folder}/{number}/notes", self._new_note),
             ("GET", "/merge_requests", self._list),
             ("POST", "/merge_requests", self._new),
@@ -111,11 +111,10 @@ class GitLab(FakeForge):
     async def _issue(self, request):
         return web.json_response(self._opening(self.item(request, self.issues)))
 
-    async def _notes(self, request):
-        item = self._noteable(request)
+    async def _discussions(self, request):
         notice = {"id": 1, "author": self._user("ana"), "system": True, "body": "added 1 commit"}
-        notes = [notice, *(shown for note in item.notes for shown in self._shown(note))]
-        return self.page(request, notes if request.query.get("sort") == "asc" else notes[::-1])
+        threads = [[notice], *filter(None, map(self._shown, self._noteable(request).notes))]
+        return self.page(request, threads, lambda notes: {"notes": notes})
 
     async def _new_note(self, request):
         body = self._run((await request.json())["body"])

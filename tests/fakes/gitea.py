@@ -94,10 +94,28 @@ class GiteaServer:
         path = f"/users/{login}/tokens"
         return self._call("POST", path, asked, {"Authorization": f"Basic {basic}"})["sha1"]
 
-    def _call(self, method, path, body, headers):
+    def fail_a_job(self, repository, log):
+        """Act as an Actions runner for the repository's next job, which prints `log` and fails."""
+
+        def runner(method, **body):
+            return self._call("POST", f"/runner.v1.RunnerService/{method}", body, signed, "actions")
+
+        signed, now = {}, "2026-01-01T00:00:00Z"
+        invitation = self.call(
+            "POST", f"/repos/acme/{repository}/actions/runners/registration-token"
+        )
+        me = runner("Register", name="runner", labels=["here"], **invitation)["runner"]
+        signed = {"X-Runner-UUID": me["uuid"], "X-Runner-Token": me["token"]}
+        while not (task := runner("FetchTask").get("task")):
+            time.sleep(0.1)
+        rows = [{"time": now, "content": line} for line in log.splitlines()]
+        runner("UpdateLog", taskId=task["id"], rows=rows, noMore=True)
+        runner("UpdateTask", state={"id": task["id"], "result": "RESULT_FAILURE", "stoppedAt": now})
+
+    def _call(self, method, path, body, headers, api="v1"):
         data = None if body is None else json.dumps(body).encode()
         headers = headers | {"Content-Type": "application/json"}
-        request = Request(f"{self.url}/api/v1{path}", data, headers, method=method)
+        request = Request(f"{self.url}/api/{api}{path}", data, headers, method=method)
         with build_opener(ProxyHandler({})).open(request) as response:
             return json.loads(response.read() or "null")
 
@@ -174,7 +192,7 @@ class Gitea:
         await self.api("POST", f"/pulls/{number}/reviews", asked | {"comments": comments}, by)
 
     async def report(self, commit, name, state, summary="", log=None):
-        """Without a runner there are no jobs, so `log` is not kept."""
+        """A status has no log. For a job that has one, see `GiteaServer.fail_a_job`."""
         status = {"context": name, "state": _RESULTS[state], "description": summary}
         link = {"target_url": f"https://ci.example.com/{name}"}
         await self.api("POST", f"/statuses/{commit}", status | link, "ana")
@@ -199,6 +217,7 @@ class Gitea:
             start = branch if branch in branches else "main"
             git(self._clone, "reset", "--quiet", "--hard", f"origin/{start}")
         for name, text in files.items():
+            (self._clone / name).parent.mkdir(parents=True, exist_ok=True)
             (self._clone / name).write_text(text)
         git(self._clone, "add", ".")
         git(self._clone, "commit", "--quiet", "--message", "A colleague's change")

@@ -119,7 +119,7 @@ class Gitea(GitHubStyle):
         return list({it.name: it for _, it in sorted(statuses, key=lambda it: it[0])}.values())
 
     async def log(self, check: Check) -> str:
-        """Gitea 1.25 and later serve the logs of Actions. A status names its job by a link."""
+        """A status names its job only by a link. Gitea 1.25 lists the runs, for an owner only."""
         if not check.job:
             return ""
         path, page = f"{self._repo}/actions", urlsplit(check.url).path

@@ -2,7 +2,6 @@
 
 import re
 from datetime import datetime
-from functools import partial
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -103,10 +102,10 @@ class GitLab(Adapter):
         return "".join(await self._api.all(path, _file_diff))
 
     async def comments(self, subject: Subject, number: int) -> list[Comment]:
-        """Internal notes are left out, because an answer to one might be public."""
-        path, parse = self._path(subject, number), partial(_note, self._page(subject, number))
-        notes = await self._api.all(f"{path}/notes", parse, {"sort": "asc"})
-        return oldest_first(filter(None, notes))
+        """GitLab's docs say that the list of notes lacks replies, so this reads discussions."""
+        path, page = f"{self._path(subject, number)}/discussions", self._page(subject, number)
+        threads = await self._api.all(path, lambda it: [_note(page, one) for one in it["notes"]])
+        return oldest_first(note for thread in threads for note in thread if note)
 
     async def comment(self, subject: Subject, number: int, body: str) -> str:
         """See `Forge.comment`."""
@@ -213,6 +212,7 @@ def _pull(it: Json) -> PullRequest:
 
 
 def _note(page: str, it: Json) -> Comment | None:
+    """An internal note is left out, because the answer to it might be public."""
     verdict = _VERDICTS.get(it["body"]) if it["system"] else None
     if it.get("internal") or (it["system"] and not verdict):
         return None

@@ -126,3 +126,27 @@ async def test_gitea_never_takes_a_team_that_reads_for_writers(gitea):
     await gitea.api("PUT", "/collaborators/gateway", {"permission": "admin"})
     assert await api.verify() is None
     assert (await api.may_write(sam), await api.may_write(ana)) == (False, True)
+
+
+@pytest.mark.slow
+async def test_gitea_gives_the_log_of_an_actions_job_to_an_owner(gitea):
+    workflow = "on: push\njobs:\n  tests:\n    runs-on: here\n    steps:\n      - run: make test\n"
+    await gitea.push({".gitea/workflows/ci.yaml": workflow}, "work")
+    api = adapter(gitea)
+    pull = await api.pull_request(await gitea.new_pull("work"))
+    gitea.server.fail_a_job(gitea.name, "setting up\nFAILED test_greeting")
+
+    [check] = await api.checks(pull)
+
+    assert check.state == "failed" and check.url.startswith(f"{gitea.url}/acme/")
+    with pytest.raises(Refused, match="owner"):
+        await api.log(check)
+    owner = adapter(gitea, {"GITEA_TOKEN": gitea.server.new_token("root", "read:repository")})
+    assert (await owner.log(check)).endswith("FAILED test_greeting\n")
+
+
+async def test_gitlab_keeps_internal_notes_to_itself(gitlab):
+    number = await gitlab.new_issue("Title", "")
+    await gitlab.say(number, "Between us", on="issue")
+    gitlab.issues[number].notes[0].kind = "internal"
+    assert await adapter(gitlab).comments("issue", number) == []
