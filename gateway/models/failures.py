@@ -7,7 +7,7 @@ from pydantic_ai import exceptions as ai
 from gateway.masking import mask
 from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.gateways import KEY_VARIABLES
-from gateway.models.text import storable
+from gateway.models.text import well_formed
 
 # Compatible servers share no code for this, only a family of wordings.
 _TOO_LONG = re.compile(
@@ -98,4 +98,4 @@ def _detail(body: object) -> str:
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner
     # Masked before it is cut, or half a secret could get through.
-    return " ".join(mask(storable(str(body or "no reason given"))).split())[:300]
+    return " ".join(mask(well_formed(str(body or "no reason given"))).split())[:300]

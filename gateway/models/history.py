@@ -19,7 +19,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from gateway.models import files, wording
 from gateway.models.messages import File, Message, ToolResult
 from gateway.models.parts import response_from
-from gateway.models.text import storable
+from gateway.models.text import well_formed
 
 _CACHE_BYTES = 6_000_000
 _STEP_BYTES = 2_000  # the objects of a converted step, apart from its text
@@ -147,4 +147,4 @@ class History:
                 media.append(BinaryContent(file.data, media_type=kind))
             else:
                 texts.append(files.as_text(file))
-        return storable("\n\n".join(texts)) or "(empty)", media
+        return well_formed("\n\n".join(texts)) or "(empty)", media

@@ -18,7 +18,7 @@ from pydantic_ai.messages import (
 from pydantic_core import to_jsonable_python
 
 from gateway.models.messages import Message, ToolCall
-from gateway.models.text import storable, storable_json
+from gateway.models.text import well_formed, well_formed_json
 
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)  # what every provider takes
 _NOT_IN_NAMES = re.compile(r"[^\w-]", re.ASCII)
@@ -34,7 +34,7 @@ def tool_calls(model_id: str, response: ModelResponse) -> tuple[ToolCall, ...]:
             # A signature may cover the call's own id, so that is what goes back with it.
             fields = _fields(part, "tool_call_id", "id", "provider_name", "provider_details")
             provider = {"model": model_id, "fields": fields}
-        call_id, name = storable(part.tool_call_id), storable(part.tool_name)
+        call_id, name = well_formed(part.tool_call_id), well_formed(part.tool_name)
         calls.append(ToolCall(call_id, name, args, malformed, provider))
     return tuple(calls)
 
@@ -60,7 +60,7 @@ def provider_data(model_id: str, response: ModelResponse) -> dict[str, Any] | No
 def response_from(model_id: str | None, message: Message) -> ModelResponse:
     """`message` as the model `model_id` should see it; with `None`, as any other would."""
     calls = (call_part(model_id, call) for call in message.tool_calls)
-    text = storable(message.text) if message.text.strip() else ""
+    text = well_formed(message.text) if message.text.strip() else ""
     own = _own(model_id, message.provider)
     parts: list[ModelResponsePart] = []
     for entry in own.get("parts", ()):
@@ -83,7 +83,7 @@ def call_part(model_id: str | None, call: ToolCall) -> ToolCallPart:
     fields = {"tool_call_id": call_id, **_own(model_id, call.provider).get("fields", {})}
     # Providers refuse a history with a name that no tool could have, even one they made up.
     name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
-    return ToolCallPart(name, storable_json(call.args), **fields)
+    return ToolCallPart(name, well_formed_json(call.args), **fields)
 
 
 def _own(model_id: str | None, provider: dict[str, Any] | None) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _own(model_id: str | None, provider: dict[str, Any] | None) -> dict[str, Any
 def _fields(part: ModelResponsePart, *names: str) -> dict[str, Any]:
     present = {name: value for name in names if (value := getattr(part, name, None))}
     if present:
-        present = to_jsonable_python(storable_json(present), bytes_mode="base64", fallback=str)
+        present = to_jsonable_python(well_formed_json(present), bytes_mode="base64", fallback=str)
     return present
 
 
@@ -101,10 +101,10 @@ def _arguments(sent: str | dict[str, Any] | None) -> tuple[dict[str, Any], str |
     """The arguments, or none and the text that was no JSON object."""
     text = (sent if isinstance(sent, str) else json.dumps(sent, default=str)).strip()
     try:
-        args = storable_json(json.loads(text or "null", strict=False))
+        args = well_formed_json(json.loads(text or "null", strict=False))
         json.dumps(args, allow_nan=False)  # Python reads NaN and 1e999; no database does
     except (ValueError, RecursionError):
-        return {}, storable(text)
+        return {}, well_formed(text)
     if args is None or isinstance(args, dict):
         return args or {}, None
-    return {}, storable(text)
+    return {}, well_formed(text)

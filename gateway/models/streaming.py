@@ -23,7 +23,7 @@ from gateway.models import cost, failures, files, parts
 from gateway.models.completion import Reply
 from gateway.models.history import History, Omit
 from gateway.models.messages import File, Message, ToolSpec, Usage
-from gateway.models.text import VisibleText, storable
+from gateway.models.text import VisibleText, well_formed
 
 STALL_SECONDS = 300.0  # a reasoning model, or a local one reading a long prompt, is silent for long
 _DEFAULT_CONTEXT_TOKENS = 128_000
@@ -63,7 +63,9 @@ class StreamingModel:
     ) -> Reply:
         parameters = ModelRequestParameters(
             function_tools=[_definition(tool) for tool in tools],
-            instruction_parts=[InstructionPart(storable(instructions))] if instructions else None,
+            instruction_parts=[InstructionPart(well_formed(instructions))]
+            if instructions
+            else None,
         )
         answer = _Answer(VisibleText(may_start_hidden=self._may_start_hidden), on_text, on_retract)
         try:

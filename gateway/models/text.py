@@ -10,20 +10,20 @@ _LINE_PREFIX = " \t>-*+.0123456789"  # what may stand before a fence: indents, q
 _BEFORE_A_WORD = " \t([{\"'\u2018\u201c*_/"
 
 
-def storable(text: str) -> str:
+def well_formed(text: str) -> str:
     """`text` without NUL, with surrogate pairs joined and lone halves replaced."""
     if not text.isascii():
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text.replace("\0", "")
 
 
-def storable_json(value: Any) -> Any:
+def well_formed_json(value: Any) -> Any:
     if isinstance(value, str):
-        return storable(value)
+        return well_formed(value)
     if isinstance(value, dict):
-        return {storable_json(key): storable_json(item) for key, item in value.items()}
+        return {well_formed_json(key): well_formed_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [storable_json(item) for item in value]
+        return [well_formed_json(item) for item in value]
     return value
 
 
@@ -55,7 +55,7 @@ class VisibleText:
         """The text that `piece` adds to the answer."""
         text = self._held + piece.replace("\0", "")
         end = len(text) if last else _settled_length(text)
-        text, self._held = storable(text[:end]), text[end:]
+        text, self._held = well_formed(text[:end]), text[end:]
         position = 0
         for mark in _MARK.finditer(text):
             self._words(text[position : mark.start()])

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from gateway.models.errors import ModelError
 from gateway.models.gateways import endpoint
 from gateway.models.messages import File
-from gateway.models.text import storable
+from gateway.models.text import well_formed
 
 # The API tells formats by the name's ending, and voice notes often come without a usable one.
 _ENDINGS = {
@@ -42,4 +42,4 @@ async def transcribe(env: Mapping[str, str], model_id: str, file: File) -> str:
             raise refusal(model_id, error.status_code, error.body) from error
         except APIError as error:
             raise explain(model_id, ConnectionError()) from error
-    return storable(heard if isinstance(heard, str) else heard.text or "").strip()
+    return well_formed(heard if isinstance(heard, str) else heard.text or "").strip()
