@@ -35,7 +35,8 @@ class Plugin:
     name: str
     secrets: tuple[Secret, ...]  # the channel is on when the first is set
     create: Callable[[Environment], Channel]  # no I/O; `Misconfigured` for a wrong setting
-    person_id: str = r"[\w.-]+"  # the pattern of an entry in an access list, after `name:`
+    # The pattern of an entry in an access list, after `name:`. Some platforms' ids hold colons.
+    person_id: str = r"[\w.-]+|[^\s:]+(:[^\s:]+)+"
     example_id: str = "ID"
     check: Callable[[Environment], Awaitable[list[Finding]]] | None = None
     manifest: Callable[[], str] | None = None  # the app definition, as in `manifests/`

@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from fakes.host import listening
 from gateway.chat.port import Unavailable
+from gateway.testing import listening
 from rig import Discord, Slack, Telegram
 from rig.server import free_port
 

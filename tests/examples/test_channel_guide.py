@@ -1,5 +1,8 @@
 """The guide's channel, found by its entry point and run by `gateway run`."""
 
+import shutil
+import subprocess
+import sys
 import time
 import tomllib
 from pathlib import Path
@@ -80,3 +83,12 @@ async def test_the_channel_carries_a_plan_its_approval_and_the_result(tmp_path):
 
     assert (gateway.workspace / "hi.txt").read_text() == "hi"
     assert len(model.requests) == 3
+
+
+def test_the_channel_passes_the_shipped_contract_suite(tmp_path):
+    """From a copy, so that nothing of this repository's test set-up helps it."""
+    shutil.copytree(PACKAGE, tmp_path, dirs_exist_ok=True)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-v"], cwd=tmp_path, capture_output=True)
+
+    assert done.returncode == 0, done.stdout.decode()
+    assert b"its_card_is_approved[colons] PASSED" in done.stdout

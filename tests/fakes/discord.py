@@ -3,7 +3,7 @@
 import contextlib
 
 from channels.discord import plugin
-from fakes.host import listening
+from gateway.testing import listening
 from rig import Discord
 from rig import discord_objects as d
 from rig.records import Conversation, Refusal

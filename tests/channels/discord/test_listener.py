@@ -5,8 +5,9 @@ import pytest
 
 from channels.discord import listener
 from fakes.discord import Server, opened, running
-from fakes.host import RecordingHost, until
+from fakes.host import until
 from gateway.chat.port import Conversation, Misconfigured, Post, Unavailable
+from gateway.testing import RecordingHost
 
 
 async def test_a_missing_intent_names_the_switch_and_is_tried_once():

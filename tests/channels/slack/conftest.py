@@ -1,8 +1,8 @@
 import pytest
 
 from channels.slack import plugin
-from fakes.host import listening
 from fakes.slack import FullerSlack
+from gateway.testing import listening
 
 
 @pytest.fixture

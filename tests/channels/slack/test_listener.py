@@ -9,9 +9,10 @@ from aiohttp.test_utils import TestClient, TestServer
 from slack_sdk.signature import SignatureVerifier
 
 from channels.slack import SlackChannel, listener, plugin, receiver
-from fakes.host import RecordingHost, listening, until
+from fakes.host import until
 from fakes.slack import place
 from gateway.chat.port import Button, Form, Misconfigured, Post, Whisper
+from gateway.testing import RecordingHost, listening
 
 FORM = Form("Request changes", "What should change?", "form-1", "Type it in the thread.")
 

@@ -2,12 +2,13 @@ import asyncio
 
 import aiohttp
 import pytest
+from contract.driver_telegram import Webhook
 
 from channels.telegram import plugin
-from contract.driver_telegram import Webhook
-from fakes.host import RecordingHost, listening, until
+from fakes.host import until
 from fakes.telegram import PRIVATE, FakeTelegram, message
 from gateway.chat.port import COMMANDS, Misconfigured, Unavailable
+from gateway.testing import RecordingHost, listening
 
 SECRET = {"X-Telegram-Bot-Api-Secret-Token": "a-webhook-secret"}
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from channels.telegram import plugin
-from fakes.host import RecordingHost, until
+from fakes.host import until
 from fakes.telegram import FakeTelegram, message
 from gateway.chat.port import Unavailable
+from gateway.testing import RecordingHost
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from channels.web import WebChannel
-from fakes.host import listening
 from fakes.web import Client, served
+from gateway.testing import listening
 from rig.server import free_port
 
 

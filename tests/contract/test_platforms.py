@@ -1,10 +1,11 @@
-"""The driver for any platform that the rig simulates."""
+"""Slack, Discord and Telegram keep the contract on each transport, against their simulators."""
 
 import asyncio
 from importlib import import_module
 
-from contract.drivers import Driver, Shown
 from fakes.host import until
+from gateway.testing import ChannelContract, Driver, Shown
+from rig import Discord, Slack, Telegram
 
 
 class Simulated(Driver):
@@ -66,3 +67,40 @@ class Simulated(Driver):
 
     def violations(self):
         return [str(v) for v in self.chat.violations if v.kind != "benign"]
+
+
+class TestDiscord(ChannelContract):
+    class driver(Simulated):
+        has = Simulated.has - {"retries"}  # Discord takes no acknowledgement of a message
+
+        def simulator(self):
+            return Discord()
+
+
+class TestSlackSocketMode(ChannelContract):
+    class driver(Simulated):
+        def simulator(self):
+            return Slack()
+
+
+class TestSlackHttp(ChannelContract):
+    class driver(Simulated):
+        def simulator(self):
+            return Slack(http_target=f"http://127.0.0.1:{self.port}/slack/events")
+
+
+class TestTelegramPolling(ChannelContract):
+    class driver(Simulated):
+        has = Simulated.has - {"forms"}
+
+        def simulator(self):
+            return Telegram()
+
+
+class TestTelegramWebhook(ChannelContract):
+    class driver(TestTelegramPolling.driver):
+        def env(self):
+            return super().env() | {
+                "TELEGRAM_WEBHOOK_URL": f"http://127.0.0.1:{self.port}/telegram/webhook",
+                "TELEGRAM_WEBHOOK_SECRET": "a-webhook-secret",
+            }

@@ -6,9 +6,9 @@ import uuid
 from pathlib import Path
 
 from channels.web import WebChannel
-from contract.drivers import Driver, Shown
 from fakes.web import Client
 from gateway.chat.plugin import Plugin
+from gateway.testing import ChannelContract, Driver, Shown
 
 
 async def nothing_waits():
@@ -68,4 +68,5 @@ class Web(Driver):
         return (await self.client.request("GET", f"/web/files/{ref}")).body
 
 
-DRIVERS = {"web": Web}
+class TestWeb(ChannelContract):
+    driver = Web
