@@ -88,6 +88,15 @@ async def test_a_no_or_a_failure_ends_it_truthfully(visitor, earlier, last, how,
     assert calls(reply) == [] and said in reply.text and "gateway init" in reply.text
 
 
+async def test_it_reaches_its_end_where_no_command_can_run(visitor):
+    await visitor.say("hi")
+    await visitor.result("Approved.")
+    await visitor.result("Wrote it.")
+    end = await visitor.result("No sandbox works here; install bubblewrap.", is_error=True)
+
+    assert "install bubblewrap" in end.text and "the whole loop" in end.text
+
+
 async def test_later_messages_start_it_again_only_when_asked(visitor):
     await visitor.say("hi")
     visitor.settle("Rejected.", denied=True)

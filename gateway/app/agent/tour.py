@@ -38,6 +38,7 @@ Put a key such as `ANTHROPIC_API_KEY` or `OPENAI_API_KEY` in `.env`, and start t
 Or run `gateway init` (in a clone, `make init`), which also sets up Slack, Discord or Telegram.
 
 Say **tour** to go round again."""
+_END = f"That is the whole loop: ask, plan, approve, work.\n\n{_CONNECT}"
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,20 @@ class _Step:
 
 
 class TourGateway:
+    """The model gateway whose one model is the script."""
+
     id = "tour"
 
     def list_models(self) -> list[str]:
+        """The tour's own id."""
         return [TOUR_MODEL]
 
     def auth_status(self, model_id: str) -> bool:
+        """The tour needs no key."""
         return True
 
     def resolve(self, model_id: str) -> "Model":
+        """A model that streams the script's next step."""
         from pydantic_ai.models.function import FunctionModel
 
         return FunctionModel(stream_function=_stream, model_name="tour")
@@ -118,30 +124,28 @@ def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
         nothing = "nothing was changed" if last.tool == "submit_plan" else "it did not run"
         return _Step(f"That was a no, so {nothing}.\n\n{_CONNECT}")
     if last.tool == "submit_plan" and last.text.startswith("Approved"):
-        return _write("Approved, so this thread is now in **build mode**.", revisions)
+        return _write("Approved, so I am in **build mode** until this work is done.", revisions)
+    if last.tool == "execute_command":
+        how = "did not work" if last.failed else "ran"
+        return _Step(f"The command {how}:\n\n{code_block(last.text.strip())}\n\n{_END}")
     if last.failed or last.tool == "submit_plan":
         return _Step(f"That did not work:\n\n{code_block(last.text.strip())}\n\n{_CONNECT}")
-    if last.tool == "write_file":
-        text = (
-            "The file is written. A command gets a card of its own, unless it is allowed already."
-        )
-        return _Step(text, "execute_command", {"command": _COMMAND})
-    return _Step(
-        f"The command ran:\n\n{code_block(last.text.strip())}\n\n"
-        f"That is the whole loop: ask, plan, approve, work.\n\n{_CONNECT}"
+    text = (
+        "The file is written. A command gets a card of its own, unless the plan covers it because "
+        "a sandbox contains it, or it is allowed already."
     )
+    return _Step(text, "execute_command", {"command": _COMMAND})
 
 
 def _plan(text: str, revisions: int) -> _Step:
     steps = [f"Write a greeting to `{_FILE}` in this thread's workspace."]
     if revisions:
         steps.append(f'Add the line "Revision {revisions}".')
-    steps.append(f"Ask you separately before checking it with `{_COMMAND}`.")
+    steps.append(f"Check it with `{_COMMAND}`.")
     plan = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
     return _Step(text, "submit_plan", {"title": "Write a greeting (scripted tour)", "plan": plan})
 
 
 def _write(text: str, revisions: int) -> _Step:
     content = "Hello from threadgate!\n" + (f"Revision {revisions}\n" if revisions else "")
-    text += " Files are written without asking."
     return _Step(text, "write_file", {"path": _FILE, "content": content})
