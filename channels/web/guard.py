@@ -65,6 +65,7 @@ def check_place(request: web.Request, hosts: Collection[str]) -> None:
 
 
 def check_secret(request: web.Request, secret: str) -> None:
+    """Refuse a request that does not carry the secret."""
     # A header, not a cookie: a browser sends cookies to every other port of this machine too.
     given = request.headers.get("Authorization", "")
     if not (given.isascii() and hmac.compare_digest(given, f"Bearer {secret}")):

@@ -18,6 +18,8 @@ Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 
 class Typed(BaseModel):
+    """A message from the message box."""
+
     id: Id
     thread: Id
     text: str = ""
@@ -27,6 +29,8 @@ class Typed(BaseModel):
 
 
 class Pressed(BaseModel):
+    """A press of a button, or a filled-in form."""
+
     id: Id
     thread: Id
     data: str
@@ -34,24 +38,31 @@ class Pressed(BaseModel):
 
 
 class NewFile(BaseModel):
+    """What an upload says about its file."""
+
     name: Annotated[str, Field(min_length=1, max_length=255)]
     thread: Id = ""
 
 
 class Seen(BaseModel):
+    """The thread that a page shows, and the last revision that it has."""
+
     thread: str = ""
     after: Annotated[int, Field(ge=0, lt=2**53)] | None = None  # None: answer at once, with all
 
 
 def conversation(thread: str) -> Conversation:
+    """The conversation that one of the page's threads is."""
     return Conversation("web", OPERATOR.id, "" if thread == _ROOM_ITSELF else thread, direct=True)
 
 
 def thread_of(where: Conversation) -> str:
+    """The page's thread for a conversation."""
     return where.thread or _ROOM_ITSELF
 
 
 def message(row: Row) -> Message:
+    """The port's event for a stored message of the operator's."""
     return Message(
         conversation(row["thread"]),
         MessageId(row["id"]),
@@ -64,4 +75,5 @@ def message(row: Row) -> Message:
 
 
 def click(pressed: Pressed) -> Click:
+    """The port's event for a press."""
     return Click(conversation(pressed.thread), pressed.id, OPERATOR, pressed.data, pressed.text)

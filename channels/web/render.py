@@ -21,6 +21,7 @@ _SIDES = {"<": "left", "^": "center", ">": "right"}
 
 
 def thread(row: Row, now: float) -> dict[str, Any]:
+    """A thread's entry in the list."""
     return {
         "id": row["id"],
         "title": " ".join(row["title"].split()) or "Notices",
@@ -30,6 +31,7 @@ def thread(row: Row, now: float) -> dict[str, Any]:
 
 
 def message(row: Row) -> dict[str, Any]:
+    """A message or a post, with its text as HTML."""
     if row["state"] == "deleted":
         return {"id": row["id"], "state": "deleted"}
     return {
@@ -75,6 +77,7 @@ def html(markdown: str) -> str:
 
 
 def plain_html(text: str) -> str:
+    """Text that is no Markdown."""
     return f'<p class="plain">{escape(text)}</p>' if text else ""
 
 

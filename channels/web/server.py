@@ -28,6 +28,8 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
 class Server:
+    """The HTTP handlers. Each checks where the request comes from, and most check the secret."""
+
     def __init__(
         self, store: Store, waiting: Waiting, hosts: Sequence[str], secret: Callable[[], str]
     ) -> None:
@@ -38,6 +40,7 @@ class Server:
         self.host: Host | None = None  # set while the channel listens
 
     def routes(self) -> list[web.RouteDef]:
+        """The page is at `/`, and everything else under `/web/`."""
         page = self._guarded(self._static, private=False)
         return [
             web.get("/", page),

@@ -77,12 +77,15 @@ END;
 
 
 class Store:
+    """The web chat's SQLite file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._db: aiosqlite.Connection | None = None
         self.changed = asyncio.Event()  # set, and replaced, by this process's next write
 
     async def open(self) -> None:
+        """Connect, and create the tables that are missing."""
         await self.close()
         try:
             self._db = await aiosqlite.connect(self._path, isolation_level=None)
@@ -92,11 +95,13 @@ class Store:
             raise Unavailable(f"the web chat cannot open {self._path}: {error}") from error
 
     async def close(self) -> None:
+        """Disconnect."""
         db, self._db = self._db, None
         if db:
             await db.close()
 
     def wake(self) -> None:
+        """Answer the requests that wait for a change."""
         self.changed.set()
         self.changed = asyncio.Event()
 
@@ -116,6 +121,7 @@ class Store:
     async def add_post(
         self, thread: str, id: str, post: Post, files: Sequence[Attachment] = ()
     ) -> None:
+        """Add a post of the gateway's, or replace the one that has this id."""
         await self.offer(thread, [button.data for button in post.buttons])
         await self._write(
             f"""INSERT INTO messages
@@ -129,19 +135,23 @@ class Store:
         )
 
     async def has_post(self, thread: str, id: str) -> bool:
+        """Whether the gateway's post is there and not deleted."""
         query = "SELECT 1 FROM messages WHERE thread = ? AND id = ? AND NOT typed AND state = ?"
         return bool(await self._run(query, thread, id, "sent"))
 
     async def mark(self, thread: str, id: str, state: str) -> None:
+        """Set a message's state."""
         await self._write(
             f"UPDATE messages SET state = ?, revision = {_NEXT} WHERE thread = ? AND id = ?",
             *(state, thread, id),
         )
 
     async def unsent(self) -> list[Row]:
+        """The operator's messages that the gateway has yet to take, oldest first."""
         return await self._run("SELECT * FROM messages WHERE state = 'sending' ORDER BY position")
 
     async def set_typing(self, thread: str, until: float) -> None:
+        """Show the agent as at work until that time."""
         query = f"UPDATE threads SET typing_until = ?, revision = {_NEXT} WHERE id = ?"
         await self._write(query, until, thread)
 
@@ -152,6 +162,7 @@ class Store:
             await self._run(query, thread, json.dumps(data))
 
     async def was_offered(self, thread: str, data: str) -> bool:
+        """Whether a button or a form with this data was shown in the thread."""
         query = "SELECT 1 FROM offers WHERE thread = ? AND data = ?"
         return bool(await self._run(query, thread, data))
 
@@ -168,15 +179,18 @@ class Store:
         await self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def attachment(self, id: str) -> Attachment | None:
+        """A stored file's name, type and size."""
         query = "SELECT id, name, media_type, length(data) FROM files WHERE id = ?"
         rows = await self._run(query, id)
         return _attachment(*rows[0]) if rows else None
 
     async def file(self, id: str) -> bytes | None:
+        """A stored file's bytes."""
         rows = await self._run("SELECT data FROM files WHERE id = ?", id)
         return rows[0]["data"] if rows else None
 
     async def threads(self, after: int) -> list[Row]:
+        """The threads that have changed since a revision."""
         return await self._run("SELECT * FROM threads WHERE revision > ? AND id != ''", after)
 
     async def forget(self, thread: str) -> None:
@@ -197,6 +211,7 @@ class Store:
         await self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def messages(self, thread: str, after: int) -> list[Row]:
+        """A thread's messages that have changed since a revision, in order."""
         query = "SELECT * FROM messages WHERE thread = ? AND revision > ? ORDER BY position"
         return await self._run(query, thread, after)
 

@@ -20,6 +20,7 @@ _LINE_BREAKS = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Rows in aligned columns, under their headings."""
     cells = [list(head), *([line(str(cell)) for cell in row] for row in rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(head))]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -34,12 +35,14 @@ def json_line(value: object) -> str:
 
 
 def csv_line(values: Iterable[object]) -> str:
+    """One row of CSV, in which no cell is read as a formula."""
     buffer = io.StringIO()
     csv.writer(buffer, quoting=csv.QUOTE_ALL, lineterminator="").writerow(map(_cell, values))
     return buffer.getvalue()
 
 
 def moment(at: float) -> str:
+    """A time in UTC, to the minute."""
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%MZ}"
 
 

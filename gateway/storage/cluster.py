@@ -21,10 +21,10 @@ class Cluster(Protocol):
         """Take jobs of this kind. One that raises, or whose process dies, is run again."""
 
     def drain(self, kind: str) -> None:
-        """Leave new ones to other processes. One that returns from now on counts as not done."""
+        """Leave new jobs to other processes. A job that returns from now on counts as not done."""
 
     async def stop(self, kind: str) -> None:
-        """Take no more of them, and cancel the running ones, leaving them to other processes."""
+        """Take no more jobs of this kind. Cancel those that run, and leave them to the others."""
 
     async def check_lease(self) -> None:
         """For a job to await just before it does what cannot be undone.
@@ -52,10 +52,11 @@ class Cluster(Protocol):
     ) -> None:
         """Do `work` in one process at a time, until it returns or raises.
 
-        `standing_by` is called whenever this process finds that another has it.
+        `standing_by` is called whenever this process finds that another is the leader.
         """
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Cancel this process's jobs, and give up its leases."""
 
 
 class Alone:
@@ -69,9 +70,11 @@ class Alone:
         self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def register(self, kind: str, handler: Handler) -> None:
+        """Start the jobs of this kind that are deferred from now on."""
         self._handlers[kind] = handler
 
     async def stop(self, kind: str) -> None:
+        """Cancel the jobs of this kind, and drop those that wait."""
         self._handlers.pop(kind, None)
         tasks = [self._tasks.pop(job) for job in list(self._tasks) if job[0] == kind]
         self._waiting = {job: details for job, details in self._waiting.items() if job[0] != kind}
@@ -80,7 +83,7 @@ class Alone:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def drain(self, kind: str) -> None:
-        """There is nobody to leave them to."""
+        """There is no other process to leave jobs to."""
 
     async def check_lease(self) -> None:
         """There is nobody to take a job over."""
@@ -88,6 +91,7 @@ class Alone:
     def defer(
         self, tx: Transaction, kind: str, key: str, detail: str = "", *, here: bool = False
     ) -> None:
+        """Start the job as a task once `tx` commits."""
         tx.after_commit(lambda: self._start(kind, key, detail))
 
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:
@@ -99,9 +103,11 @@ class Alone:
     async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], standing_by: Callable[[], None]
     ) -> None:
+        """The only process is always the leader."""
         await work()
 
     async def aclose(self) -> None:
+        """Cancel every job."""
         for kind in list(self._handlers):
             await self.stop(kind)
 

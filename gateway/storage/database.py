@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class StorageError(Exception):
-    """The database could not do it: it is full, locked, out of reach or not ours to open."""
+    """The database failed: it is full, locked, out of reach or not ours to open."""
 
 
 class NotSetUp(StorageError):
@@ -42,7 +42,7 @@ class Transaction(ABC):
         self._unsent.append((sql, values))
 
     def execute_once(self, sql: str, *values: Any) -> None:
-        """For a statement that a second copy adds nothing to."""
+        """Queue a statement, unless this transaction has had the very same one."""
         if (sql, values) not in self._once:
             self._once.add((sql, values))
             self.execute(sql, *values)
@@ -66,11 +66,11 @@ class Transaction(ABC):
 
     @abstractmethod
     async def _send(self, statements: list[Statement]) -> list[Row]:
-        """Run them in order and give the rows of the last."""
+        """Run the statements in order, and give the rows of the last."""
 
     @abstractmethod
     async def _commit(self, statements: list[Statement]) -> None:
-        """Run them and commit, or roll back and raise. Frees the connection either way."""
+        """Run the statements and commit, or roll back and raise. Always frees the connection."""
 
     @abstractmethod
     async def _rollback(self) -> None:
@@ -101,7 +101,7 @@ class Database(ABC):
 
     @contextmanager
     def urgently(self) -> Iterator[None]:
-        """Where tasks take turns, this one goes ahead of work that nobody outside is timing."""
+        """Let the current task go first on SQLite's one connection: a platform is waiting."""
         self._urgent.add(task := asyncio.current_task())
         try:
             yield

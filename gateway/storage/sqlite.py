@@ -126,19 +126,23 @@ class Sqlite(Database):
             raise StorageError(f"cannot open {self._path}: {error}") from error
 
     async def use_write_ahead_log(self) -> None:
-        """It changes the file, so it comes once the file is known to be ours."""
+        """Switch to WAL mode. This changes the file, so first make sure that it is ours."""
         await self.fetch("PRAGMA journal_mode = WAL")
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
+        """Read what is committed, on the connection's thread."""
         return await self._read((sql, values))
 
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+        """Look a row up by its key, on the event loop."""
         return next(iter(await self._read((sql, values), quick=True)), None)
 
     async def has_table(self, tx: Transaction, name: str) -> bool:
+        """Whether the table exists."""
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     async def has_other_gateways(self, tx: Transaction) -> bool:
+        """Whether another process holds the file's lock."""
         try:
             with (
                 unused(self._path, shared_in_process=True)

@@ -27,7 +27,7 @@ class Timer:
     detail: str
 
     async def claim(self, tx: Transaction) -> bool:
-        """True for one transaction only. Claim it where its effect commits, and it fires once."""
+        """Spend the timer in the transaction of its effect. Only one transaction gets True."""
         sql = "DELETE FROM timers WHERE kind = ? AND key = ? AND due_at = ? RETURNING 1"
         return bool(await tx.fetch(sql, self.kind, self.key, self.due_at))
 

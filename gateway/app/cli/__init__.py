@@ -28,6 +28,7 @@ app = typer.Typer(
 
 
 def main() -> None:
+    """Run the command that the arguments name. A wrong setting exits with status 2."""
     try:
         _dispatch()
     except* SettingsError as group:

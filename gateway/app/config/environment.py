@@ -30,6 +30,7 @@ def load_environment() -> dict[str, str]:
 
 
 def saved_environment() -> dict[str, str]:
+    """The variables in `.env`, with their names in upper case."""
     return {line.key.upper(): line.value or "" for line in _lines() if line.key}
 
 
@@ -92,6 +93,7 @@ def keep_secrets(env: Environment) -> None:
 
 
 def keep_password(url: str) -> None:
+    """Have the password in a URL masked from now on."""
     with contextlib.suppress(ValueError):  # no URL after all
         parts = urlsplit(url)
         for password in (parts.password or "", *re.findall(r"password=([^&]+)", parts.query)):

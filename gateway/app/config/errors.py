@@ -40,6 +40,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def read_text(path: Path) -> str:
+    """The text of a settings file, with or without a byte order mark."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

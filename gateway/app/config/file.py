@@ -32,6 +32,8 @@ def _function(path: str) -> str:
 
 
 class Config(Table):
+    """The whole file."""
+
     instructions: str = ""
     fallback_model: ModelId | None = None
     tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
@@ -97,14 +99,17 @@ class Config(Table):
         return self._folder
 
     def budget_for(self, place: str) -> Budget:
+        """The general budget, with what the place overrides."""
         return self.budget.overridden_by(
             table.budget if (table := self.places.get(place)) else None
         )
 
     def repository_for(self, place: str) -> Repository | None:
+        """The place's repository, if it has one."""
         return self.repository_under(self.places.get(place))
 
     def repository_under(self, table: schema.PlaceTable | None) -> Repository | None:
+        """The general repository, with what a place's table overrides."""
         repository = self.repository.overridden_by(table.repository if table else None)
         return repository if repository.url else None
 
@@ -214,6 +219,7 @@ def _explain(invalid: ValidationError) -> str:
 
 
 def dotted(keys: Sequence[str]) -> str:
+    """A path of keys as TOML writes it."""
     return ".".join(key if re.fullmatch(r"[\w-]+", key) else json.dumps(key) for key in keys)
 
 

@@ -29,6 +29,7 @@ def _split(entry: str) -> tuple[str, str, Plugin | None]:
 
 
 def person(entry: str) -> str:
+    """A person, a group or everyone on a channel. Raises ValueError for a name."""
     channel, name, plugin = _split(entry)
     if plugin is None or name == "*":
         return f"{channel}:{name}"
@@ -44,6 +45,7 @@ def is_one_person(id: str) -> bool:
 
 
 def room(entry: str) -> str:
+    """A place. Raises ValueError for a name."""
     channel, name, plugin = _split(entry)
     numbered = plugin and re.fullmatch(r"[A-Z]*\d[A-Z\d]*", plugin.example_id)
     if numbered and not re.fullmatch(r"(-?\w*\d\w*|[A-Z]+)(:[\d.]+)?", name):
@@ -52,6 +54,7 @@ def room(entry: str) -> str:
 
 
 def entries(value: Any) -> Any:
+    """The items of a list that was typed as one string. Any other value is left alone."""
     if isinstance(value, str):
         return [entry for entry in _BETWEEN_ENTRIES.split(_COLON.sub(":", value)) if entry]
     return value

@@ -88,6 +88,8 @@ class ModeTable(Table):
 
 
 class PermissionsTable(Table):
+    """Whether tools run, ask or are refused."""
+
     tools: dict[str, Policy] = Field(default_factory=dict)
     categories: Annotated[dict[Category, Policy], OnceEach] = Field(default_factory=dict)
 
@@ -107,6 +109,8 @@ class SubagentTable(Table):
 
 
 class McpTable(Table):
+    """One MCP server: a program or a URL."""
+
     command: Program | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict, repr=False)
@@ -130,6 +134,8 @@ class McpTable(Table):
 
 
 class MemoryTable(Table):
+    """How much history a prompt holds, and who condenses the rest."""
+
     observational: bool = True
     last_messages: Count | None = None
     observer_model: ModelId | None = None
@@ -139,12 +145,16 @@ class MemoryTable(Table):
 
 
 class BrowserTable(Table):
+    """The agent's browser."""
+
     enabled: bool = False
     allowed_hosts: Names = ()
     executable: Annotated[Program, AfterValidator(_on_the_path)] | None = None
 
 
 class SandboxTable(Table):
+    """How commands are confined."""
+
     mode: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
     network: bool = False
     pass_env: Names = ()
@@ -153,16 +163,22 @@ class SandboxTable(Table):
 
 
 class LimitsTable(ChatLimits):
+    """The chat's limits, and those on runs and requests."""
+
     steps_per_run: Count = 200
     concurrent_runs: Count = 64
     webhook_bytes: Count = 2 * 2**20
 
 
 class RetentionTable(Table):
+    """How long an unused conversation is kept."""
+
     keep_for: Annotated[Duration, BeforeValidator(_not_months)] | None = None
 
 
 class PlaceTable(Place):
+    """What differs in one channel or group."""
+
     allowed_users: People | None = None
     approvers: People | None = None
     mode: ModeId | None = None

@@ -15,16 +15,16 @@ from gateway.models.errors import ModelError
 from gateway.models.gateways import Providers
 from gateway.models.messages import Message
 
-_PATIENCE = 60  # seconds; a local server may have to load the model first
+_TIMEOUT_SECONDS = 60  # a local server may have to load the model first
 
 
 async def attempt(setting: str, check: Awaitable[list[Finding]]) -> list[Finding]:
     """A check that hangs or raises is a failure of `setting`, and the others go on."""
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await check
     except TimeoutError:
-        text = f"no answer in {_PATIENCE} s; check the address and the network"
+        text = f"no answer in {_TIMEOUT_SECONDS} s; check the address and the network"
     except Misconfigured as error:
         text = str(error)
     except Exception as error:
@@ -33,7 +33,7 @@ async def attempt(setting: str, check: Awaitable[list[Finding]]) -> list[Finding
 
 
 async def check_model(env: Environment, model_id: str) -> list[Finding]:
-    """Costs one request of a few tokens."""
+    """Ask the model for one word."""
 
     async def ask() -> list[Finding]:
         catalogue = Catalogue([Providers(env)])
@@ -53,6 +53,7 @@ async def check_model(env: Environment, model_id: str) -> list[Finding]:
 
 
 async def check_channel(env: Environment, plugin: Plugin) -> list[Finding]:
+    """Try a platform's tokens, and look for another program that takes its events."""
     setting = plugin.secrets[0].name
 
     async def ask() -> list[Finding]:

@@ -52,6 +52,7 @@ async def serving(
 
 
 def url_of(host: str, port: int) -> str:
+    """The server's address, with an IPv6 host in brackets."""
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

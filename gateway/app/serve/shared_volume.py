@@ -14,7 +14,7 @@ from gateway.chat.service import ChatService
 from gateway.storage import Storage, StorageError
 
 _ASK, _ANSWER = "volume?", "volume!"
-_PATIENCE = 5
+_TIMEOUT_SECONDS = 5
 _RUNNING = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '5 s'"
 
 
@@ -35,7 +35,7 @@ def answer_doctors(hub: ChatService, settings: Settings) -> None:
 
 
 async def check_volume(storage: Storage, settings: Settings) -> list[Finding]:
-    """The paths must be equal too: an approval holds only for the folder that it was asked in."""
+    """Ask the gateways whether they see these folders, at the paths that approvals name."""
     folders = _folders(settings)
     if not (running := len(await storage.database.fetch(_RUNNING))):
         text = "must be on a volume that all gateways share; start them and run doctor again"
@@ -66,7 +66,7 @@ async def _ask(storage: Storage, mark: str, running: int) -> list[tuple[str, dic
         storage.cluster.signal(tx, _ASK, mark)
     answers: list[tuple[str, dict[str, str]]] = []
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             while len(answers) < running:
                 if answer := await heard.get():
                     about, host, seen = json.loads(answer)

@@ -19,7 +19,7 @@ from psycopg.rows import dict_row
 from gateway.storage.database import Row, Statement, StorageError
 
 IDLE_SECONDS = 8  # for which a frozen process can keep a transaction open, and so its locks
-_STATEMENT_SECONDS = 12  # outlasts that
+_STATEMENT_SECONDS = 12  # so that a statement can wait out a frozen process's locks
 _ANSWER_SECONDS = 15  # for a server that is itself frozen
 
 _DEFAULTS = {  # the URL may say otherwise
@@ -44,7 +44,7 @@ END_FROZEN = f"""
 
 
 def parameters(url: str) -> dict[str, Any]:
-    """libpq quotes the part of a URL that it cannot read, which is often the password."""
+    """What psycopg connects with. libpq's own error is hidden, as it may quote the password."""
     scheme, _, rest = url.partition("://")
     with contextlib.suppress(psycopg.Error, UnicodeError):
         given = conninfo_to_dict(f"{scheme.lower()}://{rest}")
@@ -57,12 +57,14 @@ def parameters(url: str) -> dict[str, Any]:
 
 
 class Connection:
+    """A psycopg connection that gives up on a server which does not answer."""
+
     def __init__(self, raw: psycopg.AsyncConnection[Row], patient: bool) -> None:
         self.raw, self._patient = raw, patient
 
     @classmethod
     async def open(cls, parameters: dict[str, Any], *, patient: bool = False) -> Self:
-        """A `patient` one is for migrating and copying, whose statements may take any time."""
+        """A `patient` connection has no time limits, as migrating and copying need."""
         ours: dict[str, Any] = {
             "client_encoding": "utf8",
             "application_name": "threadgate schema" if patient else "threadgate",
@@ -88,7 +90,7 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
-        """All that a server says to an idle connection is goodbye."""
+        """An idle connection has something to read only if the server is closing it."""
         if self.raw.closed:
             return False
         poll = select.poll()
@@ -111,6 +113,7 @@ class Connection:
                 watchdog.cancel()
 
     async def aclose(self) -> None:
+        """Disconnect, which rolls back an open transaction."""
         await self.raw.close()
 
     async def _pipeline(self, statements: list[Statement]) -> list[Row]:
@@ -128,7 +131,7 @@ class Connection:
         return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
 
     def _sever(self) -> None:
-        """Cancelling would ask the silent server to stop, and then wait for it again."""
+        """Cut the socket. Cancelling the query would wait for the silent server once more."""
         with (
             contextlib.suppress(OSError, psycopg.Error),
             socket.socket(fileno=socket.dup(self.raw.fileno())) as line,
@@ -137,13 +140,13 @@ class Connection:
 
 
 def failure(error: psycopg.Error) -> StorageError:
-    """The first line alone: the others may quote a row."""
+    """The error with only its first line, because the others may quote a row."""
     cause = error.diag.message_primary or str(error).partition("\n")[0]
     return StorageError(f"PostgreSQL: {cause}")
 
 
 def _is_our_fault(error: psycopg.Error) -> bool:
-    """Waiting will not mend it."""
+    """Whether the error is a bug in the statement, which a retry would only repeat."""
     faults = (psycopg.IntegrityError, psycopg.ProgrammingError, psycopg.DataError)
     return isinstance(error, faults) and not isinstance(error, InsufficientPrivilege)
 

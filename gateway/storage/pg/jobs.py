@@ -56,6 +56,7 @@ def task_of(kind: str) -> str:
 
 
 def defer(task: str, key: str, detail: str, worker: int | None) -> Statement:
+    """Adds a job, for any worker or for the one that is named."""
     queue = f"{worker}@{task}" if worker else task
     # jsonb cannot hold a NUL, but it can hold the JSON for one.
     args = json.dumps({"job": json.dumps([key, detail])})
@@ -63,23 +64,28 @@ def defer(task: str, key: str, detail: str, worker: int | None) -> Statement:
 
 
 def fetch(worker: int, tasks: list[str], most: int) -> Statement:
+    """Takes up to `most` jobs of these tasks for a worker."""
     queues = [*tasks, *(f"{worker}@{task}" for task in tasks)]
     return _FETCH, (queues, worker, queues, worker, most)
 
 
 def finish(worker: int, job: int) -> Statement:
+    """Deletes a job, if it is still this worker's."""
     return f"DELETE FROM procrastinate_jobs WHERE {_OURS}", (job, worker)
 
 
 def retry(worker: int, job: int, seconds: float) -> Statement:
+    """Has a job run again after a pause, if it is still this worker's."""
     return _RETRY, (seconds, job, worker)
 
 
 def give_up_all_but(worker: int, jobs: list[int], tasks: list[str]) -> Statement:
+    """Frees every job of a worker's that it is neither running nor willing to run."""
     return _GIVE_UP, (worker, jobs, str(worker), tasks)
 
 
 def prune(silent_seconds: float, grace_seconds: float) -> Statement:
+    """Deletes the workers that have gone silent, unless the server has only just started."""
     sql = """
         SELECT procrastinate_prune_stalled_workers_v1(?)
         WHERE pg_postmaster_start_time() < now() - ? * interval '1 s'"""

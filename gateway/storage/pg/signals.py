@@ -20,22 +20,26 @@ log = logging.getLogger(__name__)
 
 
 class Signals:
+    """One listening connection, which reconnects by itself."""
+
     def __init__(self, url: str) -> None:
         self._parameters = parameters(url)
         self._me = secrets.token_hex(6)
         self._listeners: dict[str, list[Callable[[str | None], object]]] = defaultdict(list)
 
     async def open(self) -> None:
+        """Connect and start listening."""
         self._connection = await self._connect()
         self._task = asyncio.create_task(self._listen())
 
     async def aclose(self) -> None:
+        """Stop listening and disconnect."""
         self._task.cancel()
         await asyncio.wait([self._task])
         await self._connection.aclose()
 
     def statements(self, topic: str, subject: str) -> list[Statement]:
-        """One transaction's notifications arrive together and in order, so a long one is cut up."""
+        """The statements that send a signal. A long one goes in pieces, which arrive in order."""
         text = json.dumps([topic, subject])
         pieces = [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
         # Equal notifications of one transaction are folded into one, which pieces must not be.
@@ -46,6 +50,7 @@ class Signals:
         ]
 
     def listen(self, topic: str, listener: Callable[[str | None], object]) -> None:
+        """The listener gets each subject, or None after a reconnection."""
         if listener not in self._listeners[topic]:
             self._listeners[topic].append(listener)
 

@@ -20,7 +20,7 @@ from gateway.storage.pg.database import Postgres
 
 BEAT_SECONDS = 1.0
 SILENT_SECONDS = 10.0  # after which peers take over
-TRUSTED_SECONDS = 8.0  # for which this process acts on a heartbeat, so it stops before they start
+TRUSTED_SECONDS = 8.0  # a heartbeat's validity, so that a process stops before its peers start
 GRACE_SECONDS = 4.0  # for peers to report back after an outage
 _AT_ONCE = 8
 
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
+    """Runs this process's jobs, and keeps its leases."""
+
     def __init__(self, url: str, tell_peers: list[Statement]) -> None:
         self.id = 0  # while it has no row
         self.handlers: dict[str, Handler] = {}  # by task: the jobs to take
@@ -49,19 +51,23 @@ class Worker:
         self._next_beat = self._prune_from = 0.0
 
     async def start(self) -> None:
+        """Register and start the loop, unless that is done."""
         async with self._in_round:
             if not self._loop:
                 await self._beat()
                 self._loop = asyncio.create_task(self._run())
 
     def wake(self) -> None:
+        """Look for jobs now, and not only at the next heartbeat."""
         self._woken.set()
 
     async def check_lease(self) -> None:
+        """Wait until the last heartbeat is recent enough to act on."""
         while self._loop and time.monotonic() >= self.trusted_until:
             await self._beaten.wait()
 
     async def claim(self, name: str) -> int | None:
+        """Take a lease if it is free. Returns this worker's id if it now holds the lease."""
         async with self._in_round:
             if time.monotonic() >= self.trusted_until:
                 await self._beat()
@@ -72,6 +78,7 @@ class Worker:
             return self.id
 
     async def stop(self, task: str) -> None:
+        """Cancel the running jobs of a task, and hand them over."""
         self.handlers.pop(task, None)
         async with self._in_round:
             stopping = [job for job, (its, _) in self._running.items() if its == task]
@@ -86,6 +93,7 @@ class Worker:
                     await self._send([*self._let_go(), *self._tell_peers])
 
     async def aclose(self) -> None:
+        """Cancel every job, and unregister."""
         loop, self._loop = self._loop, None
         if loop:
             loop.cancel()
@@ -121,7 +129,7 @@ class Worker:
 
     async def _beat(self) -> None:
         began = time.monotonic()
-        if self.id and began >= self.trusted_until:  # what kept it away may have kept them too
+        if self.id and began >= self.trusted_until:  # the outage may have silenced the peers too
             self._prune_from = began + GRACE_SECONDS
         if self.id and not await self._send([*self._let_go(), (jobs.HEARTBEAT, (self.id,))]):
             log.warning("this process was silent for too long, and others have taken its work")
@@ -174,14 +182,14 @@ class Worker:
             self.wake()
 
     def _let_go(self) -> list[Statement]:
-        """Also mends a fetch or a claim that was committed but whose answer was lost."""
+        """Free the jobs and leases that this process is unaware of, as after a lost answer."""
         return [
             jobs.give_up_all_but(self.id, list(self._running), list(self.handlers)),
             (_DROP_LEASES, (self.id, list(self.leases))),
         ]
 
     async def _send(self, statements: list[Statement]) -> list[Row]:
-        """The outcomes of ended jobs go first."""
+        """Run statements, after those that record the outcomes of ended jobs."""
         outcomes = dict(self._outcomes)
         rows = await self._database.batch([*outcomes.values(), *statements])
         for job in outcomes:
