@@ -13,10 +13,9 @@ import pytest_asyncio
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from gateway.tools.browser import playwright
+from gateway.tools.browser import playwright, tab
 from gateway.tools.browser.browser import browser_tools
 from gateway.tools.browser.playwright import PlaywrightBrowser
-from gateway.tools.network.egress import is_public
 from gateway.tools.tool import ToolError
 
 in_one_loop = pytest.mark.asyncio(loop_scope="module")
@@ -119,7 +118,7 @@ async def test_a_form_is_read_filled_sent_and_seen(site, browse):
 
 @in_one_loop
 async def test_threads_share_nothing_and_the_longest_unused_is_closed(site, browse, monkeypatch):
-    monkeypatch.setattr(playwright, "MAX_CONTEXTS", 2)
+    monkeypatch.setattr(playwright, "MAX_TABS", 2)
     await browse("goto", url=f"{site.url}/hello?who=Ana")
     assert "Hi nobody" in (await browse("goto", "b", url=f"{site.url}/hello")).text
     assert "Hi Ana" in (await browse("snapshot")).text
@@ -154,8 +153,8 @@ async def test_a_page_opens_again_after_a_crash(site, own, part):
 @in_one_loop
 async def test_a_page_that_never_yields_is_closed(site, own, monkeypatch):
     with monkeypatch.context() as hurried:
-        hurried.setattr(playwright, "PAGE_SECONDS", 0.5)
-        hurried.setattr(playwright, "ACTION_SECONDS", 0.5)
+        hurried.setattr(tab, "PAGE_SECONDS", 0.5)
+        hurried.setattr(tab, "ACTION_SECONDS", 0.5)
         said = ""
         async with asyncio.timeout(60):
             while "was closed" not in said:  # at first it may only be slow to load
@@ -172,7 +171,7 @@ async def test_a_frozen_chromium_is_replaced(site, own, monkeypatch):
     os.kill(frozen, signal.SIGSTOP)
     try:
         with monkeypatch.context() as hurried:
-            hurried.setattr(playwright, "BROWSER_SECONDS", 0.2, raising=False)
+            hurried.setattr(tab, "BROWSER_SECONDS", 0.2)
             async with asyncio.timeout(90):
                 assert "Form" in await own.browser.goto("b", site.url)
     finally:
@@ -196,19 +195,3 @@ async def test_a_call_stopped_while_the_browser_starts_leaves_no_second_one(site
 async def test_only_http_is_opened(site, browse, tmp_path):
     for url in (tmp_path.as_uri(), f"view-source:{site.url}", "javascript:1", "data:,a", ""):
         assert "Only http" in (await browse("goto", url=url)).text
-
-
-@pytest.mark.parametrize(
-    "address",
-    [
-        *("127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1"),
-        *("100.64.0.1", "224.0.0.1", "::", "::1", "fe80::1", "fd00::1", "fec0::1", "ff02::1"),
-        *("::ffff:127.0.0.1", "::127.0.0.1", "64:ff9b::10.0.0.1", "2002:a00:1::"),
-    ],
-)
-def test_private_addresses_are_known_in_every_form(address):
-    assert not is_public(address)
-
-
-def test_public_addresses_pass():
-    assert all(map(is_public, ["93.184.216.34", "2606:2800::1", "64:ff9b::93.184.216.34"]))

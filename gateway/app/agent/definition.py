@@ -16,7 +16,7 @@ from gateway.models.cost import has_price
 _READING = ("read_file", "list_files", "grep")
 _PLANNING = (
     *_READING,
-    *("ask_user", "submit_plan", "subagent", "send_file", "schedule"),
+    *("ask_user", "submit_plan", "subagent", "send_file", "schedule", "fetch_url"),
     *("browser_goto", "browser_snapshot", "browser_screenshot"),
 )
 _EXPLORER = Subagent(

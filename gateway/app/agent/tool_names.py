@@ -17,7 +17,7 @@ WORKSPACE = (
 BUILT_IN = (
     *WORKSPACE,
     *builtins.NAMES,
-    *("send_file", "schedule", "publish", "undo"),
+    *("send_file", "schedule", "publish", "undo", "fetch_url"),
     *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
 )
 

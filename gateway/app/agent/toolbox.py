@@ -16,6 +16,7 @@ from gateway.context import Context
 from gateway.team.settings import Repository
 from gateway.tools.browser.playwright import PlaywrightBrowser
 from gateway.tools.mcp import McpServer
+from gateway.tools.network.fetch import fetch_tool
 from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import Tool
 from gateway.tools.workspace.workspace import Workspace
@@ -43,6 +44,7 @@ class Toolbox:
             "command_timeout": table.timeout,
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
+        self._fetch = fetch_tool()
         self._unchecked = set(config.mcp)
         try:
             self._servers = [self._server(name, table) for name, table in config.mcp.items()]
@@ -84,7 +86,7 @@ class Toolbox:
                 names = [tool.name for tool in (*tools, *self._tools)]
                 for line in tool_names.not_served(self._config, server.name, names):
                     log.warning("%s", line)
-        found = [*self._tools, *(tool for tools in offered for tool in tools)]
+        found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
         if self._repository(context.scope):
             from gateway.team.repository.publishing import PUBLISH
 

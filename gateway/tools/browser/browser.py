@@ -26,6 +26,8 @@ class Browser(Protocol):
 
 
 def browser_tools(browser: Browser) -> list[Tool]:
+    """The tools that drive `browser`."""
+
     async def browser_snapshot(context: CallContext) -> str:
         """Read the open page."""
         return await browser.snapshot(context.thread_id)
@@ -47,9 +49,9 @@ def browser_tools(browser: Browser) -> list[Tool]:
         return await browser.type(context.thread_id, selector, text)
 
     return [
-        as_tool(browser_snapshot, category="read"),
-        as_tool(browser_screenshot, category="read"),
-        as_tool(browser_goto, category="other"),
-        as_tool(browser_click, category="other"),
-        as_tool(browser_type, category="other"),
+        as_tool(browser_snapshot, category="read", read_only=True),
+        as_tool(browser_screenshot, category="read", read_only=True),
+        as_tool(browser_goto, category="other", while_planning=True, display="url"),
+        as_tool(browser_click, category="other", display="selector"),
+        as_tool(browser_type, category="other", display="selector"),
     ]

@@ -5,27 +5,26 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, NamedTuple
 
 from gateway.extras import missing
 from gateway.models.messages import File
-from gateway.tools.network.egress import Egress
+from gateway.tools.browser.tab import Tab, succeeds
+from gateway.tools.network.hosts import Endpoint, HostRules
+from gateway.tools.network.proxy import LocalConnector, Proxy
+from gateway.tools.network.routing import Router
 from gateway.tools.tool import ToolError
 
 if TYPE_CHECKING:
-    from playwright.async_api import Browser, BrowserContext, Page, Playwright
+    from playwright.async_api import Browser, Playwright
 
-MAX_CONTEXTS = 8
-ACTION_SECONDS = 10
-PAGE_SECONDS = 30
-BROWSER_SECONDS = 30  # for Chromium itself to answer or to close something
+MAX_TABS = 8
 START_SECONDS = 180
 
 _FLAGS = (
@@ -36,6 +35,11 @@ _FLAGS = (
 )
 
 
+class _TabKey(NamedTuple):
+    thread_id: str
+    is_own: bool  # the tab is for the thread's own servers, and not for the web
+
+
 class PlaywrightBrowser:
     """Starts on first use. It reaches public hosts, and the private ones in `allowed_hosts`."""
 
@@ -44,111 +48,106 @@ class PlaywrightBrowser:
     ) -> None:
         if find_spec("playwright") is None:
             raise ImportError(missing("browser"))
-        self._egress = Egress(allowed_hosts)
+        self.rules = HostRules(allowed_hosts, any_public=True)
+        if wildcards := [str(one) for one in self.rules.patterns if one.is_wildcard]:
+            raise ValueError(f"An allowed host is `host` or `host:port`, not {wildcards[0]!r}")
         self._executable = executable
         self._driver: Playwright | None = None
         self._browser: Browser | None = None
-        self._contexts: dict[str, BrowserContext] = {}  # the longest unused comes first
+        self._tabs: dict[_TabKey, Tab] = {}  # the longest unused comes first
         self._opening = asyncio.Lock()
 
     async def goto(self, thread_id: str, url: str) -> str:
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ToolError("Only http:// and https:// addresses can be opened.")
-        # The proxy decides; asking it first gives the model the reason for a refusal.
-        port = parts.port or (443 if parts.scheme == "https" else 80)
-        await self._egress.addresses(parts.hostname, port)
-        async with self._page(thread_id, create=True) as page:
-            await page.goto(parts.geturl())
-            return await _describe(page)
+        """Open a page on the web and describe it."""
+        try:
+            endpoint = Endpoint.in_url(url := url.strip())
+        except ValueError:
+            raise ToolError("Only http:// and https:// addresses can be opened.") from None
+        # The tab's proxy decides. Asking first gives the model the reason for a refusal.
+        await Router(self.rules, os.environ).route(endpoint, plain_http=url[:5].lower() == "http:")
+        tab = await self._tab(_TabKey(thread_id, False), Router(self.rules, os.environ))
+        return await tab.goto(url)
+
+    async def goto_own(
+        self, thread_id: str, url: str, router: Router, servers: LocalConnector
+    ) -> str:
+        """Open a page of the thread's own `servers`, in a tab that otherwise obeys `router`."""
+        return await (await self._tab(_TabKey(thread_id, True), router, servers)).goto(url)
+
+    def shows_own(self, thread_id: str) -> bool:
+        """Whether the thread's current page was opened by `goto_own`."""
+        return self._current(thread_id).is_own
+
+    async def close_own(self, thread_id: str) -> None:
+        """Close the tab that `goto_own` opened, if there is one."""
+        if tab := self._tabs.pop(_TabKey(thread_id, True), None):
+            await tab.aclose()
 
     async def snapshot(self, thread_id: str) -> str:
-        async with self._page(thread_id) as page:
-            return await _describe(page)
+        """Describe the page as text."""
+        return await (await self._tab(self._current(thread_id))).snapshot()
 
     async def screenshot(self, thread_id: str) -> File:
-        async with self._page(thread_id) as page:
-            return File("screenshot.png", await page.screenshot(), "image/png")
+        """A picture of the page."""
+        tab = await self._tab(self._current(thread_id))
+        return File("screenshot.png", await tab.screenshot(), "image/png")
 
     async def click(self, thread_id: str, selector: str) -> str:
-        async with self._page(thread_id) as page:
-            await page.locator(selector).click()
-            return await _describe(page.context.pages[-1])
+        """Click an element and describe the page."""
+        return await (await self._tab(self._current(thread_id))).click(selector)
 
     async def type(self, thread_id: str, selector: str, text: str) -> str:
-        async with self._page(thread_id) as page:
-            await page.locator(selector).fill(text.removesuffix("\n"))
-            if text.endswith("\n"):
-                await page.locator(selector).press("Enter")
-            return await _describe(page)
+        """Replace a field's text and describe the page."""
+        return await (await self._tab(self._current(thread_id))).type(selector, text)
 
     async def aclose(self) -> None:
+        """End Chromium. It starts again on the next use."""
         async with self._opening:
             await self._discard()
-            await self._egress.aclose()
 
-    @asynccontextmanager
-    async def _page(self, thread_id: str, *, create: bool = False) -> AsyncIterator[Page]:
-        """The thread's newest tab. Playwright's errors leave as `ToolError`."""
+    def _current(self, thread_id: str) -> _TabKey:
+        used = (key for key in reversed(self._tabs) if key.thread_id == thread_id)
+        return next(used, _TabKey(thread_id, False))
+
+    async def _tab(
+        self, key: _TabKey, router: Router | None = None, servers: LocalConnector | None = None
+    ) -> Tab:
+        """The tab under `key`. If there is none, one is opened with `router`."""
         api = await asyncio.to_thread(import_module, "playwright.async_api")
         try:
-            # Cancelled halfway, it would leave a process or a context that nothing closes.
-            page = await asyncio.shield(self._newest(thread_id, create))
-            try:
-                # A script that never yields blocks even the calls that have a timeout of their own.
-                async with asyncio.timeout(PAGE_SECONDS + ACTION_SECONDS):
-                    for older in page.context.pages[:-1]:
-                        await older.close()
-                    yield page
-            except api.Error as error:
-                if "net::ERR_" in error.message:  # its error page would interrupt the next `goto`
-                    await _tried(page.close())
-                elif await _is_stuck(page):
-                    await _tried(page.close())
-                    raise ToolError(f"{error.message.rstrip()}\nThe page was closed.") from None
-                raise
+            # Cancelled halfway, this would leave a process or a tab that nothing closes.
+            return await asyncio.shield(self._find_or_open(key, router, servers))
         except TimeoutError:
-            if stuck := self._contexts.pop(thread_id, None):
-                await _tried(stuck.close())
-            raise ToolError("The page stopped responding and was closed.") from None
+            raise ToolError("The browser did not start in time.") from None
         except api.Error as error:
-            if "ERR_SOCKS" in error.message:
-                raise ToolError("The page is unreachable, or leads to a private address.") from None
             raise ToolError(error.message) from None
 
-    async def _newest(self, thread_id: str, create: bool) -> Page:
+    async def _find_or_open(
+        self, key: _TabKey, router: Router | None, servers: LocalConnector | None
+    ) -> Tab:
         async with self._opening, asyncio.timeout(START_SECONDS):
-            if self._driver and not (self._browser and await _tried(_ping(self._browser))):
+            if self._driver and not (self._browser and await succeeds(_ping(self._browser))):
                 await self._discard()
-            context = await self._context(thread_id, create)
-            return context.pages[-1] if context.pages else await context.new_page()
+            tab = self._tabs.pop(key, None)
+            if tab is None or tab.is_closed:
+                if router is None:
+                    raise ToolError("No page is open. Use browser_goto first.")
+                self._browser = self._browser or await self._launch()
+                if len(self._tabs) >= MAX_TABS:
+                    await self._tabs.pop(next(iter(self._tabs))).aclose()
+                tab = await Tab.open(self._browser, Proxy(router, servers))
+            self._tabs[key] = tab
+            return tab
 
     async def _discard(self) -> None:
-        """Either process may be dead or frozen."""
+        """Chromium and Playwright's driver may each be dead or frozen."""
         browser, driver, self._browser, self._driver = self._browser, self._driver, None, None
-        self._contexts.clear()
+        while self._tabs:
+            await self._tabs.popitem()[1].disconnect()
         if browser:
-            await _tried(browser.close())
+            await succeeds(browser.close())
         if driver:
-            await _tried(driver.stop())
-
-    async def _context(self, thread_id: str, create: bool) -> BrowserContext:
-        context = self._contexts.pop(thread_id, None)
-        if context is None:
-            if not create:
-                raise ToolError("No page is open. Use browser_goto first.")
-            self._browser = self._browser or await self._launch()
-            if len(self._contexts) >= MAX_CONTEXTS:
-                await self._contexts.pop(next(iter(self._contexts))).close()
-            context = await self._browser.new_context(
-                # Chromium reaches loopback directly unless told not to.
-                proxy={"server": await self._egress.start(), "bypass": "<-loopback>"},
-                accept_downloads=False,
-            )
-        context.set_default_timeout(ACTION_SECONDS * 1000)
-        context.set_default_navigation_timeout(PAGE_SECONDS * 1000)
-        self._contexts[thread_id] = context
-        return context
+            await succeeds(driver.stop())
 
     async def _launch(self) -> Browser:
         from playwright.async_api import Error, async_playwright
@@ -165,34 +164,6 @@ class PlaywrightBrowser:
         return await launch()
 
 
-async def _tried(step: Awaitable[None]) -> bool:
-    """Whether it was done, in time."""
-    with suppress(Exception):
-        async with asyncio.timeout(BROWSER_SECONDS):
-            await step
-        return True
-    return False
-
-
 async def _ping(browser: Browser) -> None:
     """`is_connected` stays true when Chromium freezes, or Playwright's driver dies."""
     await (await browser.new_browser_cdp_session()).detach()
-
-
-async def _is_stuck(page: Page) -> bool:
-    """A tab that has crashed, or whose script never yields, opens no other page."""
-    from playwright.async_api import Error
-
-    try:
-        async with asyncio.timeout(ACTION_SECONDS):
-            await page.evaluate("0")
-    except TimeoutError:
-        return True
-    except Error as error:
-        return "crashed" in error.message
-    return False
-
-
-async def _describe(page: Page) -> str:
-    await page.wait_for_load_state()
-    return f"{await page.title()}\n{page.url}\n\n{await page.locator(':root').aria_snapshot()}"

@@ -38,7 +38,7 @@ class Proxy:
     """
 
     def __init__(self, router: Router, local: LocalConnector | None = None) -> None:
-        self._router, self._local = router, local
+        self.router, self._local = router, local
         self._servers: list[asyncio.Server] = []
         self._connections = Tasks()
         self._authorization: bytes | None = None
@@ -51,7 +51,7 @@ class Proxy:
 
     async def serve(self, listener: socket.socket) -> None:
         """Take over a socket that listens inside a sandbox, on one of its `sandbox_ports`."""
-        relayed = _relayed(self._router.rules).get(listener.getsockname()[1])
+        relayed = _relayed(self.router.rules).get(listener.getsockname()[1])
         handler = partial(self._relay, relayed) if relayed else self._serve
         accept = partial(self._accept, handler)
         self._servers.append(await asyncio.start_server(accept, sock=listener))
@@ -89,7 +89,7 @@ class Proxy:
             writer.close()
 
     async def _relay(self, endpoint: Endpoint, near: Streams) -> None:
-        far = await connect(replace(await self._router.route(endpoint), upstream=None))
+        far = await connect(replace(await self.router.route(endpoint), upstream=None))
         with closing(far[1]):
             await splice(near, far)
 
@@ -128,7 +128,7 @@ class Proxy:
         if self._local and endpoint.is_loopback:
             with suppress(OSError):
                 return await self._local(endpoint.port), None
-        route = await self._router.route(endpoint, plain_http=plain_http)
+        route = await self.router.route(endpoint, plain_http=plain_http)
         return await connect(route), route.upstream
 
 

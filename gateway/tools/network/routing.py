@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from gateway.facts import Fact
 from gateway.tools.network.hosts import Endpoint, HostRules, is_public
 from gateway.tools.network.upstream import UpstreamProxy, is_exempt
-from gateway.tools.tool import ToolError
+from gateway.tools.tool import CallContext, ToolError
 
 MAX_REFUSALS = 200  # of different endpoints, so that a port scan cannot fill the audit trail
 
@@ -27,6 +28,21 @@ class Refusal:
 
 
 OnRefusal: TypeAlias = Callable[[Refusal], Awaitable[None]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConnectionRefused(Fact):
+    """A refusal, as the audit trail keeps it. Its name is the host and port."""
+
+    kind = "network"
+    reason: str
+
+
+def refusal_auditor(context: CallContext) -> OnRefusal:
+    """Records each refusal under the call of `context`, also once that call has ended."""
+    return lambda refusal: context.run.record(
+        ConnectionRefused(name=str(refusal.endpoint), outcome="refused", reason=refusal.reason)
+    )
 
 
 class Refused(ToolError):
