@@ -5,6 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from fakes.forge_gitlab import GitLab
+from fakes.forges import table
 from fakes.gateway import running
 from gateway.storage import Storage
 from gateway.tools.sandbox.sandbox import Sandbox
@@ -203,6 +205,16 @@ async def test_a_repository_is_read(doctor, home):
     assert "repository.url" in (await doctor(toml=toml))["failure"]
     subprocess.run(["git", "init", "--quiet", "--bare", origin], check=True)
     assert f"{origin} can be read" in (await doctor(toml=toml))["ok"]
+
+
+async def test_a_forge_and_its_token_are_tried(doctor, tmp_path):
+    async with GitLab(tmp_path) as forge:
+        await forge.push({"README.md": "Hi\n"})
+        toml = table(forge)
+        assert "GITLAB_TOKEN is not set" in (await doctor(toml=toml))["warning"]
+        assert "GitLab lets gateway work on acme/app" in (await doctor(forge.env, toml=toml))["ok"]
+        forge.tokens.clear()
+        assert "Check that GITLAB_TOKEN is valid" in (await doctor(forge.env, toml=toml))["failure"]
 
 
 async def test_running_gateways_are_asked_whether_they_share_the_folders(doctor, postgres_url):

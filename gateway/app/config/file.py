@@ -184,6 +184,7 @@ def _check_modes(config: Config, settings: Settings) -> None:
 def _spell_variables(config: Config, settings: Settings) -> None:
     """`.env` is read in upper case, but a variable must be found as this file spells it."""
     names = [*config.sandbox.pass_env, *(one.token_env or "" for one in config.repositories)]
+    names += [one.app_key_env for one in config.repositories]
     for server in config.mcp.values():
         names += [*server.pass_env, server.token_env or ""]
     for name in names:
@@ -196,6 +197,8 @@ def _keep_secrets(config: Config, settings: Settings) -> None:
     for remote in remotes:
         keep_password(remote.url or "")
         keep_secret(settings.env.get(remote.token_env or "", ""))
+    for repository in config.repositories:
+        keep_secret(settings.env.get(repository.app_key_env))
     for server in config.mcp.values():
         keep_secrets(server.env)
         for header, value in server.headers.items():

@@ -26,6 +26,9 @@ from gateway.models.errors import ModelError
 from gateway.models.gateways import default_model, endpoint
 from gateway.storage import Storage, StorageError
 from gateway.storage.database import NotSetUp
+from gateway.team.forges.address import host_of
+from gateway.team.forges.port import ForgeError
+from gateway.team.settings import Repository
 from gateway.tools.sandbox.sandbox import Sandbox
 
 
@@ -43,6 +46,7 @@ async def doctor() -> bool:
         attempt("storage", _storage(settings)),
         attempt("sandbox.mode", _sandbox(config)),
         attempt("repository.url", _repositories(settings, config)),
+        *(attempt("repository.forge", _forge(settings, one)) for one in config.repositories),
         attempt("GATEWAY_MODEL", _models(settings, config)),
         *(check_channel(settings.env, plugin) for plugin in enabled_plugins(settings.env)),
     ]
@@ -158,6 +162,23 @@ async def _repositories(settings: Settings, config: Config) -> list[Finding]:
             else:
                 findings.append(Finding("ok", "repository.url", f"{remote.url} can be read"))
     return list(dict.fromkeys(findings))
+
+
+async def _forge(settings: Settings, table: Repository) -> list[Finding]:
+    from gateway.team.forges.connect import NoForge, connect
+
+    try:
+        forge = connect(table, settings.env)
+    except NoForge as error:
+        is_local = not (host_of(table.url) or table.github or table.forge)
+        text = f"no pull request can be opened or read: {error}"
+        return [] if is_local else [Finding("warning", "repository.forge", text)]
+    try:
+        warning, account = await forge.verify(), await forge.account()
+    except ForgeError as error:
+        return [Finding("failure", "repository.forge", str(error))]
+    text = f"{forge.site.name} lets {account or 'the token'} work on {forge.site.project}"
+    return [Finding("warning" if warning else "ok", "repository.forge", warning or text)]
 
 
 async def _sandbox(config: Config) -> list[Finding]:
