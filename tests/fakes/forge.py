@@ -188,7 +188,7 @@ class FakeForge(Server):
         if ".git/" in request.path:
             return await handler(request)
         try:
-            response = await self._answer(request, handler)
+            response = await self.answer(request, handler)
         except web.HTTPException as error:
             response = web.Response(status=error.status, body=error.body, headers=error.headers)
         if request.method == "GET" and response.status == 200 and response.body:
@@ -198,7 +198,7 @@ class FakeForge(Server):
         self.requests.append((request.method, request.path, response.status))
         return response
 
-    async def _answer(self, request, handler):
+    async def answer(self, request, handler):
         if self.outage:
             return web.json_response({"message": "Not now"}, status=self.outage)
         if not self.is_signed_in(request):

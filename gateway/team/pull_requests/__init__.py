@@ -1,0 +1,1 @@
+"""Reading and answering on the forge, and following a published pull request until it ends."""

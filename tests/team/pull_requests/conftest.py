@@ -1,0 +1,1 @@
+from fakes.forges import *  # noqa: F403
