@@ -110,8 +110,10 @@ class Server:
         after, deadline = seen.after or 0, time.monotonic() + _POLL_SECONDS
         while True:
             changed = self._store.changed
+            if is_reset := (removal := await self._store.last_removal()) > after:
+                after = 0  # the page may show what has been forgotten, so it gets all anew
             threads = await self._store.threads(after)
-            if threads or seen.after is None or time.monotonic() > deadline:
+            if threads or is_reset or seen.after is None or time.monotonic() > deadline:
                 break
             await self._store.until_changed(changed)
             self._listening()
@@ -119,7 +121,8 @@ class Server:
         messages = await self._store.messages(seen.thread, after)
         return web.json_response(
             {
-                "revision": max((row["revision"] for row in threads), default=after),
+                "revision": max(after, removal, *(row["revision"] for row in threads)),
+                "reset": is_reset,
                 "threads": [render.thread(row, time.time()) for row in threads],
                 "messages": [render.message(row) for row in messages],
             }

@@ -193,6 +193,11 @@ class Store:
         """The threads that have changed since a revision."""
         return await self._run("SELECT * FROM threads WHERE revision > ? AND id != ''", after)
 
+    async def last_removal(self) -> int:
+        """The revision at which a thread was last forgotten, or 0."""
+        rows = await self._run("SELECT revision FROM threads WHERE id = ''")
+        return int(rows[0]["revision"]) if rows else 0
+
     async def forget(self, thread: str) -> None:
         """Remove a thread, and every file that no other thread holds in a message or a draft.
 
@@ -205,9 +210,12 @@ class Store:
         await self._run(f"DELETE FROM files WHERE id NOT IN ({held})", thread, thread)
         for table in ("offers", "messages"):
             await self._run(f"DELETE FROM {table} WHERE thread = ?", thread)
-        # The row with no id keeps the revisions rising, whichever thread had the latest.
-        await self._run(f"REPLACE INTO threads (id, active_at, revision) VALUES ('', 0, {_NEXT})")
-        await self._write("DELETE FROM threads WHERE id = ?", thread)
+        # The thread's row becomes the one with no id, whose revision tells pages to start again.
+        await self._write(
+            "UPDATE OR REPLACE threads SET id = '', title = '', active_at = 0, "
+            f"revision = {_NEXT} WHERE id = ?",
+            thread,
+        )
         await self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def messages(self, thread: str, after: int) -> list[Row]:

@@ -30,13 +30,17 @@ function route() {
 
   $("cards").hidden = current !== null;
   $("composer").hidden = $("log").hidden = current === null;
-  log.clear();
-  for (const message of outbox.list()) if (message.thread === current) log.showUnsent(current, message);
+  clearLog();
   setMenu(false);
   if (current) composer.open(current, isNew);
   $(current ? "text" : "title").focus();
   draw();
   follow();
+}
+
+function clearLog() {
+  log.clear();
+  for (const message of outbox.list()) if (message.thread === current) log.showUnsent(current, message);
 }
 
 function lock(locked) {
@@ -56,9 +60,13 @@ async function follow() {
       const query = new URLSearchParams({ thread: current ?? "", ...(after !== null && { after }) });
       const changes = await get(`changes?${query}`, AbortSignal.any([signal, AbortSignal.timeout(30000)]));
       if (signal.aborted) return;
+      if (changes.reset) {
+        threads.clear();
+        clearLog();
+      }
       for (const thread of changes.threads) note(thread);
-      log.show(current, changes.messages, { spoken: after !== null });
-      if (after === null || changes.messages.some((message) => message.card)) fetchCards();
+      log.show(current, changes.messages, { spoken: after !== null && !changes.reset });
+      if (after === null || changes.reset || changes.messages.some((message) => message.card)) fetchCards();
       after = changes.revision;
       setOnline(true);
       draw();

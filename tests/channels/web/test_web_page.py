@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from channels.web.channel import forget
 from gateway.chat.port import Button, Form, Post, Upload, Whisper
 
 expect = pytest.importorskip("playwright.async_api").expect
@@ -99,6 +100,18 @@ async def test_a_file_that_is_taken_out_of_a_draft_leaves_the_store(chat, page):
     async with page.expect_response(f"**{path}"):
         await page.get_by_role("button", name="Remove oops.txt").click()
     assert (await chat.client.request("GET", path)).status == 404
+
+
+async def test_a_forgotten_thread_leaves_an_open_page(chat, page, tmp_path):
+    await page.goto(chat.link)
+    await say(page, "regrettable")
+    message = await chat.host.next()
+    await expect(page.locator("#threads")).to_contain_text("regrettable")
+    await expect(page.locator(".sending")).to_have_count(0)
+
+    await forget(next(tmp_path.rglob("chat.db")), message.conversation)
+
+    await expect(page.locator("body")).not_to_contain_text("regrettable")
 
 
 async def test_a_wrong_link_shows_nothing_and_the_right_one_shows_what_waits(chat, page):
