@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.controller import permissions
 from gateway.controller.records import ThreadRecord
+from gateway.controller.store import thread_table
 from gateway.operations import archive
 from gateway.operations.backup import MANIFEST, Backup, Manifest, back_up
 from gateway.operations.folders import Folders
@@ -56,12 +57,10 @@ async def distrust(tx: Transaction, moved: tuple[Path, Path] | None = None) -> N
 
     `moved` is where the data folder was then, and where it is now.
     """
-    for row in await tx.fetch("SELECT body FROM threads"):
-        thread = ThreadRecord.model_validate_json(row["body"])
+    async for thread in thread_table.every(tx):
         if thread.grants or thread.run:
             _distrust_thread(thread, moved)
-            body = thread.model_dump_json(exclude_none=True)
-            tx.execute("UPDATE threads SET body = ? WHERE id = ?", body, thread.id)
+            thread_table.save(tx, thread)
     audit.record(tx, "restore", name="backup", outcome="restored")
 
 
@@ -69,14 +68,13 @@ def _distrust_thread(thread: ThreadRecord, moved: tuple[Path, Path] | None) -> N
     thread.grants = []
     if not (run := thread.run):
         return
-    run.commands = []
+    run.withdraw_approval("plan")
     for call, _ in run.calls():
         if moved and call.root and Path(call.root).is_relative_to(moved[0]):
             call.root = str(moved[1] / Path(call.root).relative_to(moved[0]))
         if call.status == "ready" and run.status != "parked":
             call.status = "running"  # the next claim ends it as one that a crash cut off
         elif call.status == "ready" or (call.status, call.waits_for) == ("pending", "approval"):
-            call.approved = False
             thread.doubts.append(permissions.digest(call.request))
 
 
