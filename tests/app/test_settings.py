@@ -1,4 +1,5 @@
 import os
+import urllib.request
 
 import pytest
 
@@ -185,3 +186,13 @@ def test_dummy_keys_do_not_garble_replies(home):
     )
 
     assert mask("ollama, lm-studio or postgres") == "ollama, lm-studio or postgres"
+
+
+def test_a_proxy_in_the_file_reaches_the_libraries_and_a_token_does_not(home, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    (home / ".env").write_text("https_proxy = http://127.0.0.1:3128\nNPM_TOKEN=npm_0123456789")
+
+    load_environment()
+
+    assert urllib.request.getproxies_environment() == {"https": "http://127.0.0.1:3128"}
+    assert "NPM_TOKEN" not in os.environ

@@ -18,6 +18,8 @@ from gateway.masking import keep_secret
 
 ENV_FILE = Path(".env")
 
+# These reach the process's environment, or a proxy that is set in `.env` would be bypassed.
+_READ_BY_LIBRARIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 _SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PASSWORD)$")
@@ -25,7 +27,11 @@ _SECRET_NAME = re.compile(r"(_(API|ACCESS|SECRET|PRIVATE)_KEY|_TOKEN|_SECRET|PAS
 
 def load_environment() -> dict[str, str]:
     """The process's variables over those in `.env`. Values are literal; a blank one is unset."""
-    merged = saved_environment() | dict(os.environ)
+    saved = saved_environment()
+    for name in _READ_BY_LIBRARIES:
+        if saved.get(name, "").strip():
+            os.environ.setdefault(name, saved[name].strip())
+    merged = saved | dict(os.environ)
     return {name: value.strip() for name, value in merged.items() if value.strip()}
 
 
