@@ -1,6 +1,7 @@
 """A name in `gateway.toml` that means no tool stops the start."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -54,3 +55,15 @@ async def test_every_tool_that_the_model_is_offered_may_be_named():
         asked = await stage.asked(await stage.dm().turn())
 
     assert {*asked.tools, "publish", "undo"} == set(BUILT_IN)
+
+
+@pytest.mark.slow
+async def test_a_misspelt_rule_for_an_mcp_tool_still_holds_that_tool_back():
+    server = Path(__file__).parents[1] / "fakes" / "mcp_server.py"
+    toml = f"""
+        mcp.notes = {{ command = "{sys.executable}", args = ["{server}"] }}
+        permissions = {{ categories.mcp = "allow", tools.notes_enviroment = "deny" }}"""
+    async with running(toml=toml, env={"GATEWAY_DEFAULT_MODE": "build"}) as stage:
+        asked = await stage.asked(await stage.dm().turn())
+
+    assert "notes_add" in asked.tools and "notes_environment" not in asked.tools

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import Config, dotted
@@ -41,13 +42,23 @@ def own_tools(config: Config, file: str) -> list[Tool]:
 
 def not_served(config: Config, server: str, offered: Sequence[str]) -> Iterator[str]:
     """A line for each name that looks like one of this MCP server's tools, but is none."""
-    others = [other for other in config.mcp if other != server]
     named = [(keys, name) for keys, name in _named(config) if name not in BUILT_IN]
     named += [(("mcp", server, "plan_tools"), name) for name in plan_tools(config, server)]
     for keys, name in named:
-        its_alone = _is_of(server, name) and not any(_is_of(other, name) for other in others)
-        if its_alone and name not in offered:
+        if _is_only_of(server, name, config) and name not in offered:
             yield f"{dotted(keys)}: {name!r} is no tool of {server}; {suggestion(name, offered)}"
+
+
+def withheld(config: Config, server: str, offered: Sequence[str]) -> set[str]:
+    """The server's tools that a misspelt `ask` or `deny` rule may have been meant for."""
+    rules, start = config.permissions.tools, len(_prefix(server))
+    unruled = {name[start:].lower(): name for name in offered if name not in rules}
+    return {
+        unruled[near]
+        for name, policy in rules.items()
+        if policy != "allow" and _is_only_of(server, name, config) and name not in offered
+        for near in get_close_matches(name[start:].lower(), unruled)
+    }
 
 
 def plan_tools(config: Config, server: str) -> list[str]:
@@ -76,6 +87,10 @@ def _is_of(server: str, name: str) -> bool:
     """A server's tools are not known until it answers, so only the form can be checked."""
     start = _prefix(server)[: mcp.NAME_KEPT]
     return name.startswith(start) and bool(re.fullmatch(r"[\w-]+", name, re.A))
+
+
+def _is_only_of(server: str, name: str, config: Config) -> bool:
+    return [other for other in config.mcp if _is_of(other, name)] == [server]
 
 
 def _why_not(name: str, choices: Sequence[str], own: Sequence[str], config: Config) -> str:

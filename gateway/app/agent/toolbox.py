@@ -79,13 +79,7 @@ class Toolbox:
         return Workspace(root.name, root, **self.workspace_options)
 
     async def tools(self, context: Context) -> list[Tool]:
-        offered = await asyncio.gather(*(server.tools() for server in self._servers))
-        for server, tools in zip(self._servers, offered, strict=True):
-            if tools and server.name in self._unchecked:
-                self._unchecked.remove(server.name)
-                names = [tool.name for tool in (*tools, *self._tools)]
-                for line in tool_names.not_served(self._config, server.name, names):
-                    log.warning("%s", line)
+        offered = await asyncio.gather(*map(self._served_by, self._servers))
         found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
         if self._repository(context.scope):
             from gateway.team.repository.publishing import PUBLISH
@@ -97,6 +91,19 @@ class Toolbox:
         await asyncio.gather(*(server.aclose() for server in self._servers))
         if self.browser:
             await self.browser.aclose()
+
+    async def _served_by(self, server: McpServer) -> list[Tool]:
+        """A server's tools are known only now, so this is where their names are checked."""
+        tools = await server.tools()
+        names = [tool.name for tool in (*tools, *self._tools)]
+        withheld = tool_names.withheld(self._config, server.name, names)
+        if tools and server.name in self._unchecked:
+            self._unchecked.remove(server.name)
+            for line in tool_names.not_served(self._config, server.name, names):
+                log.warning("%s", line)
+            if withheld:
+                log.warning("not offered until that is mended: %s", ", ".join(sorted(withheld)))
+        return [tool for tool in tools if tool.name not in withheld]
 
     def _repository(self, scope: str | None) -> Repository | None:
         return self._config.repository_under(self._table_for(place_of(scope)))
