@@ -2,9 +2,9 @@ import asyncio
 
 import aiohttp
 import pytest
-from contract.driver_telegram import Webhook
 
 from channels.telegram import plugin
+from contract import test_platforms
 from fakes.host import until
 from fakes.telegram import PRIVATE, FakeTelegram, message
 from gateway.chat.port import COMMANDS, Misconfigured, Unavailable
@@ -141,10 +141,13 @@ async def test_a_bare_webhook_host_gets_the_gateways_path(chat):
     ],
 )
 async def test_the_webhook_stores_nothing_without_the_secret_or_an_update(headers, body, status):
-    async with Webhook().running() as driver:
+    async with (
+        test_platforms.TestTelegramWebhook.driver().running() as driver,
+        listening(driver.channel) as host,
+    ):
         url = driver.env()["TELEGRAM_WEBHOOK_URL"]
         async with aiohttp.request("POST", url, headers=headers, **body) as response:
-            assert (response.status, driver.host.received) == (status, [])
+            assert (response.status, host.received) == (status, [])
 
 
 async def test_a_webhook_host_that_does_not_resolve_yet_is_tried_again(chat):
