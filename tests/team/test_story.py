@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fakes.repository import TOKEN, GitHub, Upstream
+from fakes.forge import TOKEN
+from fakes.forge_github import GitHub
+from fakes.forges import table
 from rig import Stage
 from rig.script import call, marker, result, say
 
@@ -44,14 +46,12 @@ async def audit(bot):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 async def test_two_threads_two_approvers_a_kill_and_one_pull_request(platform, tmp_path):
-    upstream = Upstream(tmp_path)
+    github = GitHub(tmp_path)
+    upstream = github.upstream
     upstream.commit({"greeting.txt": "hi\n", "test.sh": 'echo "tested $(cat greeting.txt)"\n'})
     stage = Stage(f"{GATEWAY} run", platform, env={"GITHUB_TOKEN": TOKEN}, patience=45, start=False)
-    async with GitHub(upstream) as github, stage:
-        (stage.bot.home / "gateway.toml").write_text(
-            f'[repository]\nurl = "{github.url}/acme/app.git"\napi_url = "{github.url}"\n'
-            "[approvals]\nquorum = 2\n"
-        )
+    async with github, stage:
+        (stage.bot.home / "gateway.toml").write_text(f"{table(github)}[approvals]\nquorum = 2\n")
         await stage.bot.start()
         alice, bob, carol = (f"{platform}:{u.id}" for u in (stage.alice, stage.bob, stage.carol))
         english, french = stage.thread(), stage.thread()
@@ -94,8 +94,8 @@ async def test_two_threads_two_approvers_a_kill_and_one_pull_request(platform, t
         await both_approve(english)
         await english.sees(done)
 
-        [branch], [pull] = upstream.published, github.pulls
-        assert (pull["head"]["label"], pull["base"]) == (f"acme:{branch}", "main")
+        [branch], [pull] = upstream.published, github.pulls.values()
+        assert (pull.branch, pull.base) == (branch, "main")
         assert upstream("show", f"{branch}:greeting.txt", "main:greeting.txt") == "hello\nhi"
         subject, _, *trailers = upstream("log", "--format=%B", f"main..{branch}").split("\n")
         assert subject == "Say hello"

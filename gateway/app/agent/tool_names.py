@@ -18,7 +18,7 @@ WORKSPACE = (
 BUILT_IN = (
     *WORKSPACE,
     *builtins.NAMES,
-    *("send_file", "schedule", "publish", "undo", "fetch_url"),
+    *("send_file", "schedule", "publish", "sync_branch", "undo", "fetch_url"),
     *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
 )
 
@@ -30,7 +30,7 @@ def own_tools(config: Config, file: str) -> list[Tool]:
     except (TypeError, ValueError) as error:
         raise SettingsError(f"{file}: {error}") from None
     own = [tool.name for tool in tools]
-    known = {"workspace_tools": WORKSPACE, "tools": (*own, "publish")}
+    known = {"workspace_tools": WORKSPACE, "tools": (*own, "publish", "sync_branch")}
     for keys, name in _named(config):
         choices = known[keys[-1]] if keys[0] == "subagents" else (*BUILT_IN, *own)
         served = choices is not WORKSPACE and any(_is_of(server, name) for server in config.mcp)

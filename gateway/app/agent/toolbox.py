@@ -23,6 +23,7 @@ from gateway.tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from gateway.team.repository.branch import CheckoutPaths
+    from gateway.team.repository.remote import Remote
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Toolbox:
         self._settings, self._config, self._table_for = settings, config, table_for
         # The sandbox shows a checkout at its real path, and git must find its history from there.
         self._repositories = settings.data_dir.resolve() / "repositories"
+        self._remotes: dict[Repository, Remote] = {}
         table, browser = config.sandbox, config.browser
         self.sandbox = Sandbox(
             table.mode, table.network, table.pass_env, table.read_only, settings.env
@@ -82,9 +84,10 @@ class Toolbox:
         offered = await asyncio.gather(*map(self._served_by, self._servers))
         found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
         if self._repository(context.scope):
-            from gateway.team.repository.publishing import PUBLISH
+            from gateway.team.repository.publishing.tool import publish_tool
+            from gateway.team.repository.sync import SYNC_BRANCH
 
-            found.append(PUBLISH)
+            found += [publish_tool(), SYNC_BRANCH]
         return found
 
     async def aclose(self) -> None:
@@ -114,8 +117,10 @@ class Toolbox:
         from gateway.team.repository.branch import CheckoutPaths
         from gateway.team.repository.remote import Remote
 
-        remote = Remote(table, self._settings.env, self._repositories)
-        return CheckoutPaths(remote, self._settings.folders.own(resource_id, scope).name)
+        if table not in self._remotes:  # kept, because its forge caches answers and tokens
+            self._remotes[table] = Remote(table, self._settings.env, self._repositories)
+        name = self._settings.folders.own(resource_id, scope).name
+        return CheckoutPaths(self._remotes[table], name)
 
     def _server(self, name: str, table: McpTable) -> McpServer:
         env, headers = self._settings.env, dict(table.headers)

@@ -146,7 +146,7 @@ async def _storage(settings: Settings) -> list[Finding]:
 async def _repositories(settings: Settings, config: Config) -> list[Finding]:
     if not (config.repositories and shutil.which("git")):
         return []
-    from gateway.team.repository.git import GitError, locked
+    from gateway.team.repository.git import GitError
     from gateway.team.repository.remote import Remote
 
     findings = []
@@ -154,9 +154,7 @@ async def _repositories(settings: Settings, config: Config) -> list[Finding]:
         with tempfile.TemporaryDirectory() as folder:
             remote = Remote(table, settings.env, Path(folder))
             try:
-                async with locked(remote.mirror, settings.env) as git:
-                    await git.create()
-                    await remote.heads(git)
+                await remote.verify()
             except GitError as error:
                 findings.append(Finding("failure", "repository.url", f"{remote.url}: {error}"))
             else:

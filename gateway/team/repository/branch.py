@@ -1,12 +1,19 @@
-"""One conversation's branch and files. History only grows, and any step may be cut off.
+"""One conversation's branch and files. Published history only grows, and any step may be cut off.
 
 Its git directory holds, beside git's own:
 
-    refs/bases/BRANCH     where the branch began
-    refs/plans/BRANCH/ID  the files as they were before an approved plan, under its title
+    refs/bases/BRANCH     the newest commit of the default branch that the branch contains
+    refs/plans/BRANCH/ID  the checkpoint of an approved plan
     thread                the thread that the branch was last chosen for
-    credit                the run whose work is not committed yet
-    ready                 missing while the files have yet to be made to match the branch
+    credit                the attribution of the run whose work is not committed yet
+    ready                 absent while the files have yet to be made to match the branch
+    missing               the submodules and LFS content that could not be fetched, and why
+    conflicts             the paths in which a merge has left conflict markers
+    landed                the id of the latest plan whose work the default branch has
+    merged                the head of the branch's pull request when that was merged
+    kept                  ignored files that the agent wrote, which outlast an idle checkout
+    described             every line that we have written on its pull requests
+    generated             what set-up made
 """
 
 import hashlib
@@ -16,35 +23,31 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.team.repository import files
-from gateway.team.repository.attribution import Attribution
+from gateway.team.repository import files, lfs, merging, submodules
+from gateway.team.repository.attribution import Attribution, Plan, joined
+from gateway.team.repository.checkpoints import Checkpoint, Checkpoints
 from gateway.team.repository.git import Git, GitError, locked, read, write
-from gateway.team.repository.remote import PREFIX, Remote
+from gateway.team.repository.remote import PREFIX, Fetched, Remote
 
-_UNFINISHED = "Unfinished: "
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    ref: str
-    commit: str
-    tree: str
-    title: str
+UNFINISHED = "Unfinished: "
+OUR_MARKER = f"<<<<<<< {PREFIX}"  # how a conflict that one of our merges left begins
 
 
 @dataclass(frozen=True)
 class CheckoutPaths:
-    """Where a conversation's branch is kept. Making one touches no disk."""
+    """Where a conversation's branch and files are kept. Making one touches no disk."""
 
     remote: Remote
     name: str
 
     @property
     def root(self) -> Path:
+        """The files that the agent works on."""
         return self.remote.folder / self.name / "files"
 
     @property
     def directory(self) -> Path:
+        """The git directory, which the agent cannot reach."""
         return self.remote.folder / self.name / "git"
 
     @property
@@ -54,157 +57,287 @@ class CheckoutPaths:
 
     @property
     def exists(self) -> bool:
+        """Whether the conversation has a branch yet."""
         return (self.directory / "thread").exists()
+
+    @property
+    def branch_name(self) -> str:
+        """The current branch's name; empty until there is one."""
+        return read(self.directory / "HEAD").strip().removeprefix("ref: refs/heads/")
+
+    @property
+    def base_commit(self) -> str:
+        """The newest commit of the default branch that the current branch contains."""
+        return read(self.directory / "refs/bases" / self.branch_name).strip()
+
+    @property
+    def submodules(self) -> files.PathList:
+        """The submodules' paths as of the last checkout."""
+        return files.PathList(self.directory / "submodules")
+
+    @property
+    def kept(self) -> files.PathList:
+        """Ignored files that the agent wrote on purpose."""
+        return files.PathList(self.directory / "kept")
+
+    @property
+    def missing(self) -> list[str]:
+        """The submodules and LFS content that could not be fetched, each with the reason."""
+        return read(self.directory / "missing").splitlines()
+
+    async def note_merged(self, branch: str, commit: str) -> None:
+        """Record that the forge has merged `commit`, which the files alone may not show."""
+        if branch == self.branch_name:
+            write(self.directory / "merged", commit)
 
     @asynccontextmanager
     async def branch(self) -> AsyncIterator["Branch"]:
-        async with locked(self.directory, self.remote.env, self.root) as git:
-            yield Branch(self, git)
+        """The branch, with every other task and process kept out."""
+        async with locked(self.directory, self.remote.env) as git:
+            git = lfs.converting(git, self.remote.mirror / "objects")
+            yield Branch(self, git.using(GIT_WORK_TREE=self.root))
 
 
 class Branch:
-    """Valid while its lock is held."""
+    """A conversation's branch and its checked-out files. Valid while its lock is held."""
 
     def __init__(self, paths: CheckoutPaths, git: Git) -> None:
-        self.git, self._paths, self._root = git, paths, paths.root
-        self._thread, self._attribution, self._ready = (
-            git.directory / name for name in ("thread", "credit", "ready")
+        self.git, self.paths, self._root = git, paths, paths.root
+        self.submodules = submodules.Submodules(git)
+        self.conflicts = files.PathList(git.directory / "conflicts")
+        self._thread, self._credit, self._ready, self._missing = (
+            git.directory / name for name in ("thread", "credit", "ready", "missing")
         )
 
     @property
     def name(self) -> str:
-        return read(self.git.directory / "HEAD").strip().removeprefix("ref: refs/heads/")
+        """The branch's name, here and on the remote."""
+        return self.paths.branch_name
 
     @property
     def base(self) -> str:
+        """The ref of the newest commit of the default branch that this branch contains."""
         return f"refs/bases/{self.name}"
 
     @property
+    def checkpoints(self) -> Checkpoints:
+        """Where `/undo` can go back to."""
+        return Checkpoints(self.git, self.name)
+
+    @property
     def is_checked_out(self) -> bool:
+        """Whether the files are there, and have matched the branch's last commit."""
         return self._ready.exists() and self._root.is_dir()
 
-    async def open(self, thread_id: str, attribution: Attribution) -> None:
-        """Have the files ready for a run."""
-        if self._attribution.exists() and self._last_attribution().run_id != attribution.run_id:
-            # If this fails, the run that is starting is the only one who can mend the cause.
+    @property
+    def _is_whole(self) -> bool:
+        """Whether the last checkout found all submodules and LFS content."""
+        return self._missing.exists() and not self.paths.missing
+
+    def has_begun(self, run_id: str) -> bool:
+        """Whether this run has had the files before, so that they must not move under it."""
+        return self._credit.exists() and self._last_attribution().run_id == run_id
+
+    def is_for(self, thread_id: str) -> bool:
+        """Whether the branch has been chosen for this thread."""
+        return read(self._thread) == thread_id
+
+    async def open(self, thread_id: str, attribution: Attribution, fetched: Fetched | None) -> None:
+        """Have the files ready for a run. Given a fetch, follow the default branch if possible."""
+        is_new_run = not self.has_begun(attribution.run_id)
+        if is_new_run and self._credit.exists():
+            # If this fails, the run that is starting is the only one that can mend the cause.
             with suppress(GitError):
                 await self.commit_unfinished()
-        if read(self._thread) != thread_id:
-            await self._choose(thread_id)
-        if not self.is_checked_out:
+        if not self.paths.exists:
+            await self._create(thread_id, self.paths.remote.last_fetch.tip)
+        elif fetched and fetched.tip:
+            await self._follow(thread_id, fetched.tip, fetched.branches.get(self.name))
+        if not self.is_for(thread_id):
+            write(self._thread, thread_id)
+        is_worth_retrying = is_new_run and not self._is_whole
+        if not self.is_checked_out or (is_worth_retrying and await self._is_clean()):
             await self._check_out()
+        else:
+            await self.show()
         self.attribute(attribution)
 
     def attribute(self, attribution: Attribution) -> None:
         """Say whose work the next changes are, in case their run never gets to commit them."""
-        if read(self._attribution) != (text := attribution.model_dump_json()):
-            write(self._attribution, text)
+        if read(self._credit) != (text := attribution.model_dump_json()):
+            write(self._credit, text)
 
-    async def tree(self, *, track: bool = False) -> str:
-        """The files as they are, committed or not. Once tracked, .gitignore cannot cover a file."""
-        if self.is_checked_out:
-            git = self.git if track else self.git.on_a_draft_index()
-            return await files.snapshot(git, self._root)
-        return await self.git("rev-parse", "HEAD^{tree}")
-
-    async def changed(self, before: str, after: str) -> list[str]:
-        return await self.git.fields("diff-tree", "-r", "--name-only", before, after)
+    async def tree(self) -> str:
+        """The files as they would be committed now. Looking does not make git track any."""
+        if not self.is_checked_out:
+            return await self.git("rev-parse", "HEAD^{tree}")
+        with self.git.draft_index(copy=True) as draft:
+            return await files.snapshot(draft, self._root, self.paths.submodules.get())
 
     async def commit(self, attribution: Attribution, prefix: str = "") -> None:
-        """Does nothing if nothing has changed."""
-        tree = await self.tree(track=True)
-        if paths := await self.changed("HEAD", tree):
-            commit = await self.git.commit(tree, attribution.message(paths, prefix), "HEAD")
+        """Commit the files, if any has changed."""
+        if not self.is_checked_out:
+            return
+        tree = await files.snapshot(self.git, self._root, self.paths.submodules.get())
+        if changed := await self.git.changes("HEAD", tree):
+            commit = await self.next_commit(tree, attribution.message([*changed], prefix))
             await self.git("update-ref", "HEAD", commit)
-        if self.is_checked_out:
-            await self._show_history()
+            await self.show()
+
+    async def next_commit(self, tree: str, message: str, *merged: str) -> str:
+        """Make the commit that follows HEAD, without moving the branch.
+
+        A merge that still holds conflict markers was never published, so it is replaced.
+        """
+        parents = ["HEAD"]
+        if await self.with_markers():
+            listed, earlier = (await self.git("log", "-1", "--format=%P%n%B")).split("\n", 1)
+            parents, message = listed.split(), joined(earlier, message)
+        return await self.git.commit(tree, message, *parents, *merged)
+
+    async def with_markers(self) -> list[str]:
+        """The files in HEAD that hold the conflict markers of one of our merges."""
+        if not (paths := [f":(literal){path}" for path in self.conflicts.get()]):
+            return []
+        search = ("-l", f"^{OUR_MARKER}", "HEAD", "--", *paths)
+        found = await self.git.fields("grep", *search, may_fail=True)
+        return [line.removeprefix("HEAD:") for line in found]
+
+    async def kept_and_ignored(self) -> list[str]:
+        """The files that the agent wrote on purpose and that no commit holds."""
+        return await files.ignored(self.git, self.paths.kept.get())
 
     async def finish(self, attribution: Attribution) -> None:
+        """Commit the work of a run that has come to its end."""
         await self.commit(attribution)
-        self._attribution.unlink(missing_ok=True)
+        self._credit.unlink(missing_ok=True)
 
     async def commit_unfinished(self) -> None:
-        await self.commit(self._last_attribution(), _UNFINISHED)
+        """Commit what a run has left, under that run's names."""
+        await self.commit(self._last_attribution(), UNFINISHED)
 
-    async def mark(self, id: str, title: str) -> None:
-        """Remember the files as they are before a plan. Ids sort by time; a repeat does nothing."""
-        ref = f"refs/plans/{self.name}/{id}"
-        if not await self.git("for-each-ref", ref):
+    async def mark(self, plan: Plan) -> None:
+        """Make the checkpoint of a plan. A repeat does nothing."""
+        if all(one.id != plan.id for one in await self.checkpoints.newest_first()):
             with suppress(GitError):  # the plan may be to mend the cause
                 await self.commit_unfinished()
-            await self.git("update-ref", ref, await self.git.commit("HEAD^{tree}", title, "HEAD"))
-
-    async def checkpoints(self) -> list[Checkpoint]:
-        """The newest first."""
-        columns = "--format=%(refname) %(objectname) %(tree) %(subject)"
-        listed = await self.git(
-            "for-each-ref", "--sort=-refname", columns, f"refs/plans/{self.name}"
-        )
-        return [Checkpoint(*line.split(" ", 3)) for line in listed.split("\n") if line]
+            await self.checkpoints.add(plan)
 
     async def go_back(self, target: Checkpoint, attribution: Attribution) -> None:
-        """By a new commit, so that nothing is lost and no push ever needs force."""
+        """Undo by a new commit, so that nothing is lost and no push ever needs force."""
         await self.commit_unfinished()
-        was_ignored = await files.ignored(self.git)
         message = attribution.model_copy(update={"title": target.title}).message(prefix="Undo: ")
-        commit = await self.git.commit(target.tree, message, "HEAD")
-        self._ready.unlink(missing_ok=True)
-        await self.git("update-ref", "HEAD", commit)
-        spent = (one.ref for one in await self.checkpoints() if one.ref >= target.ref)
-        await self.git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in spent))
-        await self._check_out()
-        # What only the undone .gitignore covered must not slip into the next commit.
-        files.keep_ignoring(self.git, was_ignored - await files.ignored(self.git))
+        await self.move(await self.git.commit(target.tree, message, "HEAD"), self.base)
+        await self.checkpoints.drop_from(target)
+
+    async def move(self, commit: str, base: str, name: str | None = None) -> None:
+        """Put the branch, or a new one called `name`, and the files at `commit`."""
+        name = name or self.name
+        self._root.mkdir(exist_ok=True)
+        async with files.still_ignoring(self.git):
+            self._ready.unlink(missing_ok=True)
+            await self.git.set_refs({f"refs/heads/{name}": commit, f"refs/bases/{name}": base})
+            if name != self.name:
+                await self.git("symbolic-ref", "HEAD", f"refs/heads/{name}")
+                self.conflicts.set(())
+            await self._check_out()
+
+    async def show(self) -> None:
+        """Bring the agent's `.git` up to date with the branch and the last fetch."""
+        await files.show(self.git, self._root, await self._view("HEAD"))
+
+    async def export(self, commit: str, folder: Path) -> None:
+        """Write exactly the files of `commit` into an empty folder, with a `.git` to read."""
+        folder.mkdir(parents=True, exist_ok=True)
+        git = self.git.using(GIT_WORK_TREE=folder)
+        with git.draft_index() as outer, git.draft_index() as inner:
+            await outer("read-tree", "--reset", "-u", commit)
+            if entries := await submodules.files_of(git, commit):
+                await inner("read-tree", "--reset", "-u", await git.make_tree(entries))
+            (await self._view(commit)).write(folder / ".git", outer.index)
 
     async def remove_files(self) -> None:
+        """Free the disk of all that a commit can bring back, and of build output."""
         await self.commit_unfinished()
+        if not self._root.is_dir():
+            return
+        if await self.submodules.written():
+            raise GitError("files were written inside a submodule")
+        if self.is_checked_out:
+            self.paths.kept.set(await self.kept_and_ignored())
         self._ready.unlink(missing_ok=True)
-        if self._root.is_dir():
-            await files.clear(self.git, self._root)
+        await files.clear(self.git, self._root, self.paths.kept.get())
 
-    async def _choose(self, thread_id: str) -> None:
-        """A new thread gets a new branch, unless the last one has work that is not merged."""
-        git, is_first = self.git, not self._paths.exists
-        start = await self._paths.remote.fresh_start()
-        if is_first:
-            await git.create()
-            own, mirror = self._paths.stores
-            write(own / "info/alternates", f"{os.path.relpath(mirror, own)}\n")
-            start = start or await git.commit(await git("mktree"), "Start the repository\n")
-        if start and (is_first or await self._is_merged(start)):
-            name = PREFIX + hashlib.sha256(thread_id.encode()).hexdigest()[:10]
-            self._ready.unlink(missing_ok=True)
-            await git("update-ref", f"refs/bases/{name}", start)
-            await git("update-ref", f"refs/heads/{name}", start)
-            await git("symbolic-ref", "HEAD", f"refs/heads/{name}")
-        write(self._thread, thread_id)
+    async def _create(self, thread_id: str, start: str | None) -> None:
+        await self.git.create()
+        own, mirror = self.paths.stores
+        write(own / "info/alternates", f"{os.path.relpath(mirror, own)}\n")
+        start = start or await self.git.commit(await self.git("mktree"), "Start the repository\n")
+        await self.move(start, start, _name_for(thread_id))
 
-    async def _is_merged(self, default: str) -> bool:
-        """A squashed merge shows only in the files, which others may have changed again since."""
+    async def _follow(self, thread_id: str, default: str, published: str | None) -> None:
+        """Move to the default branch's commit, unless the branch has work that is not merged."""
+        git, is_new_thread = self.git, not self.is_for(thread_id)
+        head, base = (await git("rev-parse", "HEAD", self.base)).split()
+        if (default == base and not is_new_thread) or not await self._is_clean():
+            return
+        tips = {head, published or head}
+        if published and published != head and await git.contains(published, head):
+            tips = {published}
+        if not all([await self._has_landed(tip, default) for tip in tips]):
+            return
+        if is_new_thread:
+            await self.move(default, default, _name_for(thread_id))
+            return
+        # After a squash the old branch cannot reach the new commit without force.
+        tips.discard(base)
+        is_behind = all([await git.contains(default, tip) for tip in tips])
+        name = self.name if is_behind else _name_for(f"{thread_id} {default}")
+        await self.checkpoints.note_landed()
+        await self.checkpoints.take_in(head, default, Checkpoints(git, name))
+        await self.move(default, default, name)
+
+    async def _has_landed(self, commit: str, default: str) -> bool:
+        merged = read(self.git.directory / "merged")
+        if merged and await self.git.resolve(merged) and await self.git.contains(merged, commit):
+            return True
+        return await merging.has_landed(self.git, commit, default, self.base)
+
+    async def _is_clean(self) -> bool:
+        """Commit what is left, and say whether a checkout would now overwrite nothing."""
         try:
             await self.commit_unfinished()
+            return not (self.is_checked_out and await self.submodules.written())
         except GitError:
             return False
-        if await self.git.contains(default, "HEAD"):
-            return True
-        theirs = await self.git.versions(self.base, default)
-        for path, ours in (await self.git.versions(self.base, "HEAD")).items():
-            landed = [version for version in theirs.get(path, ours[:1]) if version in ours]
-            if landed[-1:] != ours[-1:]:
-                return False
-        return True
 
     async def _check_out(self) -> None:
         self._ready.unlink(missing_ok=True)
         self._root.mkdir(exist_ok=True)
-        await self.git("read-tree", "--reset", "-u", "HEAD")
-        await self._show_history()
+        self.git.pin_attributes()
+        remote = self.paths.remote
+        sources = [await self.git("rev-parse", self.base)]
+        published = remote.last_fetch.branches.get(self.name)
+        if published and await self.git.contains("HEAD", published):  # others may have added to it
+            sources.append(published)
+        missing = dict.fromkeys([line for one in sources for line in await remote.download(one)])
+        await self.submodules.check_out(again=not self._is_whole)
+        self.paths.submodules.set(await submodules.links(self.git, "HEAD"))
+        write(self._missing, "\n".join(missing))
+        await self.show()
         self._ready.touch()
 
-    async def _show_history(self) -> None:
-        head, base = (await self.git("rev-parse", "HEAD", self.base)).split()
-        commits = {self.name: head, "base": base}
-        await files.show_history(self.git, self._root, self.name, commits, self._paths.stores)
+    async def _view(self, commit: str) -> files.View:
+        remote = self.paths.remote
+        fetched = remote.last_fetch
+        head, base = (await self.git("rev-parse", commit, self.base)).split()
+        default = {fetched.default: fetched.tip} if fetched.default and fetched.tip else {}
+        heads = {"base": base, **default, self.name: head}
+        return files.View(self.name, heads, remote.refs, fetched.default, self.paths.stores)
 
     def _last_attribution(self) -> Attribution:
-        return Attribution.model_validate_json(read(self._attribution) or "{}")
+        return Attribution.model_validate_json(read(self._credit) or "{}")
+
+
+def _name_for(seed: str) -> str:
+    return PREFIX + hashlib.sha256(seed.encode()).hexdigest()[:10]

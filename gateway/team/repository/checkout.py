@@ -1,19 +1,111 @@
 """A workspace that is a conversation's checkout."""
 
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gateway.team.repository.branch import CheckoutPaths
+from gateway.controller.records import Record
+from gateway.controller.tool_context import ToolContext
+from gateway.team.repository import files
+from gateway.team.repository.branch import Branch, CheckoutPaths
+from gateway.team.repository.git import GitError
 from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.tool import ToolError
 from gateway.tools.workspace.workspace import Workspace
+
+# The names that git refuses to track, since some file system takes them for `.git`.
+_GIT_DIRECTORY = re.compile(r"(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE)
+
+
+class CheckResult(Record):
+    """How one of the repository's checks went."""
+
+    command: str
+    status: int | None  # None if it could not run, or was stopped
+    output: str = ""
+
+    @property
+    def sign(self) -> str:
+        """A mark for passed or failed."""
+        return "✅" if self.status == 0 else "❌"
+
+    @property
+    def outcome(self) -> str:
+        """The result in words."""
+        return "did not run to its end" if self.status is None else f"exit status {self.status}"
 
 
 class Checkout(Workspace):
+    """A conversation's own files, on its own branch. Its methods raise `ToolError`."""
+
     def __init__(self, paths: CheckoutPaths, *, sandbox: Sandbox, **options: Any) -> None:
         with_history = replace(sandbox, read_only=(*sandbox.read_only, *paths.stores))
         super().__init__(paths.name, paths.root, sandbox=with_history, **options)
         self.paths = paths
+        self.stores = paths.stores  # a command must be able to read these to use git
 
     async def init(self) -> None:
-        """A platform is waiting for its acknowledgement, so the files come when a run begins."""
+        """Make no files yet: a platform is waiting for its acknowledgement. A run brings them."""
         self.is_ready = True
+
+    def why_read_only(self, relative: PurePosixPath) -> str | None:
+        """Refuse the paths whose content no commit could hold."""
+        if any(_GIT_DIRECTORY.fullmatch(part) for part in relative.parts):
+            return "git keeps that name for itself, so nothing written there could be committed"
+        for path in self.paths.submodules.get():
+            if relative.is_relative_to(path):
+                return f"{path} is a submodule: another repository, which no commit here can change"
+        return None
+
+    async def after_write(self, relative: PurePosixPath) -> str:
+        """Say so if the file will never be committed, and then keep it when the checkout idles."""
+        async with self._branch() as branch:
+            if not await files.ignored(branch.git, [str(relative)]):
+                return ""
+            self.paths.kept.set([*self.paths.kept.get(), str(relative)])
+        return "Git ignores this path: the file stays here, but is never committed or published."
+
+    async def base(self) -> str:
+        """The newest commit of the default branch that this branch contains."""
+        async with self._branch() as branch:
+            return await branch.git("rev-parse", branch.base)
+
+    async def files(self, commit: str | None) -> dict[str, str]:
+        """An id for the content at each path of `commit`, or of the files as they are now."""
+        async with self._branch() as branch:
+            entries = await branch.git.entries(commit or await branch.tree())
+        return {path: entry.id for path, entry in entries.items()}
+
+    async def export(self, commit: str, folder: Path) -> None:
+        """Write exactly the files of `commit` into an empty folder, with a `.git` to read."""
+        async with self._branch() as branch:
+            await branch.export(commit, folder)
+
+    async def never_commit(self, paths: Iterable[str]) -> None:
+        """Replace the list of what set-up made, which stays out of every commit."""
+        async with self._branch() as branch:
+            files.generated(self.paths.directory).set(paths)
+            await branch.show()
+
+    async def run_checks(self, commit: str, context: ToolContext) -> list[CheckResult]:
+        """Run the repository's checks on a fresh copy of `commit`."""
+        why = "This gateway cannot run checks."
+        checks = self.paths.remote.table.checks or ()
+        return [CheckResult(command=command, status=None, output=why) for command in checks]
+
+    @asynccontextmanager
+    async def _branch(self) -> AsyncIterator[Branch]:
+        try:
+            async with self.paths.branch() as branch:
+                yield branch
+        except GitError as error:
+            raise ToolError(f"The checkout cannot be used: {error}") from None
+
+
+def checkout_of(context: ToolContext) -> Checkout:
+    """The checkout of a tool that is offered only where there is a repository."""
+    assert isinstance(context.workspace, Checkout)
+    return context.workspace

@@ -19,7 +19,7 @@ from gateway.team.repository.git import GitError
 TIMER = "diff"
 _LARGEST_PATCH = 8 * 2**20
 _NOTHING = "Nothing has changed on this conversation's branch."
-_PLAINLY = ("-r", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
+PLAINLY = ("-r", "--find-renames", "--no-ext-diff", "--no-textconv", "--no-color")
 
 
 class _Asked(Record):
@@ -60,9 +60,10 @@ async def post(hub: ChatService, timer: Timer) -> None:
                 hub.outbox.put(tx, timer.key, notice, patch)
 
 
-async def summary(branch: Branch, before: str, after: str) -> str:
-    """Empty if they are the same."""
-    return visible(await branch.git("diff-tree", *_PLAINLY, "--stat=72,48,25", before, after))
+async def summary(branch: Branch, before: str, after: str, limit: int = 25) -> str:
+    """A line for each file that differs, up to `limit`. Empty if none does."""
+    stat = await branch.git("diff-tree", *PLAINLY, f"--stat=100,80,{limit}", before, after)
+    return visible(mask(stat))
 
 
 async def _changes(paths: CheckoutPaths, largest_upload: int) -> tuple[str, bytes]:
@@ -75,7 +76,7 @@ async def _changes(paths: CheckoutPaths, largest_upload: int) -> tuple[str, byte
         text = f"**Changes on** {code_span(branch.name)}\n{code_block(stat)}"
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "patch")
-            options = (*_PLAINLY, "--patch", "--binary", f"--output={file}")
+            options = (*PLAINLY, "--patch", "--binary", f"--output={file}")
             await branch.git("diff-tree", *options, branch.base, tree)
             if (size := file.stat().st_size) > min(largest_upload, _LARGEST_PATCH):
                 return f"{text}\nThe patch is {size:,} bytes, too large to post here.", b""

@@ -1,6 +1,6 @@
-"""Between a checkout's files and git.
+"""Moves content between a checkout's files and git.
 
-The checkout's own `.git` is a throw-away copy for the agent to read. The gateway never runs git
+The checkout's own `.git` is a throw-away view for the agent to read. The gateway never runs git
 there, nor in any repository that the agent made.
 """
 
@@ -9,83 +9,157 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.team.repository.git import Git, read, write
+from gateway.team.repository import lfs
+from gateway.team.repository.git import Entry, Git, read, write
 from gateway.tools.workspace.workspace import UPLOADS
 
-_UNTRACKED = ("--others", "--exclude-standard", f"--exclude=/{UPLOADS}")
+# A copy of the files has other inodes and change times, and must still look unchanged.
+_VIEW_CONFIG = "[core]\nrepositoryformatversion = 0\ncheckStat = minimal\ntrustctime = false\n"
 
 
-async def snapshot(git: Git, root: Path) -> str:
-    """The tree of the files as they are.
+class PathList:
+    """A set of paths in the checkout, kept in a file of the git directory."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def get(self) -> list[str]:
+        """The paths, in order."""
+        return read(self._file).split("\0")[:-1]
+
+    def set(self, paths: Iterable[str]) -> None:
+        """Replace them all."""
+        write(self._file, "".join(f"{path}\0" for path in sorted({*paths})))
+
+
+def generated(git_directory: Path) -> PathList:
+    """What set-up made. It stays out of every commit, whatever `.gitignore` says."""
+    return PathList(git_directory / "generated")
+
+
+@dataclass(frozen=True)
+class View:
+    """What a `.git` for the agent shows."""
+
+    branch: str
+    heads: Mapping[str, str]  # the commit of each local branch
+    remote_refs: str  # in the format of `packed-refs`
+    default: str | None
+    stores: Collection[Path]
+
+    def write(self, folder: Path, index: Path, exclude: str = "") -> None:
+        """Make a new git directory at `folder`."""
+        heads = "".join(f"{commit} refs/heads/{name}\n" for name, commit in self.heads.items())
+        texts = {
+            "HEAD": f"ref: refs/heads/{self.branch}\n",
+            "config": _VIEW_CONFIG,
+            "info/exclude": exclude,
+            "objects/info/alternates": "".join(f"{store}\n" for store in self.stores),
+            "packed-refs": heads + self.remote_refs,
+        }
+        if self.default:
+            texts["refs/remotes/origin/HEAD"] = f"ref: refs/remotes/origin/{self.default}\n"
+        if lfs.filter_command():  # or git would take every LFS file for changed
+            texts["config"] += '[filter "lfs"]\nclean = git-lfs clean\n[lfs]\nstorage = /tmp/lfs\n'
+        (folder / "refs/heads").mkdir(parents=True)
+        for name, text in texts.items():
+            write(folder / name, text)
+        shutil.copy2(index, folder / "index")
+
+
+async def show(git: Git, root: Path, view: View) -> None:
+    """Replace the checkout's `.git`."""
+    draft = git.directory / "trash" / secrets.token_hex(8)
+    exclude = "".join(f"{pattern}\n" for pattern in _never_committed(git))
+    view.write(draft, git.index, exclude + read(git.directory / "info/exclude"))
+    _set_aside(git, root / ".git")
+    draft.rename(root / ".git")
+    await _empty_trash(git)
+
+
+async def snapshot(git: Git, root: Path, submodules: Iterable[str]) -> str:
+    """Bring the index up to date with the files, and return their tree.
 
     Not `git add`: that runs git inside nested repositories, under their configuration, and
     records a link to each in place of its files.
     """
+    # Looking into a submodule would run git there too.
     fields = await git.fields("diff-files", "--name-status", "--ignore-submodules=all")
     changed: list[str] = []
-    gone: list[str] = []
+    gone = [path for path in submodules if not _is_folder(root / path)]
     for status, path in zip(fields[::2], fields[1::2], strict=True):
         is_file = os.path.islink(root / path) or os.path.isfile(root / path)
         (changed if status != "D" and is_file else gone).append(path)
     await _update(git, gone, "--force-remove")
     placeholders: set[str] = set()
     while True:
-        found = await git.fields("ls-files", *_UNTRACKED)
+        found = await untracked(git)
         # Git lists a nested repository as a folder, unless it already tracks something in there.
         if not (nested := {f"{p}.threadgate" for p in found if p.endswith("/")} - placeholders):
             break
         placeholders |= nested
-        empty = await git("hash-object", "-w", "--stdin")
-        entries = "".join(f"100644 {empty}\t{path}\0" for path in nested)
-        await git("update-index", "-z", "--index-info", stdin=entries)
+        empty = Entry("100644", await git("hash-object", "-w", "--stdin"))
+        await git.stage(dict.fromkeys(nested, empty))
     added = [path for path in found if not path.endswith("/")]
     await _update(git, [*placeholders, *changed, *added], "--add", "--remove", "--replace")
     return await git("write-tree")
 
 
-async def ignored(git: Git) -> set[str]:
-    return set(await git.fields("ls-files", *_UNTRACKED, "--ignored", "--directory"))
+async def untracked(git: Git, *arguments: str) -> list[str]:
+    """The files that git does not track and that are not ignored."""
+    excluded = (f"--exclude={pattern}" for pattern in _never_committed(git))
+    return await git.fields("ls-files", "--others", "--exclude-standard", *excluded, *arguments)
 
 
-def keep_ignoring(git: Git, paths: Iterable[str]) -> None:
-    exclude = git.directory / "info/exclude"
-    # A pattern is one line, so a line break in a name is matched by a wildcard.
-    patterns = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
-    write(exclude, read(exclude) + "".join(f"/{pattern}\n" for pattern in patterns))
+async def ignored(git: Git, paths: Collection[str]) -> list[str]:
+    """Those of the files at `paths` that git ignores."""
+    if not paths:
+        return []
+    return await untracked(git, "--ignored", "--", *(f":(literal){path}" for path in paths))
 
 
-async def show_history(
-    git: Git, root: Path, branch: str, commits: dict[str, str], stores: Iterable[Path]
-) -> None:
-    """Make the checkout's `.git` anew. `commits` has one for each branch to show."""
-    view, draft = root / ".git", git.directory / "trash" / secrets.token_hex(8)
-    stored_in = (os.path.relpath(store, view / "objects") for store in stores)
-    for name, text in {
-        "HEAD": f"ref: refs/heads/{branch}\n",
-        "config": "[core]\nrepositoryformatversion = 0\n",
-        "info/exclude": f"/{UPLOADS}\n{read(git.directory / 'info/exclude')}",
-        "objects/info/alternates": "".join(f"{store}\n" for store in stored_in),
-        **{f"refs/heads/{name}": f"{commit}\n" for name, commit in commits.items()},
-    }.items():
-        write(draft / name, text)
-    shutil.copy2(git.directory / "index", draft)
-    _set_aside(git, view)
-    draft.rename(view)
-    await _empty_trash(git)
+@asynccontextmanager
+async def still_ignoring(git: Git) -> AsyncIterator[None]:
+    """Keep what is ignored now out of later commits, even if `.gitignore` changes meanwhile."""
+    before = set(await untracked(git, "--ignored", "--directory"))
+    yield
+    if exposed := before - set(await untracked(git, "--ignored", "--directory")):
+        exclude = git.directory / "info/exclude"
+        write(exclude, read(exclude) + "".join(f"{_pattern(path)}\n" for path in exposed))
 
 
-async def clear(git: Git, root: Path) -> None:
-    """Remove all but the uploads, which no commit could bring back."""
-    for path in list(root.iterdir()):
-        if path.name != UPLOADS:
-            _set_aside(git, path)
+async def clear(git: Git, root: Path, kept: Collection[str]) -> None:
+    """Remove all but the uploads and the `kept` files, which no commit could bring back."""
+    keep = {root / path for path in (UPLOADS, *kept)}
+    above = {parent for path in keep for parent in path.parents}
+
+    def sweep(folder: Path) -> None:
+        for path in set(folder.iterdir()) - keep:
+            if path in above and _is_folder(path):
+                sweep(path)
+            else:
+                _set_aside(git, path)
+
+    sweep(root)
     if not any(root.iterdir()):
         root.rmdir()
-    (git.directory / "info/exclude").unlink(missing_ok=True)
+    if not kept:
+        (git.directory / "info/exclude").unlink(missing_ok=True)
     await _empty_trash(git)
+
+
+def _never_committed(git: Git) -> list[str]:
+    return [_pattern(path) for path in (UPLOADS, *generated(git.directory).get())]
+
+
+def _pattern(path: str) -> str:
+    """The ignore pattern for one path. It is one line, so a wildcard matches a line break."""
+    return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?")
 
 
 async def _update(git: Git, paths: Collection[str], *options: str) -> None:
@@ -94,7 +168,7 @@ async def _update(git: Git, paths: Collection[str], *options: str) -> None:
 
 
 def _set_aside(git: Git, path: Path) -> None:
-    """A rename is over at once and follows no link. Deleting can take its time."""
+    """Move a path to the trash. A rename is over at once and follows no link."""
     if os.path.lexists(path):
         (trash := git.directory / "trash").mkdir(exist_ok=True)
         path.rename(trash / secrets.token_hex(8))
@@ -102,7 +176,11 @@ def _set_aside(git: Git, path: Path) -> None:
 
 async def _empty_trash(git: Git) -> None:
     for path in list(git.directory.glob("trash/*")):
-        if path.is_symlink() or not path.is_dir():
-            path.unlink(missing_ok=True)
-        else:
+        if _is_folder(path):
             await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

@@ -3,26 +3,32 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from gateway.chat.approvals.cards import clipped
 from gateway.chat.conversations.origin import origin_of
-from gateway.chat.markdown import escape
+from gateway.chat.markdown import escape, visible
 from gateway.chat.service import ChatService
 from gateway.controller.core.extension import Extension, Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason, ToolSettled
+from gateway.controller.records import Note
 from gateway.controller.store import session_table
+from gateway.masking import mask
 from gateway.storage.timers import Timer
 from gateway.team.repository import diff, undo
-from gateway.team.repository.attribution import PLAN, Attribution
-from gateway.team.repository.branch import CheckoutPaths
+from gateway.team.repository.attribution import PLAN, Attribution, Plan
+from gateway.team.repository.branch import Branch, CheckoutPaths
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
+from gateway.team.repository.remote import Fetched
+from gateway.team.repository.submodules import refusal_for
 
 IDLE = "idle checkout"
+_RECENT_SECONDS = 60
+_FETCH_FAILED = Note("fetch_failed", str)
 
 log = logging.getLogger(__name__)
 
@@ -42,33 +48,72 @@ class Lifecycle(Extension):
     ) -> None:
         self._hub, self._paths_of = hub, paths_of
 
-    async def begin(self, turn: RunLease) -> None:
-        await self._before_work(turn)
+    async def begin(self, lease: RunLease) -> None:
+        """Fetch, follow the default branch if there is nothing to lose, and check the files out."""
+        if not isinstance(checkout := lease.core.workspace, Checkout):
+            return
+        paths, was_missing = checkout.paths, checkout.paths.missing
+        try:
+            async with paths.branch() as branch:
+                is_new = not branch.has_begun(lease.run.id)
+                fetched = await self._fetch(lease, branch) if is_new else None
+                await branch.open(lease.thread.id, Attribution.of(lease.thread), fetched)
+                await _mark_plan(lease, branch)
+        except GitError as error:
+            raise Halt(f"I could not check out the repository: {error}") from None
+        missing = (f"In the checkout, {line}" for line in paths.missing if line not in was_missing)
+        await self._warn(lease, *missing)
 
-    async def before_model(self, turn: RunLease, model_id: str) -> None:
-        """A card may be approved while its run is still going, and then nothing begins anew."""
-        if turn.run.notes.get("approvers"):
-            await self._before_work(turn)
+    async def situation(self, lease: RunLease) -> Sequence[str]:
+        """Tell the model its repository and branch, and what it should not take for granted."""
+        if not isinstance(checkout := lease.core.workspace, Checkout):
+            return ()
+        paths = checkout.paths
+        fetched, default = paths.remote.last_fetch, f"origin/{paths.remote.last_fetch.default}"
+        lines = [
+            f"Repository: {paths.remote.name}, on branch {paths.branch_name}. Commits are made for "
+            "you, and git can only read: `base` (where your work starts), `origin/*`, tags, and "
+            "`pull/N/head` for pull request N.",
+            _FETCH_FAILED.get(lease.run) or "",
+            *(f"In the checkout, {line}" for line in paths.missing),
+        ]
+        if fetched.tip == paths.base_commit:
+            lines.append(f"The default branch is {default}.")
+        elif fetched.tip:
+            lines.append(f"The default branch, {default}, has commits that your files lack.")
+        return lines
 
-    async def finish(self, turn: RunLease) -> None:
-        if not isinstance(workspace := turn.core.workspace, Checkout):
+    async def before_model(self, lease: RunLease, model_id: str) -> None:
+        """Catch up with a card that was approved while its run was still going."""
+        checkout = lease.core.workspace
+        if lease.run.notes.get("approvers") and isinstance(checkout, Checkout):
+            try:
+                async with checkout.paths.branch() as branch:
+                    branch.attribute(Attribution.of(lease.thread))
+                    await _mark_plan(lease, branch)
+            except GitError as error:
+                raise Halt(f"I could not use the repository: {error}") from None
+
+    async def finish(self, lease: RunLease) -> None:
+        """Commit the run's work, and say what could not be committed."""
+        if not isinstance(checkout := lease.core.workspace, Checkout):
             return
         try:
-            async with workspace.paths.branch() as branch:
-                await branch.finish(Attribution.of(turn.thread))
+            async with checkout.paths.branch() as branch:
+                await branch.finish(Attribution.of(lease.thread))
+                if written := await branch.submodules.written():
+                    await self._warn(lease, f"Not committed: {refusal_for(written)}.")
         except GitError as error:  # the answer is still worth having
-            text = escape(f"The changes are in the checkout, but not committed: {error}")
-            async with turn.change() as change:
-                if origin := origin_of(change.bound):
-                    to = self._hub.places.current(origin.conversation)
-                    self._hub.outbox.say(change.tx, to, f"⚠️ {text}")
+            await self._warn(lease, f"The changes are in the checkout, but not committed: {error}")
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
+        """Note an approved plan, which names the run's commits and gets a checkpoint."""
         if isinstance(event, ToolSettled) and event.outcome == "approved":
             call = change.run.find(event.tool_call_id)
             if call and call.waits_for == "plan":
-                title = clipped(call.request.args["title"], 100) or "Untitled"
-                change.run.notes[PLAN] = {"id": str(time.time_ns()), "title": title}
+                args = call.request.args
+                title, text = clipped(args["title"], 100) or "Untitled", visible(mask(args["plan"]))
+                PLAN.set(change.run, Plan(id=str(time.time_ns()), title=title, text=text))
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         live = change.core
@@ -91,13 +136,34 @@ class Lifecycle(Extension):
         except GitError:
             log.warning("the idle checkout %s stays: its work cannot be committed", paths.name)
 
-    async def _before_work(self, turn: RunLease) -> None:
-        if not isinstance(workspace := turn.core.workspace, Checkout):
-            return
+    async def _fetch(self, lease: RunLease, branch: Branch) -> Fetched | None:
+        """None if the fetch fails and an earlier one has to do, which everyone is then told."""
+        remote, origin = branch.paths.remote, origin_of(lease.thread)
+        # Only a person's next message in a thread makes do with a recent fetch.
+        goes_on = origin and origin.message_id and branch.is_for(lease.thread.id)
         try:
-            async with workspace.paths.branch() as branch:
-                await branch.open(turn.thread.id, Attribution.of(turn.thread))
-                if plan := turn.run.notes.get(PLAN):
-                    await branch.mark(plan["id"], plan["title"])
+            return await remote.fetch(_RECENT_SECONDS if goes_on else 0, may_give_up=True)
         except GitError as error:
-            raise Halt(f"I could not check out the repository: {error}") from None
+            if not (branch.paths.exists or remote.last_fetch.tip):
+                raise
+            text = f"The repository could not be fetched, so this copy may be out of date: {error}"
+        async with lease.change() as change:
+            if not _FETCH_FAILED.get(change.run):
+                _FETCH_FAILED.set(change.run, text)
+                self._say(change, text)
+        return None
+
+    async def _warn(self, lease: RunLease, *lines: str) -> None:
+        if lines:
+            async with lease.change() as change:
+                self._say(change, *lines)
+
+    def _say(self, change: UnitOfWork, *lines: str) -> None:
+        if origin := origin_of(change.bound):
+            to = self._hub.places.current(origin.conversation)
+            self._hub.outbox.say(change.tx, to, "\n".join(f"⚠️ {escape(one)}" for one in lines))
+
+
+async def _mark_plan(lease: RunLease, branch: Branch) -> None:
+    if plan := PLAN.get(lease.run):
+        await branch.mark(plan)

@@ -34,7 +34,7 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
     assert isinstance(context.workspace, Checkout)
     try:
         async with context.workspace.paths.branch() as branch:
-            for one in await branch.checkpoints():
+            for one in await branch.checkpoints.newest_first():
                 if one.commit.startswith(checkpoint):
                     await branch.go_back(one, Attribution.of(context.lease.thread))
                     return f"The files are back to {back_to}. The undone work stays in the history."
@@ -58,8 +58,8 @@ class Undo(Extension):
             raise Halt("This place no longer has a repository.")
         try:
             async with workspace.paths.branch() as branch:
-                tree = await branch.tree()
-                target = next((one for one in await branch.checkpoints() if one.tree != tree), None)
+                tree, checkpoints = await branch.tree(), await branch.checkpoints.newest_first()
+                target = next((one for one in checkpoints if one.tree != tree), None)
                 if not target:
                     raise Halt("There is nothing to undo: no approved plan has changes left here.")
                 args = {

@@ -6,51 +6,14 @@ import shutil
 
 import pytest
 
-from fakes.repository import TOKEN, GitHub, Upstream, git
-from gateway.team.repository.attribution import Attribution
+from fakes.forge import TOKEN
+from fakes.repository import git
+from gateway.team.repository.attribution import Attribution, Plan
 from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.git import Git, GitError
 from gateway.team.repository.remote import Remote
 from gateway.team.settings import Repository
-
-
-@pytest.fixture
-def upstream(tmp_path):
-    upstream = Upstream(tmp_path)
-    upstream.commit({"a.txt": "one\n", "src/b.txt": "two\n"})
-    return upstream
-
-
-@pytest.fixture
-def paths_of(tmp_path, upstream):
-    def paths_of(name="chat", env=None, **table):
-        table = Repository(**{"url": str(upstream.path)} | table)
-        return CheckoutPaths(Remote(table, env or {}, tmp_path / "data"), name)
-
-    return paths_of
-
-
-@pytest.fixture
-async def paths(paths_of):
-    return await opened(paths_of())
-
-
-async def opened(paths, thread=None, run=""):
-    async with paths.branch() as branch:
-        await branch.open(thread or paths.name, Attribution(run_id=run))
-    return paths
-
-
-async def commit(paths):
-    async with paths.branch() as branch:
-        await branch.finish(Attribution())
-    return git(paths.directory, "ls-tree", "-rz", "--name-only", "HEAD").split("\0")[:-1]
-
-
-def put(paths, files):
-    for name, text in files.items():
-        (paths.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (paths.root / name).write_text(text)
+from team.repository.steps import commit, opened, put
 
 
 async def test_conversations_that_start_together_share_a_mirror_and_no_work(paths_of):
@@ -68,10 +31,8 @@ async def test_a_new_branch_starts_from_the_default_branch_as_it_is_now(paths, p
     upstream("symbolic-ref", "HEAD", "refs/heads/trunk")
 
     later = await opened(paths_of("later"))
-    await opened(paths)
 
     assert (later.root / "a.txt").read_text() == "moved\n"
-    assert (paths.root / "a.txt").read_text() == "one\n"
 
 
 async def test_a_branch_that_does_not_exist_is_named(paths_of):
@@ -141,9 +102,9 @@ async def test_no_hook_filter_or_setting_that_the_agent_wrote_is_used(paths_of, 
     async with paths.branch() as branch:
         put(paths, {"a.txt": "planned\n"})
         assert "+planned" in await branch.git("diff-tree", "-p", "HEAD", await branch.tree())
-        await branch.mark("1", "A plan")
+        await branch.mark(Plan(id="1", title="A plan"))
         put(paths, {"a.txt": "changed\n"})
-        await branch.go_back(*await branch.checkpoints(), Attribution())
+        await branch.go_back(*await branch.checkpoints.newest_first(), Attribution())
 
     assert (paths.root / "a.txt").read_text() == "planned\n"
     assert not (tmp_path / "ran").exists()
@@ -159,9 +120,9 @@ async def test_the_history_survives_the_agent_deleting_dot_git(paths):
 
 async def test_an_undo_does_not_let_ignored_files_into_the_next_commit(paths):
     async with paths.branch() as branch:
-        await branch.mark("1", "Add a build")
+        await branch.mark(Plan(id="1", title="Add a build"))
         put(paths, {".gitignore": "*.local\n", "my [keys].local": "x"})
-        await branch.go_back(*await branch.checkpoints(), Attribution())
+        await branch.go_back(*await branch.checkpoints.newest_first(), Attribution())
 
     assert await commit(paths) == ["a.txt", "src/b.txt"]
     assert (paths.root / "my [keys].local").exists()
@@ -210,13 +171,13 @@ async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, ever
         return output
 
     async def plan(branch):
-        await branch.mark("1", "A plan")
+        await branch.mark(Plan(id="1", title="A plan"))
         put(paths, {"a.txt": "changed\n", "new.txt": "new\n"})
         await branch.finish(Attribution())
 
     async def undo(branch):
         tree = await branch.tree()
-        for target in [one for one in await branch.checkpoints() if one.tree != tree]:
+        for target in [one for one in await branch.checkpoints.newest_first() if one.tree != tree]:
             await branch.go_back(target, Attribution())
 
     async def idle(branch):
@@ -225,7 +186,7 @@ async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, ever
 
     async def attempt(step):
         async with paths.branch() as branch:
-            await branch.open("thread", Attribution())
+            await branch.open("thread", Attribution(), await paths.remote.fetch(60))
             await step(branch)
 
     monkeypatch.setattr(Git, "__call__", crashing)
@@ -248,54 +209,36 @@ async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, ever
 
 @pytest.mark.parametrize("in_url", [False, True], ids=["token", "password in the url"])
 async def test_credentials_reach_the_remote_but_no_argument_or_file(
-    paths_of, upstream, tmp_path, monkeypatch, in_url
+    paths_of, github, tmp_path, monkeypatch, in_url
 ):
     started, real = [], asyncio.create_subprocess_exec
     monkeypatch.setattr(
         asyncio, "create_subprocess_exec", lambda *a, **k: started.extend(a) or real(*a, **k)
     )
-    async with GitHub(upstream) as github:
-        url = f"http://{f'bot:{TOKEN}@' * in_url}127.0.0.1:{github.port}/acme/app.git"
-        env = {} if in_url else {"GITHUB_TOKEN": TOKEN}
-        paths = await opened(paths_of(url=url, api_url=github.url, env=env))
-        async with paths.branch() as branch:
-            await paths.remote.push(branch.git, "HEAD", branch.name)
+    url = f"http://{f'bot:{TOKEN}@' * in_url}127.0.0.1:{github.port}/acme/app.git"
+    paths = await opened(paths_of(url=url, forge="github", env={} if in_url else github.env))
+    async with paths.branch() as branch:
+        await paths.remote.push(branch.git, "HEAD", branch.name)
 
-    assert len(upstream.published) == 1 and "push" in started
+    assert len(github.upstream.published) == 1 and "push" in started
     stored = [path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file()]
     assert TOKEN not in repr([started, stored])
 
 
-async def test_a_github_token_goes_to_no_other_host_unless_named_for_it(paths_of, upstream):
-    async with GitHub(upstream) as other:
-        table = {"url": f"{other.url}/acme/app.git", "env": {"GITHUB_TOKEN": TOKEN}}
-        with pytest.raises(GitError, match="could not read Username"):
-            await opened(paths_of(**table))
-        assert other.logins == []
+async def test_a_github_token_goes_to_no_other_host_unless_named_for_it(paths_of, github):
+    table = {"url": f"{github.url}/acme/app.git", "env": {"GITHUB_TOKEN": TOKEN}}
+    with pytest.raises(GitError, match="could not read Username"):
+        await opened(paths_of(**table))
+    assert github.git_logins == []
 
-        paths = await opened(paths_of(**table, token_env="GITHUB_TOKEN"))
-        assert (paths.root / "a.txt").exists()
-
-
-@pytest.mark.parametrize(
-    ("url", "name"),
-    [
-        ("https://github.com/acme/app", "acme/app"),
-        ("https://bot:pass@GitHub.com/acme/app.git/", "acme/app"),
-        ("git@github.com:acme/app.git", "acme/app"),
-        ("ssh://git@github.com:22/acme/app.git", "acme/app"),
-        ("https://git.example.test/acme/app.git", None),
-        ("/acme/app.git", None),
-    ],
-)
-def test_the_github_name_is_read_from_the_url(url, name, tmp_path):
-    assert Remote(Repository(url=url), {}, tmp_path).github == name
+    paths = await opened(paths_of(**table, token_env="GITHUB_TOKEN"))
+    assert (paths.root / "greeting.txt").exists()
 
 
 async def test_a_look_at_the_files_does_not_stop_one_from_being_ignored_later(paths):
     put(paths, {"local.cfg": "private"})
     async with paths.branch() as branch:
-        assert await branch.changed("HEAD", await branch.tree()) == ["local.cfg"]
+        assert [*await branch.git.changes("HEAD", await branch.tree())] == ["local.cfg"]
     put(paths, {".gitignore": "local.cfg\n"})
 
     assert "local.cfg" not in await commit(paths)

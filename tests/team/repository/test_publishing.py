@@ -1,0 +1,85 @@
+"""`publish` in chat: what its card shows and approves, and what the pull request says."""
+
+import pytest
+from aiohttp import web
+
+from fakes.forges import adapter
+from gateway.team.forges.port import Description
+from rig.script import call
+from team.repository.steps import (
+    BUILD,
+    approve,
+    command,
+    content,
+    planned,
+    publish,
+    team,
+    write,
+)
+
+
+async def test_no_retry_opens_a_second_pull_request(github):
+    async with team(github, env=BUILD) as stage:
+        dm = stage.dm()
+        assert "nothing to publish" in await publish(dm)
+
+        github.faults["POST"] = [web.json_response({"message": "No"}, status=403), "lose"]
+        told = await publish(dm, write("two\n"))
+        assert "Pushed the branch" in told and "safe to retry" in told and "GITHUB_TOKEN" in told
+        assert "Opened" in await publish(dm)
+        await github.close(1)
+        assert "was closed" in await publish(dm)
+        assert [*github.pulls] == [1]
+
+
+async def test_the_record_is_kept_current_and_what_people_added_stays(forge):
+    async with team(forge) as stage:
+        thread, port = stage.thread(), adapter(forge)
+        step = call("publish", title="Hello", body="First words.\nMore.")
+        await planned(thread, "Say hello", write("hello\n"), step, by=stage.carol)
+        await approve(thread, stage.carol)
+        first = await port.pull_request(1)
+        for fact in (first.commit, "Say hello", "Do it.", stage.id(stage.alice), "No checks"):
+            assert fact in first.body
+        assert f"Approved by: `carol ({stage.id(stage.carol)})`" in first.body
+
+        edited = "Above.\n" + first.body.replace("More.", "More.\nWithin.") + "\nBelow."
+        await port.update_pull_request(first, Description("Hello", edited.replace("\n", "\r\n")))
+        forged = first.body.replace("No checks", "All checks").replace("First words", "Second")
+        step = call("publish", title="Hello again", body=f"{forged}\n```")
+        await planned(thread, "Say more", write("hello!\n"), step)
+        await approve(thread)
+
+        second = await port.pull_request(1)
+        record = second.body.partition("<!-- /threadgate:record -->")[0]
+        assert second.title == "Hello again" and "First words" not in second.body
+        assert second.commit in record and first.commit not in record and "All checks" not in record
+        assert "Say hello" in record and "Say more" in record
+        assert second.body.count("Record by") == second.body.count("<!-- threadgate:record") == 1
+        assert all(f"{word}." in second.body for word in ("Above", "Within", "Below"))
+
+
+@pytest.mark.slow
+async def test_undoing_merged_work_opens_a_pull_request_that_takes_it_back(github):
+    async with team(github) as stage:
+        await planned(talk := stage.dm(), "Two", write("two\n"), call("publish", title="Two"))
+        await approve(talk)
+        await github.merge(1)
+        await github.push({"other.txt": "theirs\n"})
+        await command(talk, "undo")
+        await approve(talk)
+        await planned(talk, "Publish", call("publish", title="Back"))
+        await approve(talk)
+
+        branch = github.pulls[2].branch
+        assert github.upstream("diff", "--name-only", "main", branch) == "greeting.txt"
+        assert content(stage) == "hi\n" and "Approved plan: `Two`" not in github.pulls[2].body
+
+
+async def test_an_empty_repository_works_and_without_a_forge_only_the_branch_goes(github):
+    github.upstream("update-ref", "-d", "refs/heads/main")
+    async with team(github, env=BUILD) as stage:
+        await stage.restart(toml=f'[repository]\nurl = "{github.upstream.path}"')
+
+        assert "No pull request" in await publish(stage.dm(), write("first\n"))
+        assert await github.show(github.upstream.published[0], "greeting.txt") == "first"
