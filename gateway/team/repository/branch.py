@@ -88,6 +88,7 @@ class CheckoutPaths:
     async def note_merged(self, branch: str, commit: str) -> None:
         """Record that the forge has merged `commit`, which the files alone may not show."""
         if branch == self.branch_name:
+            self.remote.expire()  # an older fetch would show a default branch without it
             write(self.directory / "merged", commit)
 
     @asynccontextmanager
@@ -178,11 +179,15 @@ class Branch:
         """Commit the files, if any has changed."""
         if not self.is_checked_out:
             return
-        tree = await files.snapshot(self.git, self._root, self.paths.submodules.get())
+        linked = self.paths.submodules.get()
+        tree = await files.snapshot(self.git, self._root, linked)
         if changed := await self.git.changes("HEAD", tree):
             commit = await self.next_commit(tree, attribution.message([*changed], prefix))
             await self.git("update-ref", "HEAD", commit)
             await self.show()
+        if linked:
+            self.paths.submodules.set(await submodules.links(self.git, "HEAD"))
+            await self.submodules.restore()
 
     async def next_commit(self, tree: str, message: str, *merged: str) -> str:
         """Make the commit that follows HEAD, without moving the branch.

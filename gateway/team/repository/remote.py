@@ -22,6 +22,7 @@ PREFIX = "threadgate/"  # of every branch that we make
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$GIT_LOGIN" "$GIT_PASSWORD"; }; f"""
 _TOKEN_LENGTH = 20  # a "user name" this long is a token
 _FETCH = ("fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head")
+_MOST_PACKS = 50  # then they are joined, in a way that keeps the objects that no ref reaches
 _ANSWER_SECONDS = 20  # how long a request waits for the remote when an older fetch would do
 
 
@@ -163,8 +164,11 @@ class Remote:
                 "refs/tags/*": "refs/tags/*",
                 f"refs/{pulls}/*/head": "refs/pull/*/head",
             }
-            await git(*_FETCH, "--", self.url, *(f"+{a}:{b}" for a, b in wanted.items()))
+            refspecs = (f"+{theirs}:{ours}" for theirs, ours in wanted.items())
+            await git.using("fetch.unpackLimit=1")(*_FETCH, "--", self.url, *refspecs)
             await git("pack-refs", "--all")
+            if len([*self.mirror.glob("objects/pack/*.pack")]) > _MOST_PACKS:
+                await git("repack", "-d", "--geometric=2", "--no-write-bitmap-index")
             kinds = ("refs/remotes/origin/", "refs/tags/", "refs/pull/")
             refs = await git("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
             write(self.mirror / "fetched-refs", refs and f"{refs}\n")

@@ -79,11 +79,25 @@ class Submodules:
 
     async def written(self) -> list[str]:
         """The files that were added or changed inside them, which no commit here can hold."""
-        if self._writing.exists() or not (paths := await links(self._git, "HEAD")):
+        if not (inside := await self._pathspecs()):
             return []
         await self._inner("update-index", "-q", "--refresh")
-        changed = await self._inner.fields("diff-files", "--name-only", "--diff-filter=d")
-        return changed + await files.untracked(self._inner, *(f":(literal){p}" for p in paths))
+        changed = await self._inner.fields("diff-files", "--name-only", "--diff-filter=d", *inside)
+        return changed + await files.untracked(self._inner, *inside)
+
+    async def restore(self) -> None:
+        """Bring back the files that were deleted inside them."""
+        if inside := await self._pathspecs():
+            deleted = await self._inner("ls-files", "-z", "--deleted", *inside)
+            await self._inner(
+                "checkout-index",
+                "-z",
+                "--stdin",
+                "--index",
+                "--quiet",
+                stdin=deleted,
+                may_fail=True,
+            )
 
     async def check_out(self, *, again: bool) -> None:
         """Make all files match HEAD. If `again`, LFS files that were only pointers are rewritten.
@@ -103,6 +117,11 @@ class Submodules:
                 await _check_out(self._inner, wanted, again)
             write(self._tree, wanted)
             self._writing.unlink()
+
+    async def _pathspecs(self) -> list[str]:
+        """Empty while a checkout is half made, when its files would pass for the agent's."""
+        paths = [] if self._writing.exists() else await links(self._git, "HEAD")
+        return [f":(literal){path}" for path in paths]
 
 
 async def _check_out(git: Git, tree: str, again: bool) -> None:

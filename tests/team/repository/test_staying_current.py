@@ -3,6 +3,7 @@
 import pytest
 
 from fakes.repository import git
+from gateway.team.repository import remote
 from gateway.team.repository.attribution import Attribution, Plan
 from gateway.team.repository.git import GitError
 from team.repository.steps import commit, opened, published, put, synced
@@ -34,6 +35,19 @@ async def test_a_recent_fetch_does_until_it_is_expired(paths, upstream):
 
     paths.remote.expire()
     assert (await paths.remote.fetch(60)).tip == upstream("rev-parse", "main")
+
+
+async def test_joining_the_mirrors_packs_keeps_what_a_branch_borrows(paths, upstream, monkeypatch):
+    monkeypatch.setattr(remote, "_MOST_PACKS", 1)
+    put(paths, {"ours.txt": "ours\n"})
+    await commit(paths)
+    tree = upstream("rev-parse", "main:src")
+    for message in ("A new start", "Another"):  # so no ref of the mirror reaches the branch's base
+        upstream("update-ref", "HEAD", upstream("commit-tree", tree, "-m", message))
+        await paths.remote.fetch()
+
+    assert len([*paths.remote.mirror.glob("objects/pack/*.pack")]) < 3
+    assert git(paths.root, "show", "base:a.txt") == "one"
 
 
 async def test_places_that_share_a_mirror_keep_their_own_branch(paths, paths_of, upstream):

@@ -127,6 +127,8 @@ async def test_what_is_written_in_a_submodule_is_refused_or_kept(paths_of, upstr
 
     for name in ("lib.py", "new.py"):
         (paths.root / "vendor/lib" / name).unlink()
+    await commit(paths)
+    assert (paths.root / "vendor/lib/lib.py").read_text() == "v1\n"
     await opened(paths)
     assert (paths.root / "vendor/lib/lib.py").read_text() == "v2\n"
 

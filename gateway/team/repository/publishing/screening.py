@@ -130,6 +130,13 @@ async def make_fit(branch: Branch, fetched: Fetched, title: str) -> Outgoing:
     return await outgoing(branch, "HEAD", fetched)
 
 
+async def holds_secret(git: Git, before: str, after: str) -> bool:
+    """Whether either side of any change between two trees holds a known secret."""
+    sides = [await git.changes(before, after), await git.changes(after, before)]
+    blobs = {entry.id for side in sides for entry in side.values() if entry.is_blob}
+    return any(one.secrets for one in (await _scan(git, blobs)).values())
+
+
 async def _commits(git: Git, span: tuple[str, ...]) -> list[Commit]:
     """Only the branch's own line: whatever was merged into it came from the remote."""
     columns = "--format=%H%n%T%n%P%n%an%n%ae%n%aI%n%B"

@@ -155,7 +155,7 @@ class _Publication:
             async with self._paths.branch() as branch:
                 large = await self._confirm(branch, fetched)
                 proof = await self._proof(branch)
-                await self._hold_back(proof)
+                await self._hold_back()
                 await self._remote.push(branch.git, proposal.commit, proposal.branch, large)
         except (GitError, ForgeError) as error:
             raise ToolError(f"Not published: {error}") from None
@@ -198,15 +198,15 @@ class _Publication:
             proposal.commit, plans, askers, approvers, proposal.checks, self._text.draft
         )
 
-    async def _hold_back(self, proof: description.Proof) -> None:
+    async def _hold_back(self) -> None:
         """Make an open pull request a draft before a commit that fails its checks arrives there."""
-        if all(one.status == 0 for one in proof.checks):
+        if all(one.status == 0 for one in self._proposal.checks):
             return
         with suppress(NoForge):
             forge = self._remote.forge()
             pull = await self._find(forge)
             if pull and pull.state == "open" and not pull.draft:
-                await forge.update_pull_request(pull, self._describe(proof, pull))
+                await forge.update_pull_request(pull, Description(pull.title, pull.body, True))
 
     async def _pull_request(self, forge: Forge, proof: description.Proof) -> str:
         proposal = self._proposal
