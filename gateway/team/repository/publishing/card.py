@@ -9,6 +9,7 @@ from gateway.team.repository.publishing.screening import Commit
 from gateway.tools.tool import Block
 
 _LONGEST_PATCH = 400_000  # characters; the card is stored with its call
+_ADDITION = re.compile(r'\+(?!\+\+ [b/"])|Binary files ')  # not the `+++ b/path` of a heading
 
 
 async def content(branch: Branch, commits: Sequence[Commit]) -> tuple[list[Block], list[str]]:
@@ -42,17 +43,23 @@ async def _only_in_history(
     branch: Branch, commits: Sequence[Commit], patches: list[str]
 ) -> list[str]:
     """What a commit adds that the whole patch does not show, because a later one removed it."""
-    shown, found = {line for patch in patches for line in patch.split("\n")}, []
+    shown, found = _lines(patches), []
     for one in commits[:-1]:
         final = await branch.git.changes(one.id, "HEAD")
-        if len(one.parents) > 1 or final.keys().isdisjoint(one.changes):
+        if final.keys().isdisjoint(one.changes):
             continue
-        for patch in await _patches(branch, one.parents[0], one.id):
+        own, *others = [await _patches(branch, parent, one.id) for parent in one.parents]
+        merged = [*map(_lines, others)]  # what a merge only brought in is on the remote already
+        for patch in own:
             heading, *lines = patch.split("\n")
-            added = (line for line in lines if re.match(r"\+(?!\+\+ [b/\"])|Binary files ", line))
-            if unseen := [line for line in added if line not in shown]:
-                found.append("\n".join([heading, *unseen, ""]))
+            added = {line for line in lines if _ADDITION.match(line)} - shown
+            if unseen := added.intersection(*merged):
+                found.append("\n".join([heading, *(line for line in lines if line in unseen), ""]))
     return found
+
+
+def _lines(patches: list[str]) -> set[str]:
+    return {line for patch in patches for line in patch.split("\n")}
 
 
 def _shorten(patches: list[str]) -> int:
