@@ -127,10 +127,10 @@ class Gateway:
 
     async def check_sandbox(self) -> None:
         mode = self.toolbox.sandbox.mode
-        if mode != "off" and (why := await Sandbox.probe()):
+        if mode != "off" and (why := await Sandbox.probe(self.toolbox.sandbox.backend)):
             if mode == "required":
                 raise SettingsError(f"sandbox.mode is required, but {why}")
-            log.warning("commands will run unsandboxed: %s", why)
+            log.warning("no command can run: %s", why)
 
     def announce(self) -> None:
         settings, hub = self._settings, self.hub

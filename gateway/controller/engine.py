@@ -75,7 +75,7 @@ class Engine:
         self.store = Store(self.runtime.storage, self.id)
         self.catalogue = Catalogue(self.runtime.gateways)
         self.bus = EventBus()  # every session's events
-        ours = (*Workspace("any", ".").tools(), *browser_tools(cast(Browser, None)))
+        ours = (*Workspace("any").every_tool(), *browser_tools(cast(Browser, None)))
         self.known: dict[str, Tool] = {}  # dynamic tools join when they are offered
         self.learn([*ours, *self.builtins.values()])
         for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):

@@ -59,7 +59,7 @@ def decide(rules: Sequence[Rules], thread: ThreadRecord, call: Call) -> Policy:
     policy, reach = by_rule(rules, name, call.category, terms), terms.reach
     if policy == "deny":
         return "deny"
-    if terms.always_asks or call.outdated is not None or is_in_doubt(thread, call):
+    if terms.always_asks or reach.asks or call.outdated is not None or is_in_doubt(thread, call):
         return "ask"
     if policy == "allow" or reach.command in run.commands:
         return "allow"

@@ -1,6 +1,7 @@
 """What a model is shown for a file: the file itself, its text, or a note."""
 
 from gateway.models.messages import File
+from gateway.text import decode
 
 MOST_INLINE_BYTES = 32_000
 
@@ -17,8 +18,8 @@ def media_type(file: File) -> str | None:
 def as_text(file: File) -> str:
     """A small text file's content, or else a note that the file is there."""
     if not media_type(file) and len(file.data) <= MOST_INLINE_BYTES:
-        text = file.data.decode("utf-8-sig", "replace")
-        if "\0" not in text and "\ufffd" not in text:
+        text = decode(file.data)
+        if text is not None and "\ufffd" not in text:
             return f"[File {file.name!r}]\n{text}\n[End of file]"
     return note(file)
 

@@ -114,6 +114,7 @@ class Reach:
     command: str | None = None  # an approved plan covers it by listing this command
     # Any of these covers it, and Always allow gives the first. By default, the whole tool.
     grants: tuple[Grant, ...] | None = None
+    asks: bool = False  # nothing covers it, not even a rule that allows the tool
 
 
 @dataclass(frozen=True, slots=True)

@@ -191,12 +191,14 @@ async def test_a_database_of_a_newer_release_is_a_failure(doctor, home):
 
 @pytest.mark.parametrize(("mode", "level"), [("auto", "warning"), ("required", "failure")])
 async def test_a_missing_sandbox_fails_only_if_required(doctor, monkeypatch, mode, level):
-    async def probe():
+    async def probe(backend):
         return "bubblewrap is not installed"
 
     monkeypatch.setattr(Sandbox, "probe", probe)
 
-    assert "sandbox.mode: bubblewrap" in (await doctor(toml=f"sandbox.mode = '{mode}'"))[level]
+    assert (
+        "no command can run: bubblewrap" in (await doctor(toml=f"sandbox.mode = '{mode}'"))[level]
+    )
 
 
 async def test_a_repository_is_read(doctor, home):

@@ -102,7 +102,11 @@ async def test_the_explorer_only_reads_and_shows_as_one_line():
         await chat.sees("got: found")
         await stage.idle()
 
-        assert set((await stage.asked(task)).tools) == {"read_file", "list_files", "grep"}
+        assert set((await stage.asked(task)).tools) - {"try_command"} == {
+            "read_file",
+            "list_files",
+            "grep",
+        }
         [status] = [one.text for one in chat.messages if "got: " not in one.text]
         assert "explorer" in status and "grep" not in status
 
@@ -336,6 +340,6 @@ async def test_a_wrong_set_up_stops_the_start_and_names_its_setting(toml, env, s
 
 async def test_a_required_sandbox_that_does_not_work_stops_the_start(monkeypatch):
     async with running(toml='[sandbox]\nmode = "required"') as stage:
-        monkeypatch.setattr(Sandbox, "probe", lambda: asyncio.sleep(0, "bwrap is missing"))
+        monkeypatch.setattr(Sandbox, "probe", lambda _: asyncio.sleep(0, "bwrap is missing"))
         with pytest.raises(SettingsError, match="required, but bwrap is missing"):
             await stage.gateway.check_sandbox()

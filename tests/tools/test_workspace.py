@@ -1,8 +1,10 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 from dataclasses import asdict
+from pathlib import Path
 
 import pytest
 
@@ -22,14 +24,14 @@ ON_A_PATH = [
 ]
 
 
-def test_there_are_seven_small_tools_or_none_without_a_root(root):
-    tools = Workspace("w", root).tools()
+def test_the_tools_are_small_and_there_are_none_without_a_root():
+    tools = Workspace("w").every_tool()
     assert {tool.name: tool.category for tool in tools} == {
-        **dict.fromkeys(["read_file", "list_files", "grep"], "read"),
+        **dict.fromkeys(["read_file", "list_files", "grep", "read_process"], "read"),
         **dict.fromkeys(["write_file", "edit_file"], "edit"),
-        **dict.fromkeys(["delete_file", "execute_command"], "execute"),
+        **dict.fromkeys(["delete_file", "execute_command", "try_command"], "execute"),
     }
-    assert len(json.dumps([asdict(tool.spec) for tool in tools], separators=(",", ":"))) < 1900
+    assert len(json.dumps([asdict(tool.spec) for tool in tools], separators=(",", ":"))) < 2800
     assert Workspace("w").tools() == []
 
 
@@ -257,7 +259,7 @@ async def test_a_file_that_is_read_and_written_back_keeps_its_form(data, root, u
     assert (root / "f").read_bytes() == data + b"more"
 
 
-@pytest.mark.parametrize("data", [b"caf\xe9\n", b"KEY=sk-made-up-123456\n"])
+@pytest.mark.parametrize("data", [b"\xef\xbb\xbfcaf\xe9\n", b"KEY=sk-made-up-123456\n"])
 async def test_what_was_shown_in_place_of_the_content_is_not_written_over_it(data, root, use):
     keep_secret("sk-made-up-123456")
     (root / "f").write_bytes(data)
@@ -278,3 +280,103 @@ async def test_globs_mean_what_they_do_elsewhere(glob, found, root, use):
     for name in ("app.py", "src/app.py", "src/myapp.py", "src/deep/app.py", "a.md", "b.ts"):
         await use("write_file", path=name, content="")
     assert (await use("list_files", glob=glob)).text.split() == found.split()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "new"),
+    [
+        ("cp1252", "name = café\r\nold\r\n", "Größe: 5 €"),
+        ("cp1252", "£5, naïve\nold\n", "à la señora"),
+        ("cp1251", "# Привет, мир! Это файл.\nold\n", "новое"),
+        ("shift_jis", "こんにちは世界、これはテストです\nold\n", "新しい"),
+        ("utf-16-le", "\ufeffcafé\r\nold\r\n", "界"),
+        ("utf-16-be", "\ufeffcafé\nold\n", "界"),
+        ("utf-8", "\x1b(B\x1b[1mé\nold\n", "界"),
+    ],
+)
+async def test_a_file_is_read_and_changed_in_its_own_encoding(encoding, text, new, root, use):
+    (root / "f").write_bytes(text.encode(encoding))
+    first = text.removeprefix("\ufeff").splitlines()[0]
+    assert (await use("grep", pattern=re.escape(first))).text == f"f:1:{first}\n"
+    await use("edit_file", path="f", old=f"{first}\nold", new=f"{first}\n{new}")
+    assert (root / "f").read_bytes() == text.replace("old", new).encode(encoding)
+    await use("write_file", path="f", content=f"{first}\nold\n")
+    assert (root / "f").read_bytes() == text.encode(encoding)
+
+
+async def test_a_character_that_the_encoding_lacks_is_refused_by_name(root, use):
+    (root / "f").write_bytes(b"caf\xe9 old")
+    edit = await use("edit_file", path="f", old="old", new="界")
+    for output in (edit, await use("write_file", path="f", content="界")):
+        assert output.is_error and "cp1252" in output.text and "界" in output.text
+    assert (root / "f").read_bytes() == b"caf\xe9 old"
+
+
+async def test_a_read_only_file_is_not_changed_even_by_root(root, use):
+    (root / "f").write_text("kept")
+    (root / "f").chmod(0o444)
+    assert "read-only" in (await use("write_file", path="f", content="x")).text
+    assert "read-only" in (await use("edit_file", path="f", old="kept", new="x")).text
+    assert (root / "f").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    "protected",
+    [
+        "conf/secrets.txt",
+        ["conf"],
+        "secrets.*",
+        "**/*.txt",
+        "conf/*",
+        "c*/",
+        "*.{key,txt}",
+        "./conf/",
+    ],
+)
+async def test_protected_may_be_relative_a_bare_string_or_a_glob(protected, root, use):
+    (root / "conf").mkdir()
+    (root / "conf/secrets.txt").write_text("private")
+    (root / "alias").symlink_to("conf/secrets.txt")
+    (root / "open").write_text("private")
+    workspace = Workspace("w", root, protected=protected)
+    for tool, args in ON_A_PATH:
+        for path in ("conf/secrets.txt", "alias"):
+            assert "protected" in (await use(tool, workspace, path=path, **args)).text
+    assert (await use("grep", workspace, pattern="priv")).text == "open:1:private\n"
+
+
+async def test_a_protected_path_from_the_current_folder_is_protected_too(root, use, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    (root / "key").write_text("private")
+    workspace = Workspace("w", "root", protected=["root/key"])
+    assert "protected" in (await use("read_file", workspace, path="key")).text
+
+
+async def test_env_files_are_protected_except_in_a_conversations_own_folder(root, use, monkeypatch):
+    monkeypatch.chdir(root)
+    for name in (".env", ".env.local", ".env.example"):
+        (root / name).write_text("word")
+    assert (await use("list_files", Workspace("w", "."))).text == ".env.example"
+    assert "protected" in (await use("read_file", Workspace("w", "."), path=".env")).text
+    assert "word" in (await use("read_file", Workspace("w", root, shared=False), path=".env")).text
+
+
+async def test_the_gateways_own_code_is_not_changed(use):
+    workspace = Workspace("w", Path(files.__file__).parents[3])
+    output = await use(
+        "edit_file", workspace, path=files.__file__, old="x", new="x", replace_all=True
+    )
+    assert "program that runs the agent" in output.text
+
+
+async def test_a_subclass_can_refuse_a_write_and_remark_on_one(root, use):
+    class Careful(Workspace):
+        def why_read_only(self, relative):
+            return "It is vendored." if relative.parts[:1] == ("vendor",) else None
+
+        async def after_write(self, relative):
+            return f"Noted {relative}."
+
+    (root / "alias").symlink_to("vendor")
+    for path, text in {"alias/f": "It is vendored.", "./f": "Wrote ./f. Noted f."}.items():
+        assert (await use("write_file", Careful("w", root), path=path, content="")).text == text

@@ -13,7 +13,7 @@ from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent
 from gateway.models.cost import has_price
 
-_READING = ("read_file", "list_files", "grep")
+_READING = ("read_file", "list_files", "grep", "try_command")
 _PLANNING = (
     *_READING,
     *("ask_user", "submit_plan", "subagent", "send_file", "schedule", "fetch_url"),

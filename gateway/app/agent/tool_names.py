@@ -13,6 +13,7 @@ from gateway.tools.tool import Tool, as_tool
 WORKSPACE = (
     *("read_file", "list_files", "grep"),
     *("write_file", "edit_file", "delete_file", "execute_command"),
+    *("try_command", "read_process"),
 )
 # Also those that are switched off, so that a rule may stand ready for them.
 BUILT_IN = (

@@ -17,7 +17,6 @@ from gateway.team.settings import Repository
 from gateway.tools.browser.playwright import PlaywrightBrowser
 from gateway.tools.mcp import McpServer
 from gateway.tools.network.fetch import fetch_tool
-from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import Tool
 from gateway.tools.workspace.workspace import Workspace
 
@@ -37,13 +36,12 @@ class Toolbox:
         self._repositories = settings.data_dir.resolve() / "repositories"
         self._remotes: dict[Repository, Remote] = {}
         table, browser = config.sandbox, config.browser
-        self.sandbox = Sandbox(
-            table.mode, table.network, table.pass_env, table.read_only, settings.env
-        )
+        self.sandbox = table.build(settings.env)
         self.workspace_options: dict[str, Any] = {
             "sandbox": self.sandbox,
             "protected": (settings.env_file, settings.config, settings.data_dir),
             "command_timeout": table.timeout,
+            "ask_before_trials": False,
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
         self._fetch = fetch_tool()
@@ -78,7 +76,7 @@ class Toolbox:
             return Checkout(home, **self.workspace_options)
         settings = self._settings
         root = settings.workspace or settings.folders.own(context.resource_id, context.scope)
-        return Workspace(root.name, root, **self.workspace_options)
+        return Workspace(root.name, root, shared=bool(settings.workspace), **self.workspace_options)
 
     async def tools(self, context: Context) -> list[Tool]:
         offered = await asyncio.gather(*map(self._served_by, self._servers))

@@ -3,15 +3,25 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from gateway.app.config.ids import AnyCase, ModeId, ModelId, People, room
 from gateway.chat.policy import Approvals, ChatLimits, Duration, Place, Table
 from gateway.team.settings import Budget, Repository
+from gateway.tools.network.hosts import Host
+from gateway.tools.sandbox.sandbox import Sandbox
 
 _LONG_SPANS = ("remind_after", "expire_after", "keep_for", "idle_after")
 
@@ -152,6 +162,12 @@ class BrowserTable(Table):
     executable: Annotated[Program, AfterValidator(_on_the_path)] | None = None
 
 
+def _enough_memory(size: int) -> int:
+    if size < 16 * 10**6:
+        raise ValueError('is too little for any command; write a size such as "2GB"')
+    return size
+
+
 class SandboxTable(Table):
     """How commands are confined."""
 
@@ -160,6 +176,14 @@ class SandboxTable(Table):
     pass_env: Names = ()
     read_only: tuple[Annotated[Path, AfterValidator(_beside_file)], ...] = ()
     timeout: Duration = timedelta(minutes=10)
+    hosts: tuple[Host, ...] = ()
+    backend: Annotated[Literal["auto", "bubblewrap", "landlock"], AnyCase] = "auto"
+    memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
+    processes: Count = 1024
+
+    def build(self, env: Mapping[str, str]) -> Sandbox:
+        """The sandbox, which takes the values of `pass_env` from `env`."""
+        return Sandbox(**{name: value for name, value in self if name != "timeout"}, env=env)
 
 
 class LimitsTable(ChatLimits):

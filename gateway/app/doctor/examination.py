@@ -29,6 +29,7 @@ from gateway.storage.database import NotSetUp
 from gateway.team.forges.address import host_of
 from gateway.team.forges.port import ForgeError
 from gateway.team.settings import Repository
+from gateway.tools.sandbox import report
 from gateway.tools.sandbox.sandbox import Sandbox
 
 
@@ -185,11 +186,12 @@ async def _sandbox(config: Config) -> list[Finding]:
         return [
             Finding("warning", "sandbox.mode", 'is "off": commands run with this user\'s rights')
         ]
-    if not (obstacle := await Sandbox.probe()):
-        return [Finding("ok", "sandbox.mode", "commands run in bubblewrap")]
-    effect = "no command can run" if mode == "required" else "commands run with no sandbox"
-    text = f"{obstacle}, so {effect}; install bubblewrap and allow user namespaces"
-    return [Finding("failure" if mode == "required" else "warning", "sandbox.mode", text)]
+    sandbox = config.sandbox.build({})
+    if obstacle := await Sandbox.probe(sandbox.backend):
+        text = f"no command can run: {obstacle}"
+        return [Finding("failure" if mode == "required" else "warning", "sandbox.mode", text)]
+    lines = await asyncio.to_thread(report.for_operator, sandbox)
+    return [Finding(level, "sandbox.mode", text) for level, text in lines]
 
 
 async def _models(settings: Settings, config: Config) -> list[Finding]:

@@ -43,7 +43,7 @@ class Checkout(Workspace):
 
     def __init__(self, paths: CheckoutPaths, *, sandbox: Sandbox, **options: Any) -> None:
         with_history = replace(sandbox, read_only=(*sandbox.read_only, *paths.stores))
-        super().__init__(paths.name, paths.root, sandbox=with_history, **options)
+        super().__init__(paths.name, paths.root, sandbox=with_history, shared=False, **options)
         self.paths = paths
         self.stores = paths.stores  # a command must be able to read these to use git
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gateway.team.repository import lfs
 from gateway.team.repository.git import Entry, Git, read, write
-from gateway.tools.workspace.workspace import UPLOADS
+from gateway.tools.workspace.uploads import UPLOADS
 
 # A copy of the files has other inodes and change times, and must still look unchanged.
 _VIEW_CONFIG = "[core]\nrepositoryformatversion = 0\ncheckStat = minimal\ntrustctime = false\n"

@@ -1,146 +1,136 @@
-"""What a command may see and touch, and how bubblewrap is told."""
+"""The operator's choices for commands, and how they become a running process."""
 
 import asyncio
 import os
-import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from gateway.tools.workspace.path_guard import PathGuard
+from gateway.tools.network.hosts import HostRules
+from gateway.tools.sandbox.backend import Backend, Confinement
+from gateway.tools.sandbox.remedies import UNCONFINED
+from gateway.tools.sandbox.selection import SHELL, Preference, select_backend
+from gateway.tools.sandbox.supervisor.launch import Launch
+from gateway.tools.sandbox.toolchains import find_toolchains
+from gateway.tools.tool import ToolError
 
-_ISOLATE = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-_PRIVATE = {"/proc": "--proc", "/dev": "--dev", "/tmp": "--tmpfs"}
-_SYSTEM = (
-    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"),
-    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/passwd", "/etc/group"),
-    *("/etc/hosts", "/etc/nsswitch.conf"),
-)
-_NETWORK = (
-    *("/etc/resolv.conf", "/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ca-certificates"),
-    *("/etc/pki/tls/certs", "/etc/pki/ca-trust"),
-)
+Mode = Literal["auto", "required", "off"]
+
+# Ask programs for plain output that appears at once.
+_PLAIN = {"LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1", "PYTHONUNBUFFERED": "1"}
+_CONTAINER_MEMORY = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """`auto` uses bubblewrap where it works; `required` runs no command where it does not."""
+    """What commands may see, reach and use. Only with `mode="off"` do they run unconfined.
 
-    mode: Literal["auto", "required", "off"] = "auto"
-    network: bool = False
+    Where no back end works, `auto` refuses each command, and `required` stops the gateway too.
+    """
+
+    mode: Mode = "auto"
+    network: bool = False  # the host's whole network
     pass_env: Sequence[str] = ()
     read_only: Sequence[Path | str] = ()
     env: Mapping[str, str] | None = field(default=None, repr=False)  # holds `pass_env`'s values
+    _: KW_ONLY
+    hosts: Sequence[str] = ()  # reached through the proxy
+    backend: Preference = "auto"
+    memory: int | None = None  # bytes for one command; by default half of the machine's
+    processes: int = 1024  # for one command, threads included
+    home: Path | None = None  # a writable HOME that lasts; by default each command's is empty
+    variables: Mapping[str, str] = field(default_factory=dict)  # not secret; a PATH goes in front
 
     def __post_init__(self) -> None:
-        if self.mode not in ("auto", "required", "off"):
-            raise ValueError(f"The sandbox mode is auto, required or off, not {self.mode!r}")
-        if isinstance(self.pass_env, str) or isinstance(self.read_only, str):
-            raise ValueError("The sandbox's pass_env and read_only are lists")
+        for name, choices in (("mode", get_args(Mode)), ("backend", get_args(Preference))):
+            if (value := getattr(self, name)) not in choices:
+                listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+                raise ValueError(f"The sandbox {name} is {listed}, not {value!r}")
+        if any(isinstance(one, str) for one in (self.pass_env, self.read_only, self.hosts)):
+            raise ValueError("The sandbox's pass_env, read_only and hosts are lists")
+        if self.processes < 1 or (self.memory is not None and self.memory < 1):
+            raise ValueError("The sandbox's memory and processes must be above 0")
+        HostRules(self.hosts)
+
+    @staticmethod
+    async def probe(backend: Preference = "auto") -> str | None:
+        """None if commands can be confined here, else why not and what to do. Tried only once."""
+        selection = await asyncio.to_thread(select_backend, backend)
+        return None if selection.backend else f"{selection.explain()} {UNCONFINED}"
+
+    @property
+    def active_backend(self) -> Backend | None:
+        """What confines commands here, if anything does."""
+        return None if self.mode == "off" else select_backend(self.backend).backend
 
     @property
     def is_active(self) -> bool:
-        return self.mode != "off" and _obstacle() is None
+        """Whether commands run confined."""
+        return self.active_backend is not None
 
-    @staticmethod
-    async def probe() -> str | None:
-        """None if bubblewrap works here, else why not. Tried once in a process."""
-        return await asyncio.to_thread(_obstacle)
+    @property
+    def can_filter_hosts(self) -> bool:
+        """Whether commands get a network of their own, which host lists and servers need."""
+        backend = self.active_backend
+        return bool(backend and backend.new_network) and not self.network
 
-    def environment(self, *, sandboxed: bool) -> dict[str, str]:
+    @property
+    def memory_limit(self) -> int:
+        """The bytes of memory that one command may take."""
+        return self.memory or _machine_memory() // 2
+
+    async def require_backend(self) -> None:
+        """Raises `ToolError` unless commands can be confined, or the mode is off."""
+        if self.mode != "off" and (obstacle := await self.probe(self.backend)):
+            raise ToolError(f"Not run, because no sandbox works here: {obstacle}")
+
+    def launch(
+        self,
+        command: str,
+        seconds: float,
+        confinement: Confinement,
+        variables: Mapping[str, str],
+        cleanup: ExitStack,
+    ) -> Launch:
+        """How to start `command`, with these settings added to `confinement`. It blocks."""
+        toolchains, backend = find_toolchains(), self.active_backend
+        assert backend or self.mode == "off"
+        home = self.home and Path(os.path.realpath(self.home))
+        if home:
+            home.mkdir(parents=True, exist_ok=True)
+        search = toolchains.variables["PATH"] if backend else os.environ.get("PATH", os.defpath)
+        in_front = (self.variables.get("PATH"), f"{home}/.local/bin" if home else None)
         source = os.environ if self.env is None else self.env
-        return {
-            "PATH": os.environ.get("PATH", os.defpath),
-            "HOME": "/tmp" if sandboxed else os.path.expanduser("~"),
-            "LANG": "C.UTF-8",
-            "TERM": "dumb",
+        env = {
+            **_PLAIN,
+            **toolchains.variables,
+            "HOME": str(home or os.path.expanduser("~")),
+            **self.variables,
+            "PATH": os.pathsep.join(filter(None, (*in_front, search))),
             **{name: source[name] for name in self.pass_env if name in source},
+            **variables,
         }
-
-    def launcher(self, folder: PathGuard) -> list[str]:
-        """The words to put before a command. Paths are the same inside as outside."""
-        root = folder.root
-        readable = [Path(path) for path in (*_SYSTEM, *(_NETWORK if self.network else ()))]
-        readable += [Path(os.path.abspath(os.path.expanduser(path))) for path in self.read_only]
-        # Links in the workspace are the agent's to make, and a mount would follow them out.
-        readable = [
-            path
-            for path in (*readable, root / ".git")
-            if not path.is_relative_to(root) or os.path.realpath(path) == str(path)
-        ]
-        # A link that shows through another mount cannot be mounted on, but its target can.
-        readable = [
-            Path(os.path.realpath(path)) if set(path.parents) & set(readable) else path
-            for path in readable
-        ]
-        covered = [place for path in folder.protected for place in _places(path, root, readable)]
-        # A mount point cannot be renamed, so nothing guarded can be moved out from its guard.
-        pinned = {
-            parent
-            for path in (*covered, *readable)
-            for parent in path.parents
-            if root in parent.parents and parent.is_dir()
-        }
-        pinned = {path for path in pinned if not set(path.parents) & {*covered, *readable}}
-        mounts = [(Path(path), [kind, Path(path)]) for path, kind in _PRIVATE.items()]
-        mounts += [(path, ["--bind", path, path]) for path in (root, *pinned)]
-        mounts += [(path, ["--ro-bind-try", path, path]) for path in readable]
-        mounts += [
-            (path, ["--tmpfs", path] if path.is_dir() else ["--ro-bind", os.devnull, path])
-            for path in covered
-        ]
-        words = [_bwrap(), *_ISOLATE, *["--share-net"] * self.network]
-        for _, mount in sorted(mounts, key=lambda mount: len(mount[0].parts)):
-            words += map(str, mount)
-        for path in (*filter(Path.is_dir, covered), Path("/")):
-            words += ["--remount-ro", str(path)]
-        return [*words, "--chdir", str(root), "--"]
-
-
-probe = Sandbox.probe
-
-
-def _places(protected: Path, root: Path, readable: list[Path]) -> set[Path]:
-    """Where a protected path would show in the sandbox."""
-    if root in protected.parents and not protected.exists():
-        # Only what exists can be covered, and a command must not write the gateway's settings.
-        with suppress(OSError):
-            protected.touch(0o600)
-    if not protected.exists():
-        return set()
-    shown = ((path, Path(os.path.realpath(path))) for path in (root, *readable))
-    return {
-        path / protected.relative_to(real) for path, real in shown if protected.is_relative_to(real)
-    }
-
-
-@cache
-def _bwrap() -> str:
-    return shutil.which("bwrap") or ""
-
-
-@cache
-def _obstacle() -> str | None:
-    if not _bwrap():
-        return "bubblewrap is not installed"
-    private = [word for path, kind in _PRIVATE.items() for word in (kind, path)]
-    system = [word for path in _SYSTEM for word in ("--ro-bind-try", path, path)]
-    try:
-        trial = subprocess.run(
-            [_bwrap(), *_ISOLATE, *private, *system, "/bin/sh", "-c", ":"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env={},
-            timeout=10,
+        shown = (Path(os.path.abspath(os.path.expanduser(path))) for path in self.read_only)
+        out_of_reach = {*confinement.hidden, confinement.root}
+        confinement = replace(
+            confinement,
+            home=home,
+            system=[path for path in toolchains.paths if not out_of_reach & {path, *path.parents}],
+            read_only=[*confinement.read_only, *shown],
         )
-    except subprocess.TimeoutExpired:
-        return None  # a busy moment is no reason to run every command without a sandbox
-    except OSError as error:
-        return f"bubblewrap does not start ({type(error).__name__})"
-    if trial.returncode:
-        return f"bubblewrap does not work here ({trial.stderr.decode(errors='replace').strip()})"
-    return None
+        disks = () if confinement.throwaway else tuple(map(str, confinement.writable))
+        argv, cwd = [SHELL, "-c", command], str(confinement.root)
+        launch = Launch(argv, env, cwd, seconds, self.memory_limit, self.processes, disks)
+        return backend.confine(launch, confinement, cleanup) if backend else launch
+
+
+@cache
+def _machine_memory() -> int:
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for limit in _CONTAINER_MEMORY:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(limit).read_text()))
+    return min(sizes)

@@ -4,37 +4,47 @@ import os
 import secrets
 import stat
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gateway.tools.tool import ToolError
+from gateway.tools.workspace.protection import Protection, path_key, real_path
 
 
 class PathGuard:
-    """The files under `root`, less the `protected` ones.
+    """The files under `root`, less the protected ones.
 
     A path is resolved, judged, and then opened a part at a time without following links, so a
     command that swaps a link in between gains nothing.
     """
 
-    def __init__(self, root: Path, protected: Iterable[Path | str]) -> None:
-        self.root = _real(root)
-        self.protected = [_real(Path(path).expanduser()) for path in protected]
-        # A protected folder around the root hides the root's siblings, not the root.
-        self._refused = tuple(_key(p) for p in self.protected if p not in self.root.parents)
+    def __init__(
+        self,
+        root: Path,
+        protection: Protection,
+        why_read_only: Callable[[PurePosixPath], str | None],
+    ) -> None:
+        self.root, self.protection = root, protection
+        self._why_read_only = why_read_only
 
     def locate(self, path: str, *, writing: bool = False) -> Path:
         """Where `path` really leads, if that is allowed."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
-        real = _real(self.root / path)
+        real = real_path(self.root / path)
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the workspace.")
+        self._judge(Path(os.path.normpath(self.root / path)), path, writing=False)
         self._judge(real, path, writing)
         return real
 
-    def read(self, path: str, most: int) -> bytes:
+    def relative(self, path: str) -> PurePosixPath:
+        """Where `path` really leads, from the root."""
+        return PurePosixPath(self.locate(path).relative_to(self.root))
+
+    def read(self, path: str, limit: int) -> bytes:
+        """A regular file's content, if it has no more than `limit` bytes."""
         real = self.locate(path)
         with self._parent(real, path) as parent:
             # Without O_NONBLOCK, opening a FIFO waits for a writer.
@@ -43,32 +53,34 @@ class PathGuard:
             try:
                 status = os.fstat(descriptor)
                 _require_file(status, path)
-                if status.st_size > most:
-                    raise ToolError(f"{path} is {status.st_size:,} bytes; the limit is {most:,}.")
+                if status.st_size > limit:
+                    raise ToolError(f"{path} is {status.st_size:,} bytes; the limit is {limit:,}.")
                 with open(descriptor, "rb", closefd=False) as file:
                     return file.read(status.st_size)
             finally:
                 os.close(descriptor)
 
     def write(self, path: str, data: bytes) -> None:
-        """Replace a file whole or not at all, keeping its permissions."""
+        """Replace a file whole or not at all, keeping its permissions and its owner."""
         real = self.locate(path, writing=True)
         with self._parent(real, path, create=True) as parent:
-            mode = None
+            status = None
             with suppress(FileNotFoundError):
                 status = os.lstat(real.name, dir_fd=parent)
                 _require_file(status, path)
-                mode = status.st_mode & 0o777
+                # The system would allow it: a rename asks nothing of the file, and root may do all.
+                if not status.st_mode & 0o222:
+                    raise ToolError(f"{path} is read-only. To change it, `chmod u+w` it first.")
             draft = f".{secrets.token_hex(8)}.tmp"
-            _create(parent, draft, data, mode)
+            _create(parent, draft, [data], like=status)
             os.replace(draft, real.name, src_dir_fd=parent, dst_dir_fd=parent)
 
-    def create(self, directory: str, name: str, data: bytes) -> bool:
+    def create(self, directory: str, name: str, pieces: Iterable[bytes]) -> bool:
         """Write a new file. False if the name is taken."""
         real = self.locate(directory, writing=True) / name
         self._judge(real, name, writing=True)
         with self._parent(real, name, create=True) as parent, suppress(FileExistsError):
-            _create(parent, name, data, None)
+            _create(parent, name, pieces)
             return True
         return False
 
@@ -79,7 +91,7 @@ class PathGuard:
             raise ToolError("Name the file to delete.")
         entry = self.locate(head, writing=True) / name
         self._judge(entry, path, writing=True)
-        self._judge(_real(entry), path, writing=False)
+        self._judge(real_path(entry), path, writing=False)
         with self._parent(entry, path) as parent:
             is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
@@ -97,17 +109,34 @@ class PathGuard:
         while waiting:
             with suppress(OSError):  # unreadable, or gone meanwhile
                 for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
-                    if entry.name in hidden or _key(entry.path).startswith(self._refused):
+                    if entry.name in hidden or self.protection.covers(entry.path):
                         continue
                     if is_folder := entry.is_dir(follow_symlinks=False):
                         waiting.append(entry.path)
                     yield entry.path.removeprefix(prefix) + "/" * is_folder
 
+    def restore_link(self, link: Path, target: str) -> None:
+        """Make `link` lead to `target` again. Whatever has taken its place is set aside."""
+        with suppress(ToolError), self._parent(link, link.name, create=True) as parent:
+            with suppress(OSError):
+                if os.readlink(link.name, dir_fd=parent) == target:
+                    return
+            with suppress(FileNotFoundError):
+                aside = f"{link.name}.{secrets.token_hex(4)}.rejected"
+                os.rename(link.name, aside, src_dir_fd=parent, dst_dir_fd=parent)
+            os.symlink(target, link.name, dir_fd=parent)
+
     def _judge(self, real: Path, path: str, writing: bool) -> None:
-        if _key(real).startswith(self._refused):
-            raise ToolError(f"{path} is protected: it belongs to the gateway.")
-        if writing and "/.git/" in _key(real)[len(_key(self.root)) - 1 :]:
+        if self.protection.covers(real):
+            raise ToolError(f"{path} is protected: no tool may read or change it.")
+        if not writing:
+            return
+        if "/.git/" in path_key(real)[len(path_key(self.root)) - 1 :]:
             raise ToolError(f"{path} is in .git, which the file tools do not change.")
+        if path_key(real).startswith(tuple(map(path_key, self.protection.own_code))):
+            raise ToolError(f"{path} is part of the program that runs the agent.")
+        if reason := self._why_read_only(PurePosixPath(real.relative_to(self.root))):
+            raise ToolError(reason)
 
     @contextmanager
     def _parent(self, real: Path, path: str, *, create: bool = False) -> Iterator[int]:
@@ -127,29 +156,23 @@ class PathGuard:
             raise ToolError(f"{path}: {error.strerror}.") from error
 
 
-def _real(path: Path) -> Path:
-    # Twice: at a loop of links `realpath` stops resolving, yet still folds the `..` after it.
-    return Path(os.path.realpath(os.path.realpath(path)))
-
-
-def _key(path: Path | str) -> str:
-    """For comparing by prefix. Case is folded, as some disks do."""
-    return str(path).casefold().rstrip("/") + "/"
-
-
 def _require_file(status: os.stat_result, path: str) -> None:
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
         raise ToolError(f"{path} is {kind}.")
 
 
-def _create(parent: int, name: str, data: bytes, mode: int | None) -> None:
+def _create(
+    parent: int, name: str, pieces: Iterable[bytes], like: os.stat_result | None = None
+) -> None:
     descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
     try:
         with open(descriptor, "wb") as file:
-            if mode is not None:
-                os.fchmod(descriptor, mode)
-            file.write(data)
+            if like:
+                os.fchmod(descriptor, like.st_mode & 0o777)
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(descriptor, like.st_uid, like.st_gid)
+            file.writelines(pieces)
             file.flush()
             os.fsync(descriptor)
     except OSError:

@@ -2,29 +2,36 @@
 
 import asyncio
 import os
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import timedelta
-from itertools import count
-from pathlib import Path
+from functools import wraps
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from gateway.tools.grants import for_command
-from gateway.tools.sandbox.command import run_command
+from gateway.text import decode
+from gateway.tools.network.routing import OnRefusal
+from gateway.tools.sandbox import report
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import Arguments, Output, Reach, Tool, ToolError, as_tool, presentable
+from gateway.tools.tool import CallContext, Reach, Tool, ToolError, as_tool, presentable
+from gateway.tools.workspace import uploads
+from gateway.tools.workspace.command_tools import CommandTools
 from gateway.tools.workspace.files import MAX_FILE, FileTools
 from gateway.tools.workspace.path_guard import PathGuard
+from gateway.tools.workspace.protection import Protection, real_path
+from gateway.tools.workspace.runner import Result, Runner
+from gateway.tools.workspace.servers import Servers
 
-UPLOADS = ".uploads"
 _INSTRUCTIONS = "AGENTS.md"
 _DEFAULT_SANDBOX = Sandbox()
 
 
 class Workspace:
-    """Making one touches no disk.
+    """A folder with file tools and commands. Making one touches no disk.
 
-    `protected` paths are out of every tool's reach. `hidden` names are only left out of listings
-    and searches, as noise.
+    `protected` paths and globs, relative to the root, are out of every tool's reach. `hidden`
+    names are only left out of listings and searches, as noise. `shared=False` says that the folder
+    was made for one conversation, and that nobody else works in it. With
+    `ask_before_trials=False`, `try_command` needs no approval unless a rule says so.
     """
 
     def __init__(
@@ -33,45 +40,79 @@ class Workspace:
         root: Path | str | None = None,
         *,
         sandbox: Sandbox | None = None,
-        protected: Sequence[Path | str] = (),
+        protected: Iterable[Path | str] | Path | str = (),
         command_timeout: timedelta | float = 600,
         hidden: Collection[str] = (".git", ".venv", "node_modules", "__pycache__"),
+        shared: bool = True,
+        ask_before_trials: bool = True,
     ) -> None:
         self.id = id
         self.root = None if root is None else Path(os.path.abspath(os.path.expanduser(root)))
         self.is_ready = False
-        self._sandbox = sandbox or _DEFAULT_SANDBOX
-        self._protected = protected
-        self._hidden = hidden
+        self.sandbox = sandbox or _DEFAULT_SANDBOX
+        self._protected = [protected] if isinstance(protected, str | Path) else list(protected)
+        self._hidden = {".output", *([hidden] if isinstance(hidden, str) else hidden)}
+        self._shared = shared
         if isinstance(command_timeout, timedelta):
             command_timeout = command_timeout.total_seconds()
-        self._command_timeout = command_timeout
+        self._runner = Runner(self.sandbox, self._guard, command_timeout, shared)
+        self.servers = Servers(self.root, self._runner)
+        self._commands = CommandTools(
+            self._runner, self.servers, self.before_command, ask_before_trials=ask_before_trials
+        )
         self._instructions: tuple[object, str] = (None, "")
 
     async def init(self) -> None:
+        """Make the folder."""
         if not self.is_ready and self.root:
             self.root.mkdir(parents=True, exist_ok=True)  # quicker than the hop to a thread
         self.is_ready = True
 
     @property
     def is_sandboxed(self) -> bool:
-        return self._sandbox.is_active
+        """Whether commands run confined."""
+        return self.sandbox.is_active
+
+    def protect(self, *paths: Path | str) -> None:
+        """Add to `protected`."""
+        self._protected += [path for path in paths if path not in self._protected]
 
     def tools(self) -> list[Tool]:
-        if self.root is None:
-            return []
-        files = FileTools(self._folder, self._hidden)
+        """The file tools and the command tools that can work here. None if there is no root."""
+        return [*self._file_tools(), *self._commands.usable()] if self.root else []
+
+    def every_tool(self) -> list[Tool]:
+        """All the tools that a workspace can have, so that rules can be checked against them."""
+        return [*self._file_tools(), *self._commands.declared()]
+
+    def _file_tools(self) -> list[Tool]:
+        files = FileTools(self._guard, self._hidden)
+        contained = Reach(contained=not self._shared)
         return [
-            as_tool(files.read_file, category="read"),
-            as_tool(files.list_files, category="read"),
-            as_tool(files.grep, category="read"),
-            as_tool(files.write_file, category="edit"),
-            as_tool(files.edit_file, category="edit"),
-            as_tool(files.delete_file, category="execute"),
+            as_tool(files.read_file, category="read", read_only=True, display="path"),
+            as_tool(files.list_files, category="read", read_only=True, display="path"),
+            as_tool(files.grep, category="read", read_only=True, display="pattern"),
             as_tool(
-                self._execute_command, name="execute_command", category="execute", reach=self._reach
+                self._noted(files.write_file), category="edit", display="path", covered_as="edits"
+            ),
+            as_tool(
+                self._noted(files.edit_file), category="edit", display="path", covered_as="edits"
+            ),
+            as_tool(
+                files.delete_file,
+                category="execute",
+                display="path",
+                reach=contained,
+                covered_as=None if self._shared else "deletions",
             ),
         ]
+
+    def facts(self) -> str:
+        """What the model should know about commands here. It is the same each time."""
+        if self.root is None:
+            return ""
+        seconds = self._runner.seconds
+        return " ".join(report.for_model(self.sandbox, self.root, seconds, shared=self._shared))
 
     async def instructions(self) -> str:
         """The root's AGENTS.md, or "". Read again only when it has changed."""
@@ -81,45 +122,69 @@ class Workspace:
             status = os.stat(f"{self.root}/{_INSTRUCTIONS}")
             version = (status.st_ino, status.st_size, status.st_ctime_ns)
             if version != self._instructions[0]:
-                data = await self.read_bytes(_INSTRUCTIONS, MAX_FILE)
-                text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+                text = decode(await self.read_bytes(_INSTRUCTIONS, MAX_FILE)) or ""
                 self._instructions = (version, presentable(text.strip()))
         except (OSError, ToolError):
             return ""
         return self._instructions[1]
 
+    async def run(
+        self,
+        command: str,
+        *,
+        hosts: Sequence[str] = (),
+        on_refusal: OnRefusal | None = None,
+        trial: bool = False,
+        in_place: bool = False,
+    ) -> Result:
+        """Run a command in the sandbox, with no approval. Raises `ToolError` if it cannot be run.
+
+        A `trial` has no network, no `pass_env` and no way to another process. What it writes is
+        thrown away, unless `in_place`, which is for a root and home that are copies already.
+        """
+        if trial:
+            return await self._runner.run_trial(command, in_place=in_place)
+        return await self._runner.run(command, hosts, on_refusal)
+
     async def read_bytes(self, path: str, most: int) -> bytes:
         """A file's content. Raises `ToolError` as `read_file` would, or past `most` bytes."""
-        return await asyncio.to_thread(lambda: self._folder().read(path, most))
+        return await asyncio.to_thread(lambda: self._guard().read(path, most))
 
     async def save_upload(self, name: str, data: bytes) -> str:
         """Keep a file that someone sent, and return its path. Raises `ToolError` if it cannot."""
-        return await asyncio.to_thread(self._save_upload, name, data)
+        return await asyncio.to_thread(lambda: uploads.save_upload(self._guard(), name, data))
 
-    def _save_upload(self, name: str, data: bytes) -> str:
-        folder = self._folder()
-        if (folder.root / UPLOADS).is_symlink():  # it could lead to where instructions are read
-            raise ToolError(f"{UPLOADS} is a link, not a folder.")
-        folder.create(UPLOADS, ".gitignore", b"*\n")
-        plain = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", name)[-1]).strip(".-") or "file"
-        stem, suffix = os.path.splitext(plain)
-        stem, suffix = stem.encode()[:150].decode(errors="ignore"), suffix[:16]
-        name, numbers = stem + suffix, count(2)
-        while not folder.create(UPLOADS, name, data):
-            name = f"{stem}-{next(numbers)}{suffix}"
-        return f"{UPLOADS}/{name}"
+    async def keep_output(self, text: str) -> str:
+        """`text` if it fits in a result. Otherwise its two ends, and the file that holds it all."""
+        if self.root is None:
+            return text
+        return await asyncio.to_thread(lambda: uploads.shorten(self._guard(), [text], len(text)))
 
-    async def _execute_command(self, command: str) -> Output:
-        """Run a shell command in the workspace. No stdin; background jobs end with it."""
-        folder = await asyncio.to_thread(self._folder)
-        return await run_command(command, folder, self._sandbox, self._command_timeout)
+    async def before_command(self, context: CallContext) -> str:
+        """For subclasses: get ready for a command of the model's. The text leads its result."""
+        return ""
 
-    def _reach(self, arguments: Arguments) -> Reach:
-        command = arguments["command"]
-        return Reach(command=command, grants=for_command(command, sandboxed=self.is_sandboxed))
+    async def after_write(self, relative: PurePosixPath) -> str:
+        """For subclasses: a file tool has written `relative`. The text ends its result."""
+        return ""
 
-    def _folder(self) -> PathGuard:
+    def why_read_only(self, relative: PurePosixPath) -> str | None:
+        """For subclasses: why the file tools must not change `relative`, if so. It may block."""
+        return None
+
+    def _noted(self, write: Callable[..., str]) -> Callable[..., Any]:
+        @wraps(write)
+        async def write_and_note(path: str, **arguments: object) -> str:
+            done = await asyncio.to_thread(write, path, **arguments)
+            relative = await asyncio.to_thread(lambda: self._guard().relative(path))
+            return f"{done} {await self.after_write(relative)}".rstrip()
+
+        return write_and_note
+
+    def _guard(self) -> PathGuard:
         if self.root is None:
             raise ToolError("This workspace has no folder.")
         self.root.mkdir(parents=True, exist_ok=True)
-        return PathGuard(self.root, self._protected)
+        root = real_path(self.root)
+        protection = Protection(root, self._protected, shared=self._shared)
+        return PathGuard(root, protection, self.why_read_only)
