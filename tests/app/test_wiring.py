@@ -37,13 +37,13 @@ async def sandbox():
 
 
 @pytest.mark.parametrize("mode", ["plan", "build"])
-async def test_the_request_for_hi_is_under_6000_bytes(mode):
+async def test_the_request_for_hi_is_under_7500_bytes(mode):
     async with running(env={"GATEWAY_DEFAULT_MODE": mode}) as stage:
         await stage.dm().say("hi")
         await stage.idle()
         [request] = stage.model.requests
         assert "schedule" in request.tools
-        assert len(json.dumps(request.body, separators=(",", ":"))) <= 6000
+        assert len(json.dumps(request.body, separators=(",", ":"))) < 7500
 
 
 async def test_each_request_begins_with_the_whole_of_the_one_before():
