@@ -31,7 +31,8 @@ from gateway.memory.settings import Memory, OMConfig
 from gateway.models.catalogue import Catalogue
 from gateway.storage import StorageError
 from gateway.tasks import Tasks
-from gateway.tools.browser.browser import Browser, browser_tools
+from gateway.tools.browser.browser import Browser
+from gateway.tools.browser.tools import BrowserTools
 from gateway.tools.tool import Tool
 from gateway.tools.workspace.workspace import Workspace
 
@@ -75,7 +76,8 @@ class Engine:
         self.store = Store(self.runtime.storage, self.id)
         self.catalogue = Catalogue(self.runtime.gateways)
         self.bus = EventBus()  # every session's events
-        ours = (*Workspace("any").every_tool(), *browser_tools(cast(Browser, None)))
+        workspace = Workspace("any")
+        ours = (*workspace.every_tool(), *BrowserTools(cast(Browser, None), workspace, "").tools())
         self.known: dict[str, Tool] = {}  # dynamic tools join when they are offered
         self.learn([*ours, *self.builtins.values()])
         for agent_tools in (self.tools, *(self.modes.agent_of(m).tools for m in self.modes.all)):

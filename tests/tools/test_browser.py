@@ -14,9 +14,11 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from gateway.tools.browser import playwright, tab
-from gateway.tools.browser.browser import browser_tools
 from gateway.tools.browser.playwright import PlaywrightBrowser
+from gateway.tools.browser.tools import BrowserTools
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import ToolError
+from gateway.tools.workspace.workspace import Workspace
 
 in_one_loop = pytest.mark.asyncio(loop_scope="module")
 
@@ -65,10 +67,17 @@ async def site():
 
 @pytest.fixture
 def browse(site, context):
-    async def browse(action, thread="a", **args):
-        tools = {tool.name: tool for tool in browser_tools(site.browser)}
-        return await tools[f"browser_{action}"].run(args, replace(context, thread_id=thread))
+    def tool(action, thread, workspace):
+        tools = BrowserTools(site.browser, workspace, thread).tools()
+        return next(tool for tool in tools if tool.name == f"browser_{action}")
 
+    async def browse(action, thread="a", workspace=context.workspace, **args):
+        return await tool(action, thread, workspace).run(args, context)
+
+    def is_contained(action, thread, workspace, **args):
+        return tool(action, thread, workspace).describe(args)[1].contained
+
+    browse.is_contained = is_contained
     return browse
 
 
@@ -135,6 +144,57 @@ async def test_an_unlisted_private_server_is_never_reached(site, browse):
         assert output.is_error and "private address" in output.text
     assert site.reached == []
     assert "Form" in (await browse("goto", url=site.url)).text
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def served(site, root, context):
+    """A workspace in which the thread `own` serves its files on port 8123."""
+    workspace = Workspace("w", root, sandbox=Sandbox(), shared=False)
+    if not workspace.sandbox.can_filter_hosts:
+        pytest.skip("bubblewrap does not work here")
+    away = f"<a href={site.url}/hello>Away</a><a href=http://docs.example.com/>Web</a>"
+    (root / "index.html").write_text(f"<title>Mine</title>{away}{NOSY.format(url=site.private)}")
+    [execute] = (tool for tool in workspace.tools() if tool.name == "execute_command")
+    command = {"command": "python3 -m http.server 8123", "background": True}
+    await execute.run(command, replace(context, thread_id="own"))
+    async with asyncio.timeout(60):
+        while "8123" not in (await workspace.servers.read("own", 1)).text:
+            await asyncio.sleep(0.05)
+    yield workspace
+    await context.run.end()
+
+
+@in_one_loop
+async def test_a_threads_server_is_seen_by_that_thread_alone_while_it_works(
+    served, browse, root, context
+):
+    url = "http://localhost:8123/"
+    assert browse.is_contained("goto", "own", served, url=url)
+    assert "Mine" in (await browse("goto", "own", served, url=url)).text
+    assert ".uploads/screenshot.png" in (await browse("screenshot", "own", served)).text
+    assert (root / ".uploads/screenshot.png").read_bytes().startswith(b"\x89PNG")
+    assert "None of your" in (await browse("goto", "own", served, url="http://localhost:1")).text
+
+    assert not browse.is_contained("goto", "other", served, url=url)
+    assert "private address" in (await browse("goto", "other", served, url=url)).text
+    await context.run.end()
+    assert "No page is open" in (await browse("snapshot", "own", served)).text
+
+
+@in_one_loop
+async def test_such_a_page_reaches_no_more_than_its_server(site, served, browse, context):
+    for link, reason in (("Away", "private address"), ("Web", "not among the allowed hosts")):
+        await browse("goto", "own", served, url="http://127.0.0.1:8123/")
+        await browse("click", "own", served, selector="body:has-text('Tried')")
+        assert browse.is_contained("click", "own", served, selector="a")
+        assert reason in (await browse("click", "own", served, selector=f"text={link}")).text
+    refused = {site.private[7:], site.url[7:], "docs.example.com:80"}
+    assert site.reached == [] and {fact.name for fact in context.run.facts} == refused
+
+    assert not browse.is_contained("goto", "own", served, url="http://docs.example.com/")
+    await served.servers.stop("own")
+    await browse("goto", "own", served, url=site.url)
+    assert not browse.is_contained("click", "own", served, selector="a")
 
 
 @in_one_loop

@@ -44,7 +44,7 @@ class Toolbox:
             "ask_before_trials": False,
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
-        self._fetch = fetch_tool()
+        self._fetch = fetch_tool(table.hosts)
         self._unchecked = set(config.mcp)
         try:
             self._servers = [self._server(name, table) for name, table in config.mcp.items()]

@@ -11,7 +11,7 @@ from gateway.controller.core.lease import RunLease
 from gateway.controller.modes import Mode, Subagent, Tools
 from gateway.masking import storable
 from gateway.memory.settings import Memory
-from gateway.tools.browser.browser import browser_tools
+from gateway.tools.browser.tools import BrowserTools
 from gateway.tools.tool import Tool, as_tool
 
 if TYPE_CHECKING:
@@ -50,7 +50,11 @@ async def brief(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
         texts = [agent.instructions, engine.instructions, mode.instructions]
         tools = [
             *core.workspace.tools(),
-            *(browser_tools(core.browser) if core.browser else ()),
+            *(
+                BrowserTools(core.browser, core.workspace, lease.thread.id).tools()
+                if core.browser
+                else ()
+            ),
             *(tool for extension in engine.extensions for tool in extension.tools),
             *shared,
             *await _resolved(agent.tools if mode.tools is None else mode.tools, context),

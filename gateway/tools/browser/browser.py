@@ -1,9 +1,8 @@
-"""The browser as an agent sees it."""
+"""What a browser must do for the agent to drive it."""
 
 from typing import Protocol
 
 from gateway.models.messages import File
-from gateway.tools.tool import CallContext, Tool, as_tool
 
 
 class Browser(Protocol):
@@ -23,35 +22,3 @@ class Browser(Protocol):
 
     async def type(self, thread_id: str, selector: str, text: str) -> str:
         """Replace a field's text and describe the page."""
-
-
-def browser_tools(browser: Browser) -> list[Tool]:
-    """The tools that drive `browser`."""
-
-    async def browser_snapshot(context: CallContext) -> str:
-        """Read the open page."""
-        return await browser.snapshot(context.thread_id)
-
-    async def browser_screenshot(context: CallContext) -> File:
-        """View the open page."""
-        return await browser.screenshot(context.thread_id)
-
-    async def browser_goto(url: str, context: CallContext) -> str:
-        """Open a web page."""
-        return await browser.goto(context.thread_id, url)
-
-    async def browser_click(selector: str, context: CallContext) -> str:
-        """Click an element. `selector` is CSS, text=Save or role=button[name="Save"]."""
-        return await browser.click(context.thread_id, selector)
-
-    async def browser_type(selector: str, text: str, context: CallContext) -> str:
-        """Fill a field. A final newline presses Enter."""
-        return await browser.type(context.thread_id, selector, text)
-
-    return [
-        as_tool(browser_snapshot, category="read", read_only=True),
-        as_tool(browser_screenshot, category="read", read_only=True),
-        as_tool(browser_goto, category="other", while_planning=True, display="url"),
-        as_tool(browser_click, category="other", display="selector"),
-        as_tool(browser_type, category="other", display="selector"),
-    ]

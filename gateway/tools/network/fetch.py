@@ -47,8 +47,8 @@ async def _fetch(url: str, router: Router, context: CallContext) -> Output:
         is_plain = urlsplit(url).scheme == "http"
         page = await download(url, await router.route(Endpoint.in_url(url), plain_http=is_plain))
         if page.location is None:
-            text = f"[{url}: HTTP {page.status}]\n\n{page.text}"
-            return Output(text, is_error=page.status >= 400)
+            text = await context.workspace.keep_output(page.text)
+            return Output(f"[{url}: HTTP {page.status}]\n\n{text}", is_error=page.status >= 400)
         try:
             url = _checked(urljoin(url, page.location))
         except ValueError as error:

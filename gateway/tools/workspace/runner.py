@@ -37,6 +37,7 @@ class Runner:
     guard: Callable[[], PathGuard]
     seconds: float
     shared: bool
+    output_guard: Callable[[], PathGuard] | None = None  # if long output is kept elsewhere
 
     def further_hosts(self, hosts: Sequence[str]) -> list[str]:
         """Those of `hosts` that the operator has not listed."""
@@ -123,7 +124,7 @@ class Runner:
         """What `process` has printed since its last result, and `ending`."""
         printed = process.output.take()
         text = await asyncio.to_thread(
-            lambda: shorten(self.guard(), printed.pieces(), printed.kept)
+            lambda: shorten((self.output_guard or self.guard)(), printed.pieces(), printed.kept)
         )
         text = f"{text}\n[{ending.summary}]" if text else f"[{ending.summary}]"
         return Result(ending.status, text, network.take_refusals() if network else [])

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import wraps
 from pathlib import Path, PurePosixPath
@@ -52,7 +53,7 @@ class Workspace:
         self.sandbox = sandbox or _DEFAULT_SANDBOX
         self._protected = [protected] if isinstance(protected, str | Path) else list(protected)
         self._hidden = {".output", *([hidden] if isinstance(hidden, str) else hidden)}
-        self._shared = shared
+        self.is_shared = shared
         if isinstance(command_timeout, timedelta):
             command_timeout = command_timeout.total_seconds()
         self._runner = Runner(self.sandbox, self._guard, command_timeout, shared)
@@ -87,7 +88,7 @@ class Workspace:
 
     def _file_tools(self) -> list[Tool]:
         files = FileTools(self._guard, self._hidden)
-        contained = Reach(contained=not self._shared)
+        contained = Reach(contained=not self.is_shared)
         return [
             as_tool(files.read_file, category="read", read_only=True, display="path"),
             as_tool(files.list_files, category="read", read_only=True, display="path"),
@@ -103,7 +104,7 @@ class Workspace:
                 category="execute",
                 display="path",
                 reach=contained,
-                covered_as=None if self._shared else "deletions",
+                covered_as=None if self.is_shared else "deletions",
             ),
         ]
 
@@ -112,7 +113,7 @@ class Workspace:
         if self.root is None:
             return ""
         seconds = self._runner.seconds
-        return " ".join(report.for_model(self.sandbox, self.root, seconds, shared=self._shared))
+        return " ".join(report.for_model(self.sandbox, self.root, seconds, shared=self.is_shared))
 
     async def instructions(self) -> str:
         """The root's AGENTS.md, or "". Read again only when it has changed."""
@@ -136,15 +137,18 @@ class Workspace:
         on_refusal: OnRefusal | None = None,
         trial: bool = False,
         in_place: bool = False,
+        output_to: "Workspace | None" = None,
     ) -> Result:
         """Run a command in the sandbox, with no approval. Raises `ToolError` if it cannot be run.
 
         A `trial` has no network, no `pass_env` and no way to another process. What it writes is
         thrown away, unless `in_place`, which is for a root and home that are copies already.
+        Long output is kept in a file of this workspace, or of `output_to`.
         """
+        runner = replace(self._runner, output_guard=(output_to or self)._guard)
         if trial:
-            return await self._runner.run_trial(command, in_place=in_place)
-        return await self._runner.run(command, hosts, on_refusal)
+            return await runner.run_trial(command, in_place=in_place)
+        return await runner.run(command, hosts, on_refusal)
 
     async def read_bytes(self, path: str, most: int) -> bytes:
         """A file's content. Raises `ToolError` as `read_file` would, or past `most` bytes."""
@@ -186,5 +190,5 @@ class Workspace:
             raise ToolError("This workspace has no folder.")
         self.root.mkdir(parents=True, exist_ok=True)
         root = real_path(self.root)
-        protection = Protection(root, self._protected, shared=self._shared)
+        protection = Protection(root, self._protected, shared=self.is_shared)
         return PathGuard(root, protection, self.why_read_only)

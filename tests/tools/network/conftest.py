@@ -1,18 +1,6 @@
-from dataclasses import replace
-from types import SimpleNamespace
-
 import pytest
 
 from fakes.network import PRIVATE, PUBLIC, Names, site
-
-
-@pytest.fixture
-def context(context):
-    async def record(fact):
-        facts.append(fact)
-
-    facts = []
-    return replace(context, run=SimpleNamespace(record=record, facts=facts))
 
 
 @pytest.fixture

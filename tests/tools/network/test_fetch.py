@@ -1,5 +1,6 @@
 import gzip
 from base64 import b64encode
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -8,6 +9,7 @@ from fakes.network import PUBLIC, CompanyProxy, site
 from fakes.talk import ask, click, running
 from gateway.tools.network import download
 from gateway.tools.network.fetch import fetch_tool
+from gateway.tools.workspace.workspace import Workspace
 from rig.script import call
 
 PAGE = """<meta charset=windows-1252><title>Café</title><script>hidden()</script>
@@ -22,6 +24,8 @@ async def pages(request):
             return web.Response(body=PAGE.encode("cp1252"), content_type="text/html")
         case "/deep":
             return web.Response(text="<p><b>word " * 1000, content_type="text/html")
+        case "/long":
+            return web.Response(text="".join(f"line {n}\n" for n in range(10_000)))
         case "/data":
             return web.json_response({"a": "<b>"})
         case "/picture":
@@ -56,6 +60,13 @@ async def test_a_page_is_read_as_text_with_links_that_can_be_followed(docs, fetc
     assert f"Call `a_b(*c)`, or see [this]({docs.at}/docs/more)." in text
     assert (await fetch(f"{docs.at}/data")).text.endswith('{"a": "<b>"}')
     assert (await fetch(f"{docs.at}/deep")).text.count("word") == 1000
+
+
+async def test_a_long_page_is_kept_whole_in_a_file(docs, context, root):
+    here = replace(context, workspace=Workspace("w", root))
+    text = (await fetch_tool().run({"url": f"{docs.at}/long"}, here)).text
+    [kept] = root.glob(".uploads/.output/*")
+    assert kept.name in text and "line 5000\n" not in text and "line 5000\n" in kept.read_text()
 
 
 @pytest.mark.parametrize(
