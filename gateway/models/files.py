@@ -18,9 +18,9 @@ def media_type(file: File) -> str | None:
 def as_text(file: File) -> str:
     """A small text file's content, or else a note that the file is there."""
     if not media_type(file) and len(file.data) <= MOST_INLINE_BYTES:
-        text = decode(file.data)
-        if text is not None and "\ufffd" not in text:
-            return f"[File {file.name!r}]\n{text}\n[End of file]"
+        found = decode(file.data)
+        if found and "\ufffd" not in found.text:
+            return f"[File {file.name!r}]\n{found.text}\n[End of file]"
     return note(file)
 
 

@@ -57,12 +57,15 @@ async def test_its_own_files_and_processes_are_a_commands_to_change(run, root):
 
 @on_every_release
 async def test_other_processes_are_out_of_reach(run):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"TOKEN": "private"}) as other:
+    with subprocess.Popen(
+        ["grep", "private"], stdin=subprocess.PIPE, env={"A": "private"}
+    ) as other:
         pid, limit = other.pid, resource.prlimit(other.pid, resource.RLIMIT_NOFILE)
         nice = os.getpriority(os.PRIO_PROCESS, pid)
         text = (
             await run(
-                f"cat /proc/{pid}/environ /proc/self/environ; prlimit --pid {pid} --nofile=9;"
+                f"cat /proc/{pid}/environ /proc/{pid}/cmdline; env;"
+                f"prlimit --pid {pid} --nofile=9;"
                 f"renice 19 -p {pid}; kill -9 {pid}"
             )
         ).text

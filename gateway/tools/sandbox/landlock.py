@@ -14,8 +14,11 @@ from gateway.tools.sandbox.private_network import PrivateNetwork
 from gateway.tools.sandbox.supervisor.launch import Access, Launch
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
-# Landlock itself keeps a command from other processes' memory, environment and open files.
-_KERNEL = ("/proc", "/sys/devices/system/cpu", "/sys/fs/cgroup")
+# Not all of /proc, which shows every process's arguments. The supervisor adds the command's own.
+_KERNEL = (
+    *(f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version")),
+    *("/proc/filesystems", "/proc/sys", "/sys/devices/system/cpu", "/sys/fs/cgroup"),
+)
 
 
 @dataclass
@@ -41,8 +44,9 @@ class Landlock:
             rules += _rules(path, "read" if confinement.throwaway else "write", confinement)
         # A file that is out of reach still exists here, and git gives up on such a setting.
         env = {"HOME": str(confinement.home or scratch), "GIT_CONFIG_NOSYSTEM": "1"}
+        env |= {"TMPDIR": scratch, "JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={scratch}"}
         return launch._replace(
-            env={**launch.env, **env, "TMPDIR": scratch},
+            env=launch.env | env,
             scratch=scratch,
             disks=(*launch.disks, scratch),
             landlock=tuple(rules),

@@ -83,8 +83,7 @@ def _find(environment: tuple[tuple[str, str], ...]) -> Toolchains:
         for target in _link_targets(folder):
             paths += _installation(target.parent, home) if target.parent.name == "bin" else [target]
     if shutil.which("rustup", path=variables["PATH"]):
-        rustup = Path(variables.setdefault("RUSTUP_HOME", str(home / ".rustup")))
-        paths += [rustup / "toolchains", rustup / "settings.toml"]
+        paths.append(Path(variables.setdefault("RUSTUP_HOME", str(home / ".rustup"))))
     paths += [Path(variables[name]) for name in _CERTIFICATES if name in variables]
     found = {path for path in paths if path.is_absolute() and os.path.exists(path)}
     found -= {path for path in found if path.resolve() in too_wide}

@@ -16,7 +16,7 @@ from typing import Self
 
 from gateway.masking import MASK, mask, split_at_secrets
 from gateway.models.messages import File
-from gateway.text import decode, encoding_of
+from gateway.text import decode
 from gateway.tools.tool import MAX_OUTPUT, ToolError
 from gateway.tools.workspace.path_guard import PathGuard
 from gateway.tools.workspace.protection import spellings
@@ -31,7 +31,6 @@ _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
 )
 _BOM = "\ufeff"
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _editing = threading.Lock()  # two edits of one file must not both start from the old text
 
 
@@ -121,8 +120,8 @@ class FileTools:
             wanted = r"\r?\n".join(map(re.escape, _lines(old)))
             replacement = source.line_break.join(_lines(new))
             # A secret is left out: matching could probe it, and an edit would unmask it.
-            parts = split_at_secrets(source.text.encode(errors="surrogateescape"))
-            pieces, count = [part.decode(errors="surrogateescape") for part in parts], 0
+            parts = split_at_secrets(source.text.encode())
+            pieces, count = [part.decode() for part in parts], 0
             for index in range(0, len(pieces), 2):
                 pieces[index], found = re.subn(wanted, lambda _: replacement, pieces[index])
                 count += found
@@ -147,7 +146,7 @@ class FileTools:
 
 @dataclass(frozen=True)
 class _Source:
-    """A file's text as it is stored: with its byte order mark, line breaks and stray bytes."""
+    """A file's text as it is stored: with its byte order mark and its own line breaks."""
 
     text: str
     encoding: str
@@ -155,8 +154,8 @@ class _Source:
     @classmethod
     def of(cls, data: bytes, path: str) -> Self:
         with suppress(UnicodeDecodeError):
-            if encoding := encoding_of(data):
-                return cls(data.decode(encoding, errors="surrogateescape"), encoding)
+            if found := decode(data):
+                return cls(data.decode(found.encoding), found.encoding)
         raise _not_text(data, path)
 
     @property
@@ -169,15 +168,13 @@ class _Source:
             raise ToolError(
                 f"In {path}, {MASK} stands for a secret. Use edit_file, which keeps it."
             )
-        if "\ufffd" in content and _STRAY_BYTE.search(self.text):
-            raise ToolError(f"In {path}, \ufffd stands for a byte that is not text. Use edit_file.")
         if "\r\n" not in content:
             content = content.replace("\n", self.line_break)
         return _BOM + content.removeprefix(_BOM) if self.text.startswith(_BOM) else content
 
     def encode(self, text: str, path: str) -> bytes:
         try:
-            return text.encode(self.encoding, errors="surrogateescape")
+            return text.encode(self.encoding)
         except UnicodeEncodeError as error:
             raise ToolError(
                 f"{path} is in {self.encoding}, which has no {text[error.start]!r}. Nothing was "
@@ -187,9 +184,9 @@ class _Source:
 
 def _text(data: bytes, path: str) -> str:
     """Masked here already, so that no search can probe a secret and no page can split one."""
-    if (text := decode(data)) is None:
+    if not (found := decode(data)):
         raise _not_text(data, path)
-    return mask(text)
+    return mask(found.text)
 
 
 def _not_text(data: bytes, path: str) -> ToolError:

@@ -123,8 +123,8 @@ class Workspace:
             status = os.stat(f"{self.root}/{_INSTRUCTIONS}")
             version = (status.st_ino, status.st_size, status.st_ctime_ns)
             if version != self._instructions[0]:
-                text = decode(await self.read_bytes(_INSTRUCTIONS, MAX_FILE)) or ""
-                self._instructions = (version, presentable(text.strip()))
+                found = decode(await self.read_bytes(_INSTRUCTIONS, MAX_FILE))
+                self._instructions = (version, presentable(found.text.strip()) if found else "")
         except (OSError, ToolError):
             return ""
         return self._instructions[1]

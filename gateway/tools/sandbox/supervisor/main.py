@@ -93,7 +93,9 @@ def _become_command(launch: Launch, watchdog: Watchdog, supervisor: socket.socke
         os.chdir(launch.cwd)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         if launch.landlock:
-            kernel.restrict_paths(launch.landlock, launch.landlock_version)
+            kernel.restrict_paths(
+                [*launch.landlock, (f"/proc/{os.getpid()}", "read")], launch.landlock_version
+            )
             socket.send_fds(supervisor, [b"."], [kernel.filter_calls(launch.seccomp)])
         os.dup2(1, 2)
         for kind, limit in watchdog.resource_limits().items():
