@@ -187,7 +187,6 @@ class Branch:
             await self.show()
         if linked:
             self.paths.submodules.set(await submodules.links(self.git, "HEAD"))
-            await self.submodules.restore()
 
     async def next_commit(self, tree: str, message: str, *merged: str) -> str:
         """Make the commit that follows HEAD, without moving the branch.
@@ -216,6 +215,8 @@ class Branch:
         """Commit the work of a run that has come to its end."""
         await self.commit(attribution)
         self._credit.unlink(missing_ok=True)
+        if self.is_checked_out and self.paths.submodules.get():
+            await self.submodules.restore()
 
     async def commit_unfinished(self) -> None:
         """Commit what a run has left, under that run's names."""

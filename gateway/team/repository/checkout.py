@@ -54,10 +54,10 @@ class Checkout(Workspace):
     def why_read_only(self, relative: PurePosixPath) -> str | None:
         """Refuse the paths whose content no commit could hold."""
         if any(_GIT_DIRECTORY.fullmatch(part) for part in relative.parts):
-            return "git keeps that name for itself, so nothing written there could be committed"
+            return f"Not changed: git refuses the name {relative}, so it could never be committed."
         for path in self.paths.submodules.get():
             if relative.is_relative_to(path):
-                return f"{path} is a submodule: another repository, which no commit here can change"
+                return f"Not changed: {path} is a submodule, whose files no commit here can hold."
         return None
 
     async def after_write(self, relative: PurePosixPath) -> str:

@@ -9,15 +9,17 @@ import os
 import re
 import secrets
 import shutil
+import stat
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.team.repository import lfs
-from gateway.team.repository.git import Entry, Git, read, write
+from gateway.team.repository.git import Entry, Git, GitError, read, write
 from gateway.tools.workspace.uploads import UPLOADS
 
+_NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # A copy of the files has other inodes and change times, and must still look unchanged.
 _VIEW_CONFIG = "[core]\nrepositoryformatversion = 0\ncheckStat = minimal\ntrustctime = false\n"
 
@@ -74,7 +76,7 @@ class View:
 
 async def show(git: Git, root: Path, view: View) -> None:
     """Replace the checkout's `.git`."""
-    draft = git.directory / "trash" / secrets.token_hex(8)
+    draft = _new_trash(git)
     exclude = "".join(f"{pattern}\n" for pattern in _never_committed(git))
     view.write(draft, git.index, exclude + read(git.directory / "info/exclude"))
     _set_aside(git, root / ".git")
@@ -106,7 +108,14 @@ async def snapshot(git: Git, root: Path, submodules: Iterable[str]) -> str:
         empty = Entry("100644", await git("hash-object", "-w", "--stdin"))
         await git.stage(dict.fromkeys(nested, empty))
     added = [path for path in found if not path.endswith("/")]
-    await _update(git, [*placeholders, *changed, *added], "--add", "--remove", "--replace")
+    if paths := [*placeholders, *changed, *added]:
+        (copies := _new_trash(git)).mkdir()
+        try:
+            await asyncio.to_thread(_copy, root, [*changed, *added], copies)
+            await _update(git.using(GIT_WORK_TREE=copies), paths, "--add", "--remove", "--replace")
+        finally:
+            await _empty_trash(git)
+        await git("update-index", "-q", "--ignore-submodules", "--refresh")  # to the real files
     return await git("write-tree")
 
 
@@ -162,6 +171,34 @@ def _pattern(path: str) -> str:
     return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?")
 
 
+def _copy(root: Path, paths: Iterable[str], into: Path) -> None:
+    """Copy files without following any link.
+
+    Git checks a path and opens it later. A running command could swap a folder for a link in
+    between, and so have one of the gateway's own files committed.
+    """
+    for path in paths:
+        *folders, name = path.split("/")
+        (into / path).parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            try:
+                opened = None
+                for folder in (str(root), *folders):
+                    opened = os.open(folder, _NO_LINK | os.O_DIRECTORY, dir_fd=opened)
+                    stack.callback(os.close, opened)
+                mode = os.lstat(name, dir_fd=opened).st_mode
+                if stat.S_ISLNK(mode):
+                    os.symlink(os.readlink(name, dir_fd=opened), into / path)
+                elif stat.S_ISREG(mode):
+                    source = stack.enter_context(open(os.open(name, _NO_LINK, dir_fd=opened), "rb"))
+                    shutil.copyfileobj(source, stack.enter_context(open(into / path, "xb")))
+                    (into / path).chmod(0o600 | mode & stat.S_IXUSR)
+            except (FileNotFoundError, NotADirectoryError):
+                pass  # it has just been removed
+            except OSError as error:
+                raise GitError(f"{path} cannot be read: {error.strerror}") from None
+
+
 async def _update(git: Git, paths: Collection[str], *options: str) -> None:
     if paths:
         await git("update-index", *options, "-z", "--stdin", stdin="\0".join(paths) + "\0")
@@ -170,8 +207,13 @@ async def _update(git: Git, paths: Collection[str], *options: str) -> None:
 def _set_aside(git: Git, path: Path) -> None:
     """Move a path to the trash. A rename is over at once and follows no link."""
     if os.path.lexists(path):
-        (trash := git.directory / "trash").mkdir(exist_ok=True)
-        path.rename(trash / secrets.token_hex(8))
+        path.rename(_new_trash(git))
+
+
+def _new_trash(git: Git) -> Path:
+    """An unused path in a folder that is emptied after each use, and after a crash."""
+    (trash := git.directory / "trash").mkdir(exist_ok=True)
+    return trash / secrets.token_hex(8)
 
 
 async def _empty_trash(git: Git) -> None:

@@ -68,4 +68,5 @@ async def _transfer(mirror: Git, url: str, trusted: str, *args: str) -> None:
         raise GitError("git-lfs is not installed")
     await mirror("update-ref", "--no-deref", "HEAD", trusted)  # git-lfs reads HEAD:.lfsconfig
     address = Path(url).as_uri() if os.path.isabs(url) else url
-    await mirror.using(f"remote.origin.url={address}")("lfs", *args)
+    # By default a failing server would hold a request up for over half a minute.
+    await mirror.using(f"remote.origin.url={address}", "lfs.transfer.maxRetries=2")("lfs", *args)

@@ -23,7 +23,11 @@ class Incoming:
 
 
 async def sync_branch(context: ToolContext) -> str:
-    """Merge the default branch, and commits that others pushed to this branch, into your files."""
+    """Merge the default branch, and commits that others pushed to this branch, into your files.
+
+    Background commands are stopped.
+    """
+    await context.workspace.servers.stop(context.thread_id)  # they could redirect git's writes
     try:
         return await merge_others(checkout_of(context).paths, Attribution.of(context.lease.thread))
     except GitError as error:

@@ -76,6 +76,28 @@ async def test_odd_names_and_changes_of_kind_are_committed(paths, tmp_path):
     assert sorted(await commit(paths)) == sorted([*names, "src"])
 
 
+async def test_a_folder_swapped_for_a_link_meanwhile_commits_nothing_from_outside(
+    paths, tmp_path, monkeypatch
+):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/b.txt").write_text("not ours")
+    put(paths, {"src/b.txt": "changed\n", "run.sh": "x"})
+    (paths.root / "run.sh").chmod(0o755)
+    real = asyncio.create_subprocess_exec
+
+    def swapping(*words, **options):
+        if "--add" in words:
+            (paths.root / "src").rename(tmp_path / "moved")
+            (paths.root / "src").symlink_to(tmp_path / "outside")
+        return real(*words, **options)
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", swapping)
+    await commit(paths)
+
+    assert git(paths.directory, "show", "HEAD:src/b.txt") == "changed"
+    assert git(paths.directory, "ls-tree", "HEAD", "run.sh").startswith("100755")
+
+
 async def test_a_nested_repository_is_committed_as_its_files(paths):
     put(paths, {"lib/x.txt": "x", "lib/deep/y.txt": "y"})
     for folder in ("lib", "lib/deep"):

@@ -53,7 +53,8 @@ class LfsServer(Server):
     async def _data(self, request):
         if request.method == "PUT":
             self.objects[request.match_info["id"]] = await request.read()
-        return web.Response(body=self.objects[request.match_info["id"]])
+        found = self.objects.get(request.match_info["id"])
+        return web.Response(body=found, status=200 if found else 404)
 
     def files(self, **contents):
         """The commit's side of it: pointers, and this server's address."""

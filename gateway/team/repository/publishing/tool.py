@@ -54,7 +54,7 @@ def publish_tool(watch: Watch | None = None) -> Tool:
     async def publish(title: str, context: ToolContext, body: str = "", draft: bool = False) -> str:
         """Push this conversation's branch and open or update its pull request, when asked to.
 
-        The repository's checks run first. If one fails, fix it, or publish with `draft`.
+        Background commands stop and the checks run first. If one fails, fix it or use `draft`.
         `title` and `body` describe the whole branch, and replace those that you gave before.
         """
         proposal = Proposal.model_validate(context.pinned)
@@ -69,6 +69,7 @@ async def _preview(arguments: Arguments, context: ToolContext) -> Preview:
     if len(body) > description.LONGEST_TEXT:
         raise ToolError(f"Shorten the body to {description.LONGEST_TEXT:,} characters.")
     checkout = checkout_of(context)
+    await checkout.servers.stop(context.thread_id)
     try:
         fetched = await checkout.paths.remote.fetch()
         async with checkout.paths.branch() as branch:
