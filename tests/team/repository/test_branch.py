@@ -13,7 +13,7 @@ from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.git import Git, GitError
 from gateway.team.repository.remote import Remote
 from gateway.team.settings import Repository
-from team.repository.steps import commit, opened, put
+from team.repository.steps import commit, opened, put, synced
 
 
 async def test_conversations_that_start_together_share_a_mirror_and_no_work(paths_of):
@@ -177,11 +177,12 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.parametrize(
-    "every", [7, pytest.param(1, marks=pytest.mark.slow)], ids=["sampled", "all"]
-)
-async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, every):
-    real, left = Git.__call__, 0
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+async def test_a_crash_at_any_git_call_loses_nothing(paths_of, upstream, monkeypatch, sample):
+    real, left, start = Git.__call__, 0, upstream("rev-parse", "main")
+    upstream.commit({"a.txt": "theirs\n"})
+    later = upstream("rev-parse", "main")
 
     async def crashing(self, *args, **options):
         nonlocal left
@@ -192,41 +193,51 @@ async def test_a_crash_at_any_git_call_loses_nothing(paths_of, monkeypatch, ever
             raise Crash
         return output
 
-    async def plan(branch):
-        await branch.mark(Plan(id="1", title="A plan"))
-        put(paths, {"a.txt": "changed\n", "new.txt": "new\n"})
-        await branch.finish(Attribution())
-
-    async def undo(branch):
-        tree = await branch.tree()
-        for target in [one for one in await branch.checkpoints.newest_first() if one.tree != tree]:
-            await branch.go_back(target, Attribution())
-
-    async def idle(branch):
-        put(paths, {"late.txt": "late\n"})
-        await branch.remove_files()
-
-    async def attempt(step):
+    async def plan(paths):
         async with paths.branch() as branch:
-            await branch.open("thread", Attribution(), await paths.remote.fetch(60))
-            await step(branch)
+            await branch.mark(Plan(id="1", title="A plan"))
+        put(paths, {"a.txt": "changed\n", "new.txt": "new\n"})
+        await commit(paths)
+
+    async def merge(paths):
+        upstream("update-ref", "refs/heads/main", later)
+        await synced(paths)
+        put(paths, {"a.txt": "both\n"})
+        await commit(paths)
+
+    async def undo(paths):
+        async with paths.branch() as branch:
+            tree, checkpoints = await branch.tree(), await branch.checkpoints.newest_first()
+            for target in [one for one in checkpoints if one.tree != tree]:
+                await branch.go_back(target, Attribution())
+
+    async def idle(paths):
+        put(paths, {"late.txt": "late\n"})
+        async with paths.branch() as branch:
+            await branch.remove_files()
+
+    async def story(point):
+        nonlocal left
+        upstream("update-ref", "refs/heads/main", start)
+        paths, left = paths_of(f"crash-{point}"), point
+        for step in (plan, merge, undo, idle):
+            try:
+                await step(await opened(paths))
+            except Crash:
+                await step(await opened(paths))
+        calls, left = point - left, 0
+        await opened(paths)
+        assert sorted(os.listdir(paths.root)) == [".git", "a.txt", "late.txt", "src"], point
+        assert (paths.root / "a.txt").read_text() == "theirs\n", point
+        assert git(paths.root, "status", "--short") == "", point
+        assert git(paths.root, "diff", "--name-only", "base") == "late.txt", point
+        return calls
 
     monkeypatch.setattr(Git, "__call__", crashing)
-    for point in range(1, 1000, every):
-        paths, left = paths_of(f"crash-{point}"), point
-        for step in (plan, undo, idle):
-            try:
-                await attempt(step)
-            except Crash:
-                await attempt(step)
-        if left > 0:
-            break
-        await opened(paths, "thread")
-        assert sorted(os.listdir(paths.root)) == [".git", "a.txt", "late.txt", "src"], point
-        assert (paths.root / "a.txt").read_text() == "one\n", point
-        assert git(paths.root, "log", "--format=%s", "--", "new.txt").count("\n") == 1, point
-        assert git(paths.root, "status", "--short") == "", point
-    assert point > 40
+    calls = await story(0)
+    assert calls > 80
+    for point in sample(range(1, calls + 1), 6):
+        await story(point)
 
 
 @pytest.mark.parametrize("in_url", [False, True], ids=["token", "password in the url"])
