@@ -5,11 +5,11 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from gateway.storage.database import Database, InUse, Row, Statement, StorageError, Transaction
+from gateway.storage.worker_thread import WorkerThread
 
 _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowledgement
 
@@ -24,29 +24,32 @@ class _Connection:
     _raw: sqlite3.Connection
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
-        self._unfinished: set[Future[list[Row]]] = set()  # a batch outlives a cancelled task
+        self._thread = WorkerThread()
         self._is_open = False
 
     async def open(self, path: Path | None) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._connect, path))
+        self._thread.start()
+        try:
+            await self._thread.call(self._connect, path)
+        except BaseException:
+            self._thread.finish()
+            raise
         self._is_open = True
 
     async def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            await asyncio.wrap_future(self._thread.submit(self._raw.close))
-        self._thread.shutdown(wait=False)
+            closed = self._thread.call(sqlite3.Connection.close, self._raw)
+            self._thread.finish()
+            await closed
 
     async def batch(self, statements: list[Statement], *, quick: bool = False) -> list[Row]:
         deadline = time.monotonic() + _BUSY_SECONDS
         while self._is_open:
             try:
-                if quick and not self._unfinished:
+                if quick and self._thread.is_idle:
                     return self._run(statements)
-                self._unfinished.add(sent := self._thread.submit(self._run, statements))
-                sent.add_done_callback(self._unfinished.discard)
-                return await asyncio.wrap_future(sent)
+                return await self._thread.call(self._run, statements)
             except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
                 raise  # our fault, which waiting will not mend
             except sqlite3.DatabaseError as error:
