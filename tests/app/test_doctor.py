@@ -112,7 +112,7 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
         ({}, "budget.usd_per_day = 5", "openai/rig has no known price"),
         ({}, "places.'slack:C1'.budget.usd_per_day = 5", "openai/rig has no known price"),
         ({"GATEWAY_MODEL": "", "OPENAI_API_KEY": ""}, "fallback_model = 'anthropic/x'", "a key"),
-        ({}, "browser = {enabled = true, allowed_hosts = ['http://a/b']}", "`host:port`"),
+        ({}, "browser = {enabled = true, allowed_hosts = ['http://a/b']}", "is not a host"),
         ({}, "mcp.docs.command = 'no-such-server'", "mcp.docs.command: needs no-such-server"),
         ({}, "mcp.docs = {url = 'http://127.0.0.1', token_env = 'DOCS'}", "token_env: set DOCS"),
     ],

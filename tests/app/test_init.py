@@ -129,3 +129,14 @@ async def test_a_value_that_would_make_the_file_unreadable_is_not_saved(gateway,
 
     assert status == 1 and "A_TOKEN: has curly quotes" in said
     assert not (home / ".env").exists()
+
+
+async def test_it_names_the_remedy_where_no_sandbox_works(gateway, monkeypatch):
+    async def probe(backend):
+        return "bubblewrap is not installed; install it"
+
+    monkeypatch.setattr("gateway.tools.sandbox.sandbox.Sandbox.probe", probe)
+
+    status, said = await gateway("init", "--allow", "telegram:7")
+
+    assert status == 0 and "no command can run: bubblewrap is not installed; install it" in said

@@ -18,9 +18,10 @@ from gateway.app.config.environment import (
     saved_environment,
 )
 from gateway.app.config.errors import SettingsError, suggestion
+from gateway.app.config.file import Config, load_config
 from gateway.app.config.plugins import enabled_plugins, plugins
 from gateway.app.config.settings import load_settings
-from gateway.app.doctor.checks import check_channel, check_model, show
+from gateway.app.doctor.checks import check_channel, check_model, check_sandbox, show
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.masking import mask
@@ -54,7 +55,7 @@ def by_flags(changes: Changes, assignments: Sequence[str], *, check: bool) -> bo
                 findings += asyncio.run(check_channel(env, plugin))
     if passed := show(findings):
         _save(changes)
-        print(_NEXT)
+        _conclude()
     else:
         otherwise = ", or add --no-check to save without trying them" if tried else ""
         print(f"Nothing was saved. Mend these settings{otherwise}.")
@@ -79,7 +80,7 @@ def by_questions() -> None:
         if sys.stdin.isatty():
             raise
         raise SettingsError("init needs a terminal, or flags: see gateway init --help") from None
-    print(_NEXT)
+    _conclude()
 
 
 def _begin() -> dict[str, str]:
@@ -88,6 +89,16 @@ def _begin() -> dict[str, str]:
     keep_secrets(env)
     configure_logs(load_settings({}))
     return env
+
+
+def _conclude() -> None:
+    """Warn of what would hold commands back on this host, and say how to start."""
+    try:
+        config = load_config(load_settings(load_environment()))
+    except SettingsError:  # `gateway run` names the setting
+        config = Config()
+    show(finding for finding in asyncio.run(check_sandbox(config)) if finding.level != "ok")
+    print(_NEXT)
 
 
 def _assignment(text: str) -> tuple[str, str]:

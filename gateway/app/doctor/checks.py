@@ -1,19 +1,35 @@
-"""Trying a model or a channel for real, for `gateway doctor` and `gateway init`."""
+"""Tries each part of the gateway for real, for `gateway doctor` and `gateway init`."""
 
 import asyncio
+import shutil
+import tempfile
 from collections.abc import Awaitable, Iterable
+from importlib.util import find_spec
+from pathlib import Path
 
 import aiohttp
 
-from gateway.app.config.settings import load_settings
+from gateway.app.agent import definition
+from gateway.app.agent.tour import TOUR_MODEL
+from gateway.app.config.file import Config
+from gateway.app.config.plugins import enabled_plugins
+from gateway.app.config.settings import Settings, load_settings
 from gateway.app.serve.server import url_of
+from gateway.app.serve.shared_volume import check_volume
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.chat.port import Misconfigured
 from gateway.masking import mask
 from gateway.models.catalogue import Catalogue
 from gateway.models.errors import ModelError
-from gateway.models.gateways import Providers
+from gateway.models.gateways import Providers, default_model, endpoint
 from gateway.models.messages import Message
+from gateway.storage import Storage, StorageError
+from gateway.storage.database import NotSetUp
+from gateway.team.forges.address import host_of
+from gateway.team.forges.port import ForgeError
+from gateway.team.settings import Repository
+from gateway.tools.sandbox import report
+from gateway.tools.sandbox.sandbox import Sandbox
 
 _TIMEOUT_SECONDS = 60  # a local server may have to load the model first
 
@@ -90,3 +106,102 @@ def show(findings: Iterable[Finding]) -> bool:
         print(mask(f"{finding.level:<8} {finding.setting}: {text}"), flush=True)
         passed &= finding.level != "failure"
     return passed
+
+
+async def check_storage(settings: Settings) -> list[Finding]:
+    """Open the database and write to it. On PostgreSQL, also check the shared volume."""
+    setting = "GATEWAY_DATABASE_URL" if settings.database_url else "GATEWAY_DATA_DIR"
+    if settings.database_url and not find_spec("procrastinate"):
+        return []  # the missing extra has been reported
+    try:
+        async with await Storage(settings.database).open(exclusive=False, create=False) as storage:
+            if problem := await storage.database.problem():
+                return [Finding("failure", setting, problem)]
+            if not storage.is_postgres:
+                return [Finding("ok", setting, f"{settings.database} opens")]
+            volume = await check_volume(storage, settings)
+            return [Finding("ok", setting, "PostgreSQL opens"), *volume]
+    except NotSetUp:
+        where = "PostgreSQL answers" if settings.database_url else "there is no database yet"
+        return [Finding("ok", setting, f"{where}; gateway run will set it up")]
+    except StorageError as error:
+        return [Finding("failure", setting, str(error))]
+
+
+async def check_repositories(settings: Settings, config: Config) -> list[Finding]:
+    """Read each repository's branches."""
+    if not (config.repositories and shutil.which("git")):
+        return []
+    from gateway.team.repository.git import GitError
+    from gateway.team.repository.remote import Remote
+
+    findings = []
+    for table in config.repositories:
+        with tempfile.TemporaryDirectory() as folder:
+            remote = Remote(table, settings.env, Path(folder))
+            try:
+                await remote.verify()
+            except GitError as error:
+                findings.append(Finding("failure", "repository.url", f"{remote.url}: {error}"))
+            else:
+                findings.append(Finding("ok", "repository.url", f"{remote.url} can be read"))
+    return list(dict.fromkeys(findings))
+
+
+async def check_forge(settings: Settings, table: Repository) -> list[Finding]:
+    """Sign in to a repository's forge."""
+    from gateway.team.forges.connect import NoForge, connect
+
+    try:
+        forge = connect(table, settings.env)
+    except NoForge as error:
+        is_local = not (host_of(table.url) or table.github or table.forge)
+        text = f"no pull request can be opened or read: {error}"
+        return [] if is_local else [Finding("warning", "repository.forge", text)]
+    try:
+        warning, account = await forge.verify(), await forge.account()
+    except ForgeError as error:
+        return [Finding("failure", "repository.forge", str(error))]
+    text = f"{forge.site.name} lets {account or 'the token'} work on {forge.site.project}"
+    return [Finding("warning" if warning else "ok", "repository.forge", warning or text)]
+
+
+async def check_sandbox(config: Config) -> list[Finding]:
+    """Say what confines commands and what they will find, or else the remedy for this host."""
+    mode = config.sandbox.mode
+    if mode == "off":
+        return [
+            Finding("warning", "sandbox.mode", 'is "off": commands run with this user\'s rights')
+        ]
+    sandbox = config.sandbox.build({})
+    if obstacle := await Sandbox.probe(sandbox.backend):
+        text = f"no command can run: {obstacle}"
+        return [Finding("failure" if mode == "required" else "warning", "sandbox.mode", text)]
+    lines = await asyncio.to_thread(report.for_operator, sandbox)
+    return [Finding(level, "sandbox.mode", text) for level, text in lines]
+
+
+async def check_models(settings: Settings, config: Config) -> list[Finding]:
+    """Only the main model is asked. Of the others it is checked that their key is set."""
+    main = settings.model or default_model(settings.env)
+    if main is None and enabled_plugins(settings.env):
+        return [Finding("failure", "GATEWAY_MODEL", "is not set; gateway init asks for a model")]
+    if main is None:
+        text = "is not set, so the web chat gives a scripted tour; gateway init asks for a model"
+        findings = [Finding("warning", "GATEWAY_MODEL", text)]
+    else:
+        findings = await check_model(settings.env, main)
+    others = config.models
+    if settings.transcription_model:
+        others["GATEWAY_TRANSCRIPTION_MODEL"] = settings.transcription_model
+    for setting, model in others.items():
+        try:
+            endpoint(settings.env, model)
+        except ModelError as error:
+            findings.append(Finding("failure", setting, str(error)))
+    for model in dict.fromkeys(
+        model for _, model in definition.unpriced(config, main or TOUR_MODEL)
+    ):
+        text = f"{model} has no known price; use tokens_per_day"
+        findings.append(Finding("failure", "budget.usd_per_day", text))
+    return findings
