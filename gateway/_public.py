@@ -1,7 +1,8 @@
 """What `from gateway import ...` gives. Everything here keeps working in later releases."""
 
-from gateway.chat.config import ChannelsConfig, ChatThread
+from gateway.chat.config import ChannelsConfig
 from gateway.chat.policy import Approvals, ChatLimits, Place
+from gateway.chat.settings import ChatThread
 from gateway.context import Context
 from gateway.controller.controller import AgentController
 from gateway.controller.display import DisplayState, OpenCall, QueuedMessage, RunResult

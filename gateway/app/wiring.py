@@ -134,10 +134,10 @@ class Gateway:
 
     def announce(self) -> None:
         settings, hub = self._settings, self.hub
-        hub.spawn(self._load_model())
-        hub.spawn(self.upkeep.run())
+        hub.tasks.spawn(self._load_model())
+        hub.tasks.spawn(self.upkeep.run())
         answer_doctors(hub, settings)
-        log.info("started with %s on %s", self.model, ", ".join(hub.links))
+        log.info("started with %s on %s", self.model, ", ".join(hub.channels))
         for name, why in self._broken.items():
             log.error("%s is off: %s", name, why)
         if self._web:
@@ -182,7 +182,7 @@ class Gateway:
 
     async def _waiting(self) -> list[dict[str, Any]]:
         fields = ("conversation", "code", "kind", "summary", "asked_by", "since")
-        cards = await waiting.everywhere(self.hub.database, 500)
+        cards = await waiting.everywhere(self.hub.storage.database, 500)
         return [{name: getattr(card, name) for name in fields} for card in cards]
 
 

@@ -1,56 +1,21 @@
 """How a program puts its controller into chats."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gateway.chat.policy import Approvals, ChatLimits, Place
-from gateway.chat.port import Channel, Command, Conversation, Message
-from gateway.models.messages import File
+from gateway.chat.settings import ChatSettings
+from gateway.controller.controller import AgentController
 
 if TYPE_CHECKING:
     from gateway.chat.service import ChatService
-    from gateway.controller.controller import AgentController
-    from gateway.controller.session import Session
 
 
 @dataclass(frozen=True)
-class ChatThread:
-    """A conversation in chat, and the session and thread that it is bound to."""
+class ChannelsConfig(ChatSettings):
+    """Pass it to `AgentController` as `channels`."""
 
-    conversation: Conversation
-    resource_id: str
-    scope: str | None
-    thread_id: str | None = None
-
-    @property
-    def id(self) -> str:
-        return self.conversation.key
-
-
-ResolveResourceId = Callable[[ChatThread, Message | Command, str], str | Awaitable[str]]
-ResolveSession = Callable[
-    ["AgentController", ChatThread, dict[str, Any]], "Session | Awaitable[Session]"
-]
-
-
-@dataclass(frozen=True)
-class ChannelsConfig:
-    adapters: Sequence[Channel] | Mapping[str, Channel]
-    _: KW_ONLY
-    allowed_users: Sequence[str] = ()  # `slack:U1`, `discord:*`; nobody by default
-    approvers: Sequence[str] | None = None  # by default the allowed users that are named one by one
-    approvals: Approvals = field(default_factory=Approvals)
-    places: Mapping[str, Place] = field(default_factory=dict)
-    people: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    limits: ChatLimits = field(default_factory=ChatLimits)
-    pairing: bool = False  # a stranger's direct message gets a code for `gateway pair`
-    transcribe: Callable[[File], Awaitable[str]] | None = None
-    resolve_resource_id: ResolveResourceId | None = None
-    resolve_session: ResolveSession | None = None
-    on_session_start: Callable[["Session", ChatThread], object] | None = None
-
-    def attach(self, controller: "AgentController") -> "ChatService":
+    def attach(self, controller: AgentController) -> "ChatService":
+        """Called by the controller. A program with no channels never imports the chat layer."""
         from gateway.chat.service import ChatService
 
         return ChatService(self, controller)

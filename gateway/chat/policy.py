@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from gateway.chat import address
+
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+(?:\.\d+)?)([smhd])")
 
@@ -20,10 +22,10 @@ def _duration(value: Any) -> Any:
 
 
 def _on_a_channel(entry: str) -> str:
-    channel, _, name = (part.strip() for part in entry.partition(":"))
+    channel, name = address.channel_of(entry).strip(), address.id_of(entry).strip()
     if not (channel and name):
         raise ValueError(f"{entry!r} must be a channel and an id, like telegram:7 or slack:U123")
-    return f"{channel.lower()}:{name}"
+    return address.on_channel(channel.lower(), name)
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), Field(gt=timedelta(0))]
@@ -35,6 +37,8 @@ Where = Annotated[str, AfterValidator(_on_a_channel)]
 
 
 class Table(BaseModel):
+    """A table of the settings, in which an unknown key is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
@@ -43,17 +47,13 @@ class Approvals(Table):
 
     quorum: int = Field(default=1, ge=1)
     self_approval: bool = True
-    plan_every_request: bool = False
+    plan_every_request: bool = True
     notify: Where | None = None
     remind_after: Duration | None = None
     expire_after: Duration | None = None
 
-    @property
-    def strict(self) -> bool:
-        """One approver's word is not always enough, so nothing may stand in for a card."""
-        return self.quorum > 1 or not self.self_approval
-
     def overridden_by(self, other: "Approvals | None") -> "Approvals":
+        """This policy, with the keys that `other` sets."""
         return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self
 
 

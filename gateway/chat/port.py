@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NewType, Protocol, runtime_checkable
 
+from gateway.chat import address
+
 if TYPE_CHECKING:
     from aiohttp import web
 
@@ -52,12 +54,12 @@ class Conversation:
 
     @property
     def key(self) -> str:
-        return f"{self.place}:{self.thread}"
+        return address.key(self.channel, self.room, self.thread)
 
     @property
     def place(self) -> str:
         """The room as settings name it: `slack:C123`."""
-        return f"{self.channel}:{self.room}"
+        return address.on_channel(self.channel, self.room)
 
 
 @dataclass(frozen=True, slots=True)

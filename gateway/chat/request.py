@@ -1,30 +1,32 @@
 """One message, command or click from somebody who is let in, on its way to its effect."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from gateway.chat.conversations.access import Speaker
-from gateway.chat.conversations.bindings import Binding, request_context
+from gateway.chat.conversations import store as conversations
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.conversations.origin import Origin
-from gateway.chat.outbox.store import THREAD_KEY, Notice, new_key
-from gateway.chat.port import Click, Command, Conversation, Message
+from gateway.chat.conversations.origin import HOME, Origin
+from gateway.chat.facts import Commanded
+from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox, new_key
+from gateway.chat.port import Click, Conversation, Incoming, Message
+from gateway.chat.rules import Speaker
+from gateway.chat.settings import ChatThread
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.records import Input
+from gateway.controller.records import Input, Note
+from gateway.controller.resolving import Overrides
 from gateway.controller.store import receipt_table
-from gateway.controller.transitions import threads
+from gateway.controller.transitions import inputs, threads
 from gateway.masking import storable
 from gateway.storage import Transaction
 
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
+NAMES = Note("names", dict[str, str])  # on a run: by their ids, those who have acted during it
 
 
 class Repeated(Exception):
-    """It has had its effect before."""
+    """The message, command or click has had its effect before."""
 
 
 class Refused(Exception):
@@ -33,12 +35,14 @@ class Refused(Exception):
 
 @dataclass
 class Request:
-    hub: "ChatService"
-    link: ChannelHandle
-    incoming: Message | Command | Click
+    """What a command's handler is given. All that it does goes through one `change`."""
+
+    incoming: Incoming
+    channel: ChannelHandle
     speaker: Speaker
-    binding: Binding
-    live: SessionCore
+    core: SessionCore
+    outbox: Outbox
+    overrides: Overrides = field(default_factory=Overrides)  # for a run that this starts
     in_sequence: bool = True  # nothing before it is still to be fetched
     text: str = ""  # what follows a command's name
     command: str = ""
@@ -47,60 +51,85 @@ class Request:
 
     @property
     def conversation(self) -> Conversation:
+        """Where the request was made."""
         return self.incoming.conversation
-
-    @property
-    def context(self) -> dict[str, Any]:
-        return request_context(self.conversation, self.speaker)
 
     @asynccontextmanager
     async def change(
         self, using: AbstractAsyncContextManager[UnitOfWork] | None = None, *, read: bool = False
     ) -> AsyncIterator[UnitOfWork]:
         """The effect and the receipt commit together, so a second delivery raises `Repeated`."""
-        hub, incoming = self.hub, self.incoming
-        async with using or self.live.change() as change:
+        incoming, where, speaker = self.incoming, self.conversation, self.speaker
+        async with using or self.core.change() as change:
             await receipt(change.tx, incoming)
             if not change.bound:  # another process has deleted it since the session was opened
-                threads.create(change, hub.engine.new_id())
-            if isinstance(incoming, Message) and incoming.opens_thread and self.link.threads:
-                title = " ".join(storable(incoming.text).split())[:80] or "New conversation"
-                hub.outbox.put(change.tx, THREAD_KEY, Notice(to=self.conversation, title=title))
+                threads.create(change, change.engine.new_id())
+            if isinstance(incoming, Message) and incoming.opens_thread and self.channel.threads:
+                title = " ".join(incoming.text.split())[:80] or "New conversation"
+                self.outbox.put(change.tx, THREAD_KEY, Notice(to=where, title=title))
             if run := change.thread.run:
-                run.notes.setdefault("names", {})[self.speaker.id] = self.speaker.name
-            if self.command:
-                where, name = self.conversation, self.command
-                change.note("command", self.speaker.id, where=where, name=name, text=self.text)
+                NAMES.set(run, (NAMES.get(run) or {}) | {speaker.id: speaker.name})
+            if name := self.command:
+                change.record(Commanded(by=speaker.id, source=where.key, name=name, text=self.text))
             yield change
-            if change.core is self.live and not isinstance(incoming, Click):
-                hub.bindings.store(change, self.conversation, read)
-                if isinstance(incoming, Message) and self.link.history and self.in_sequence:
-                    hub.bindings.advance(change, self.conversation, incoming.id)
+            if change.core is self.core and not isinstance(incoming, Click):
+                _bind(change, where, read=read)
+                if isinstance(incoming, Message) and self.channel.history and self.in_sequence:
+                    conversations.advance(change.tx, where, incoming.id)
 
     def say(self, change: UnitOfWork, text: str) -> None:
-        self.hub.outbox.say(change.tx, self.conversation, text + self.postscript, self.reply_key)
+        """Answer with Markdown."""
+        self.outbox.say(change.tx, self.conversation, text + self.postscript, self.reply_key)
 
-    def input(self, content: str, **origin: Any) -> Input:
-        """An input from this person, on the terms that their standing and the place set."""
-        origin_ = Origin(conversation=self.conversation, asker=self.speaker.person, **origin)
-        return new_input(self.hub, self.speaker, origin_, content)
+    def input(self, change: UnitOfWork, content: str, **origin: Any) -> Input:
+        """An input from this person. The keywords are fields of `Origin`."""
+        source = Origin(conversation=self.conversation, asker=self.speaker.person, **origin)
+        return new_input(change, content, source, self.speaker, self.overrides)
 
 
-def new_input(hub: "ChatService", speaker: Speaker, origin: Origin, content: str) -> Input:
-    where = origin.conversation
-    return Input(
-        id=hub.engine.new_id(),
+Handler = Callable[[Request], Awaitable[None]]  # of a chat command
+
+
+def request_context(where: Conversation, speaker: Speaker | None) -> dict[str, Any]:
+    """What tools, dynamic settings and hooks are told about a request."""
+    context = {"channel": where.channel, "conversation": where.key, "place": where.place}
+    if speaker:
+        context |= {"user": speaker.id, "user_id": speaker.person.id, "user_name": speaker.name}
+    return context
+
+
+def new_input(
+    change: UnitOfWork,
+    content: str,
+    origin: Origin,
+    speaker: Speaker | None,
+    overrides: Overrides,
+) -> Input:
+    """An input from chat. `approvals.terms` settles what its run may do when that begins."""
+    input = Input(
+        id=change.engine.new_id(),
         content=storable(content),
-        author=None if where.direct else speaker.name,
-        request_context=request_context(where, speaker),
+        author=speaker.name if speaker else None,
+        author_id=speaker.id if speaker else None,
         origin=origin.stored(),
-        incomplete=bool(origin.attachments or origin.background or origin.read_earlier),
-        trusted=speaker.may_approve and not hub.places.approvals(where.place).strict,
-        resets_mode=hub.places.plans_every_request(where.place),
+        incomplete=bool(origin.attachments or origin.read_earlier),
+        trusted=bool(speaker and speaker.may_approve),
     )
+    inputs.set_overrides(change, input, overrides)
+    return input
 
 
-async def receipt(tx: Transaction, incoming: Message | Command | Click) -> None:
+async def receipt(tx: Transaction, incoming: Incoming) -> None:
+    """Store that it has arrived, or raise `Repeated`."""
     kind = type(incoming).__name__.lower()
     if not await receipt_table.is_new(tx, f"{incoming.conversation.place}:{kind}:{incoming.id}"):
         raise Repeated
+
+
+def _bind(change: UnitOfWork, where: Conversation, *, read: bool) -> None:
+    core, thread = change.core, change.thread
+    bound = ChatThread(where, core.resource_id, core.scope, thread.id)
+    conversations.save(change.tx, bound, read=read)
+    if not HOME.get(thread):
+        HOME.set(thread, Origin(conversation=where))
+        conversations.add_thread(change.tx, where, thread.id)

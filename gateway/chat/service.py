@@ -1,168 +1,151 @@
-"""The chat layer put together: what `controller.get_channels()` gives."""
+"""Builds the chat layer's parts, hands each its collaborators, and starts and stops them."""
 
 import asyncio
 import contextlib
-import logging
 import time
-from collections.abc import Coroutine, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from gateway.chat.approvals import decisions
-from gateway.chat.approvals import store as waiting
-from gateway.chat.config import ChannelsConfig
-from gateway.chat.conversations.access import Access, Speaker
-from gateway.chat.conversations.bindings import Bindings, Declined
+from gateway.chat.approvals.decisions import Decisions
+from gateway.chat.approvals.store import EXPIRE, REMIND
+from gateway.chat.approvals.terms import RunTerms
+from gateway.chat.approvals.votes import Votes
+from gateway.chat.approvals.waiting import WaitingCards
+from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.conversations.origin import origin_of
 from gateway.chat.conversations.places import Places
-from gateway.chat.inbound import commands
+from gateway.chat.conversations.sessions import Sessions
+from gateway.chat.inbound import background, moves
+from gateway.chat.inbound.commands import StandardCommands
 from gateway.chat.inbound.enrich import Enricher
-from gateway.chat.inbound.messages import Rate
+from gateway.chat.inbound.messages import Messages
 from gateway.chat.inbound.ordering import CATCH_UP_DAYS
+from gateway.chat.inbound.router import Router
 from gateway.chat.inbound.supervisor import ChannelSupervisor
-from gateway.chat.outbox import store as outbox
+from gateway.chat.outbox import pacing
+from gateway.chat.outbox import store as posts
 from gateway.chat.outbox.worker import OutboxWorker
-from gateway.chat.port import Person
 from gateway.chat.replies.presenter import Presenter
 from gateway.chat.replies.progress import Progress
 from gateway.chat.replies.send_file import SendFile
+from gateway.chat.settings import ChatSettings
+from gateway.chat.turns import Turns
 from gateway.controller.controller import AgentController
-from gateway.controller.core.session_core import SessionCore
 from gateway.controller.modes import refuse_repeats
-from gateway.storage import Database, StorageError
+from gateway.controller.store import receipt_table
+from gateway.storage import StorageError
 from gateway.storage.timers import Timers
+from gateway.tasks import Tasks
 
 if TYPE_CHECKING:
     from aiohttp import web
 
-log = logging.getLogger(__name__)
+_PRUNE_SECONDS = 3600
 
 
 class ChatService:
-    """`routes` and `problems` are public. The rest is for the gateway's own parts."""
+    """What `controller.get_channels()` gives.
 
-    def __init__(self, config: ChannelsConfig, controller: AgentController) -> None:
-        self.config, self.controller, self.engine = config, controller, controller._engine
-        adapters = config.adapters
-        channels = list(adapters.values() if isinstance(adapters, Mapping) else adapters)
-        refuse_repeats("channel", [channel.name for channel in channels])
-        self.links = {channel.name: ChannelHandle(channel) for channel in channels}
-        self.places = Places(config, self.engine.modes)
-        self.access = Access(config, self.places)
-        self.bindings = Bindings(config, controller)
-        self.outbox = outbox.Outbox(self.engine)
-        self.timers = Timers()
-        self.rate = Rate()
-        self.commands = dict(commands.STANDARD)
-        self._courier: OutboxWorker | None = None
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self.engine.defaults, self.engine.reopen = self.places.defaults, self.session_of
-        for extension in (Enricher, Presenter, Progress, SendFile):
-            self.engine.extend(extension(self))
-        self.timers.handle(waiting.REMIND, partial(decisions.remind, self))
-        self.timers.handle(waiting.EXPIRE, partial(decisions.expire, self))
+    `routes` and `problems` are for programs. The attributes are the parts that the gateway's own
+    wiring hands to the team features.
+    """
 
-    @property
-    def database(self) -> Database:
-        return self.engine.database
+    def __init__(self, settings: ChatSettings, controller: AgentController) -> None:
+        self.engine = engine = controller._engine
+        self.storage = storage = engine.runtime.storage
+        adapters = settings.adapters
+        adapters = list(adapters.values() if isinstance(adapters, Mapping) else adapters)
+        refuse_repeats("channel", [adapter.name for adapter in adapters])
+        for place in settings.places.values():
+            if place.mode is not None:
+                engine.modes[place.mode]  # raises for an unknown one
+
+        self.tasks, self.timers = tasks, timers = Tasks(), Timers()
+        self.channels = channels = {one.name: ChannelHandle(one) for one in adapters}
+        self.places = places = Places(settings.places, settings.approvals)
+        self.access = access = Access(settings, places, channels, storage)
+        self.sessions = sessions = Sessions(settings, controller, engine, tasks)
+        self.outbox = outbox = posts.Outbox(storage, places)
+        self.turns = Turns(places, settings.limits.queue_length)
+        terms = RunTerms(places, access, engine.modes, engine.known)
+        cards = WaitingCards(storage, places, sessions, outbox, timers, channels)
+        decisions = Decisions(storage, access, sessions, outbox, Votes(places, access, cards))
+        self.commands = StandardCommands(controller, storage, terms, decisions).handlers
+
+        engine.defaults, engine.reopen = terms.defaults, sessions.reopen
+        for extension in (
+            sessions,
+            terms,
+            Enricher(
+                channels, access, outbox, settings.limits.attachment_bytes, settings.transcribe
+            ),
+            cards,
+            Presenter(outbox),
+            Progress(channels, storage, places, outbox, tasks),
+            SendFile(channels, outbox),
+        ):
+            engine.extend(extension)
+        for kind in (REMIND, EXPIRE):
+            timers.handle(kind, cards.on_timer)
+
+        self._worker = OutboxWorker(storage, channels, outbox, places)
+        messages = Messages(settings.limits, access, sessions, decisions)
+        room_moves = moves.RoomMoves(storage, places, outbox)
+        self._supervisors = []
+        for channel in channels.values():
+            router = Router(
+                *(channel, storage, access, sessions, outbox, decisions, messages, self.commands),
+                offers_pairing=settings.pairing,
+            )
+            self._supervisors.append(
+                ChannelSupervisor(channel, router, self._worker, room_moves, storage, tasks)
+            )
 
     def routes(self) -> "list[web.RouteDef]":
         """The channels' webhooks and pages, for an aiohttp application."""
-        return [
-            route for link in self.links.values() if link.routes for route in link.routes.routes()
-        ]
+        served = (channel.routes for channel in self.channels.values() if channel.routes)
+        return [route for one in served for route in one.routes()]
 
     async def problems(self) -> dict[str, str]:
         """Why a channel or the storage is not working, by its name. Empty if all is well."""
-        found = {name: link.problem for name, link in self.links.items()}
-        found["storage"] = await self.database.problem()
+        found = {name: channel.problem for name, channel in self.channels.items()}
+        found["storage"] = await self.storage.database.problem()
         return {name: problem for name, problem in found.items() if problem}
 
     async def start(self) -> None:
-        cluster = self.engine.cluster
-        await self.places.load(self.database)
-        self._courier = courier = OutboxWorker(self.engine, self.links, self.outbox, self.places)
-        cluster.on_signal(outbox.SIGNAL, self.outbox.nudge)
-        cluster.on_signal("places", lambda _: self.spawn(self.places.load(self.database)))
-        for link in self.links.values():
-            self.spawn(ChannelSupervisor(self, link, courier).run())
-        self.spawn(self.timers.run(self.database))
-        self.spawn(self._resume())
-        self.spawn(self._tidy())
+        """Connect the channels, and take up what the last process left."""
+        database, cluster, spawn = self.storage.database, self.storage.cluster, self.tasks.spawn
+        await self.places.load(database)
+        cluster.on_signal(posts.SIGNAL, self.outbox.nudge)
+        cluster.on_signal(moves.SIGNAL, lambda _: spawn(self.places.load(database)))
+        for supervisor in self._supervisors:
+            spawn(supervisor.run())
+        spawn(self.timers.run(database))
+        spawn(self.sessions.resume())
+        spawn(self._prune())
 
     async def pause(self) -> None:
         """Take nothing more in. Replies still go out."""
-        await _ended(self._tasks)
+        await self.tasks.cancel()
 
     async def stop(self) -> None:
-        if self._courier:
-            await self._courier.stop()
-        await _ended(self._tasks)
-        for link in self.links.values():
-            link.opened.clear()
-            link.problem = "stopped"
-        await asyncio.gather(*(link.channel.close() for link in self.links.values()))
+        """Stop delivering, and close the channels."""
+        await self._worker.stop()
+        await self.tasks.cancel()
+        for channel in self.channels.values():
+            channel.opened.clear()
+            channel.problem = "stopped"
+        await asyncio.gather(*(one.channel.close() for one in self.channels.values()))
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """A task that ends with the hub."""
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def speaker(self, link: ChannelHandle, place: str, person: Person) -> Speaker:
-        if link.directory and person.id and not person.is_bot:
-            person = await link.directory.identify(person, self.access.groups(link.name))
-        return await self.access.speaker(self.database, place, link.name, person)
-
-    async def session_of(self, resource_id: str, scope: str | None) -> SessionCore:
-        """A session that is needed with nobody present. Its run's own context stands in."""
-        live = self.engine.core(resource_id, scope)
-        if self.config.resolve_session and not live.is_open:
-            await live.load()
-            origin, run = origin_of(live.thread), live.thread and live.thread.run
-            if origin and (binding := await self.bindings.find(origin.conversation.key)):
-                context = run.input.request_context if run else {}
-                return await self.bindings.session(binding.thread, context)
-        return await self.engine.open(resource_id, scope)
-
-    async def _resume(self) -> None:
-        """Take up the work that the last process left."""
+    async def _prune(self) -> None:
+        """Drop the bookkeeping that can no longer matter. A program has no other janitor."""
         while True:
-            try:
-                for resource_id, scope in await self.engine.busy_sessions():
-                    await self._wake(resource_id, scope)
-                return
-            except StorageError as error:
-                log.warning("cannot resume yet: %s", error)
-                await asyncio.sleep(1)
-
-    async def _wake(self, resource_id: str, scope: str | None) -> None:
-        try:
-            async with (await self.session_of(resource_id, scope)).change() as change:
-                if change.bound and change.bound.has_work:
-                    change.wake()
-        except StorageError:
-            raise
-        except Declined:
-            log.info("%s is not resumed: a hook refused", scope)
-        except Exception:
-            log.exception("cannot resume %s", scope)
-
-    async def _tidy(self) -> None:
-        """Drop the bookkeeping that can no longer matter."""
-        while True:
-            await asyncio.sleep(3600)
-            now = time.time()
+            await asyncio.sleep(_PRUNE_SECONDS)
+            database, now = self.storage.database, time.time()
+            long_ago = now - 2 * CATCH_UP_DAYS * 86400
             with contextlib.suppress(StorageError):
-                async with self.database.transaction() as tx:
-                    tx.execute("DELETE FROM pauses WHERE until < ?", now)
-                    for table in ("receipts", "asides"):
-                        sql = f"DELETE FROM {table} WHERE at < ?"
-                        tx.execute(sql, now - 2 * CATCH_UP_DAYS * 86400)
-
-
-async def _ended(tasks: set[asyncio.Task[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+                await receipt_table.prune(database, long_ago)
+                async with database.transaction() as tx:
+                    pacing.prune(tx, now)
+                    posts.prune(tx, long_ago)
+                    background.prune(tx, long_ago)

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from gateway.chat.conversations.bindings import conversation_of
 from gateway.chat.port import Conversation
 from gateway.controller.records import ThreadRecord
 from gateway.controller.store import message_table
@@ -29,7 +28,9 @@ class Stored:
     @classmethod
     def of(cls, row: Row) -> "Stored":
         rest = (row[name] for name in ("resource_id", "scope", "thread_id", "active_at"))
-        return cls(conversation_of(row), *rest)
+        return cls(
+            Conversation(row["channel"], row["room"], row["thread"], bool(row["direct"])), *rest
+        )
 
     async def threads(self, database: Database | Transaction) -> list[ThreadRecord]:
         """The present one and those that `/new` left behind, oldest first."""

@@ -5,17 +5,20 @@ under way finds its claim gone, and can commit nothing more.
 """
 
 import asyncio
-import json
 import re
 import shutil
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from gateway.chat.approvals import cards
 from gateway.chat.approvals import store as waiting
 from gateway.controller.store import thread_table
 from gateway.controller.store.session_table import session_key
+from gateway.models.messages import Message
+from gateway.models.wording import text_of
 from gateway.operations import conversations, turns
 from gateway.operations.conversations import Stored
 from gateway.operations.folders import Folders
@@ -59,7 +62,7 @@ class Forgetter:
                 await thread_table.erase(tx, thread.id)
             await _drop_cards(tx, "conversation", key)
             _drop_schedules(tx, "scope", stored.scope)
-            for table in ("posts", "asides"):
+            for table in ("posts", "asides", "conversation_threads"):
                 tx.execute(f"DELETE FROM {table} WHERE conversation = ?", key)
             tx.execute("DELETE FROM conversations WHERE key = ?", key)
             tx.execute("DELETE FROM sessions WHERE key = ?", self._changed(tx, stored))
@@ -150,8 +153,9 @@ class Forgetter:
 
 async def _with_uploads(tx: Transaction, thread_id: str) -> list[str]:
     sql = "SELECT body FROM messages WHERE thread_id = ? AND body LIKE ?"
-    messages = (json.loads(row["body"]) for row in await tx.fetch(sql, thread_id, "%.uploads/%"))
-    return [message.get("text", "") for message in messages if message["role"] == "user"]
+    read = TypeAdapter(Message).validate_json
+    messages = (read(row["body"]) for row in await tx.fetch(sql, thread_id, "%.uploads/%"))
+    return [text_of(message) for message in messages if message.role == "user"]
 
 
 async def _drop_cards(tx: Transaction, column: str, value: str) -> None:

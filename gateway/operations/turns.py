@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from gateway.controller.records import Input, Run, ThreadRecord
 from gateway.controller.store import message_table
 from gateway.models.messages import Message, ToolResult
+from gateway.models.wording import text_of
 from gateway.storage import Transaction
 
 _GONE = "(Removed at its author's request.)"
@@ -57,7 +58,6 @@ class Removal:
                 tx.execute("DELETE FROM threads WHERE id = ?", row["id"])
         # The memory's notes are written anew from the messages that are left.
         thread.observations, thread.tasks, thread.title = None, (), None
-        thread.notes.pop("plan", None)
         thread.created_at += 0.001  # a gateway keeps recent transcripts by this and the id
         self.has_work |= thread.has_work
         sql = "UPDATE threads SET body = ? WHERE id = ?"
@@ -94,13 +94,13 @@ class Removal:
         for message in await message_table.newest(tx, thread_id, None):
             if message.role == "user":
                 theirs = message.id in self.runs
-                self.texts += [message.text] if theirs else []
+                self.texts += [text_of(message)] if theirs else []
             if theirs:
                 self.ids.update([message.id, *(call.id for call in message.tool_calls)])
             else:
                 results = tuple(map(self._unanswered, message.tool_results))
                 text = _BACKGROUND.sub("", message.text)
-                kept.append(replace(message, text=text, tool_results=results))
+                kept.append(replace(message, text=text, background=(), tool_results=results))
         tx.execute("DELETE FROM messages WHERE thread_id = ?", thread_id)
         for seq, message in enumerate(kept):
             message_table.append(tx, thread_id, seq, message)
@@ -114,6 +114,5 @@ class Removal:
 
 
 def _unquoted(input: Input) -> Input:
-    if input.origin:
-        input.origin.pop("background", None)
+    input.background = ()
     return input

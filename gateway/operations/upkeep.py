@@ -38,7 +38,7 @@ class Upkeep:
     async def sweep(self) -> None:
         now = time.time()
         if self._hub.engine.cluster.is_shared:
-            await self._hub.database.execute(
+            await self._hub.storage.database.execute(
                 "DELETE FROM events WHERE at < ?", now - _EVENT_SECONDS
             )
         if self._keep_for:
@@ -60,6 +60,6 @@ class Upkeep:
     async def _wake(self, timer: Timer) -> None:
         """Serve whoever was queued behind a run that has been forgotten."""
         _, resource_id, scope = json.loads(timer.key)
-        async with (await self._hub.session_of(resource_id, scope)).change() as change:
+        async with (await self._hub.sessions.reopen(resource_id, scope)).change() as change:
             if change.bound and change.bound.has_work:
                 change.wake()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.chat.conversations.places import place_of
+from gateway.chat.address import place_of
 from gateway.controller import events
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from gateway.chat import address
 from gateway.chat.conversations.origin import origin_of
-from gateway.chat.conversations.places import conversation_at
 from gateway.chat.port import Click, Conversation
 from gateway.chat.request import Refused, Request
 from gateway.chat.service import ChatService
@@ -77,7 +77,7 @@ class Budgets(Extension):
         change.tx.execute(_SPEND, place, day, usage.total_tokens, float(usage.cost_usd))
         if budget.is_capped and (origin := origin_of(change.bound)):
             to = self._hub.places.current(origin.conversation)
-            change.tx.after_commit(lambda: self._hub.spawn(self._warn(place, to)))
+            change.tx.after_commit(lambda: self._hub.tasks.spawn(self._warn(place, to)))
 
     async def _stop_at_the_cap(self, place: str) -> None:
         if self._budget_for(place).is_capped and (spent := await self._spent(place)).share >= 1:
@@ -93,13 +93,13 @@ class Budgets(Extension):
             if spent.warned or spent.share < _WARN_AT:
                 return
             sql = "UPDATE spending SET warned = 1 WHERE place = ? AND day = ? AND warned = 0"
-            async with self._hub.database.transaction() as tx:
+            async with self._hub.storage.database.transaction() as tx:
                 if await tx.fetch(f"{sql} RETURNING 1", place, spent.now.date().isoformat()):
                     text = f"⚠️ Over 80% of today's budget here is used: {spent.amounts}."
                     self._hub.outbox.say(tx, to, f"{text} It renews at {spent.renewal}.")
 
     async def _usage(self, request: Request) -> None:
-        spent = await self._spent(self._place(request.live.scope))
+        spent = await self._spent(self._place(request.core.scope))
         text = f"Used here today: {spent.amounts}."
         if spent.budget.is_capped:
             text += f" That is {int(100 * spent.share)}% of the budget, which renews at"
@@ -111,7 +111,7 @@ class Budgets(Extension):
     async def _model(self, request: Request) -> None:
         """Say so now, rather than at the next message."""
         typed = "" if isinstance(request.incoming, Click) else request.text.strip("`")
-        capped = self._budget_for(self._place(request.live.scope)).usd_per_day
+        capped = self._budget_for(self._place(request.core.scope)).usd_per_day
         if typed and capped and not has_price(typed):
             raise Refused(_UNPRICED.format("that model"))
         await self._switch_model(request)
@@ -120,11 +120,11 @@ class Budgets(Extension):
         budget = self._budget_for(place)
         now = _now(budget)
         sql = "SELECT tokens, usd, warned FROM spending WHERE place = ? AND day = ?"
-        row = await self._hub.database.fetch_one(sql, place, now.date().isoformat())
+        row = await self._hub.storage.database.fetch_one(sql, place, now.date().isoformat())
         return Spent(budget, now, **(row or {}))
 
     def _place(self, scope: str | None) -> str:
-        return self._hub.places.current(conversation_at(scope)).place if scope else ""
+        return self._hub.places.current(Conversation(*address.split(scope))).place if scope else ""
 
 
 def _now(budget: Budget) -> datetime:

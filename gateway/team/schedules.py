@@ -1,10 +1,8 @@
 """Prompts that recur. Each is a row and a timer, and fires as the person who asked for it."""
 
-import asyncio
-import contextlib
 import secrets
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -12,17 +10,17 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator
 
 from gateway.chat.approvals import cards
-from gateway.chat.conversations.access import Speaker
-from gateway.chat.conversations.origin import Origin, origin_of
+from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import code_span, escape
 from gateway.chat.port import ChannelError, Conversation, Person
-from gateway.chat.request import Refused, Request, new_input
+from gateway.chat.request import Refused, Request
+from gateway.chat.rules import Speaker
 from gateway.chat.service import ChatService
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.records import Input, Record
+from gateway.controller.records import Record
 from gateway.controller.tool_context import ToolContext
-from gateway.controller.transitions import inputs
+from gateway.facts import Fact
 from gateway.masking import storable
 from gateway.storage import Database, Transaction
 from gateway.storage.timers import Timer
@@ -32,11 +30,17 @@ from gateway.tools.tool import ToolError, as_tool
 TIMER = "schedule"
 MOST = 20  # in one conversation
 _LONGEST_PROMPT = 4000
-_OPENING_SECONDS = 10  # at a start, a timer may be due before its channel is open
 _RETRY_SECONDS = 60
 _SAVE = """
     INSERT INTO schedules (id, scope, person, body) VALUES (?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET body = excluded.body"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduled(Fact):
+    """The schedule `name` was created, cancelled, skipped or paused."""
+
+    kind = "schedule"
 
 
 class Schedule(Record):
@@ -121,7 +125,7 @@ class Schedules(Extension):
             )
             new.save(change.tx)
             first = self._set_timer(change.tx, new, time.time())
-            change.note("schedule", new.owner.id, name=new.id, outcome="created")
+            change.record(Scheduled(by=new.owner.id, name=new.id, outcome="created"))
         return f"Schedule {new.id} is set, first for {_when(first)}. /schedules lists and cancels."
 
     async def _command(self, request: Request) -> None:
@@ -141,18 +145,22 @@ class Schedules(Extension):
                 raise Refused("Only an approver, or the person who asked for it, can cancel that.")
             change.tx.execute("DELETE FROM schedules WHERE id = ?", chosen.id)
             self._hub.timers.cancel(change.tx, TIMER, chosen.id)
-            change.note("schedule", speaker.id, name=chosen.id, outcome="cancelled")
+            change.record(Scheduled(by=speaker.id, name=chosen.id, outcome="cancelled"))
             request.say(change, f"Schedule {code_span(chosen.id)} is cancelled.")
 
     async def _fire(self, timer: Timer) -> None:
         hub = self._hub
-        row = await hub.database.fetch_one("SELECT body FROM schedules WHERE id = ?", timer.key)
+        row = await hub.storage.database.fetch_one(
+            "SELECT body FROM schedules WHERE id = ?", timer.key
+        )
         if not row:
             return
         schedule = Schedule.model_validate_json(row["body"])
         where = hub.places.current(schedule.conversation)
         speaker = await self._standing(schedule.asker, where)
-        async with (await hub.session_of(schedule.resource_id, schedule.scope)).change() as change:
+        async with (
+            await hub.sessions.reopen(schedule.resource_id, schedule.scope)
+        ).change() as change:
             if not await timer.claim(change.tx):
                 return
             if not speaker:
@@ -162,57 +170,33 @@ class Schedules(Extension):
             self._set_timer(change.tx, schedule, max(time.time(), timer.due_at))
             if not speaker.may_talk:
                 self._pause(change, schedule, where)
-            elif await self._is_behind(change, schedule):
-                change.note("schedule", speaker.id, name=schedule.id, outcome="skipped")
-            else:
-                self._start(change, schedule, speaker, where)
+            elif await hub.turns.is_open(change, schedule.id) or not self._start(
+                change, schedule, speaker
+            ):
+                change.record(Scheduled(by=speaker.id, name=schedule.id, outcome="skipped"))
 
     async def _standing(self, asker: Person, where: Conversation) -> Speaker | None:
         """As it is now. None while the platform cannot be asked."""
-        if link := self._hub.links.get(where.channel):
-            with contextlib.suppress(TimeoutError, ChannelError):
-                async with asyncio.timeout(_OPENING_SECONDS):
-                    await link.opened.wait()
-                speaker = await self._hub.speaker(link, where.place, asker)
-                if link.directory or not asker.groups:
-                    return speaker
-                # Roles that only come with a message may be gone by now, so they approve nothing.
-                plain = await self._hub.speaker(link, where.place, replace(asker, groups=()))
-                return replace(speaker, may_approve=plain.may_approve)
-        return None
+        try:
+            return await self._hub.access.standing(replace(asker, groups=()), where)
+        except ChannelError:
+            return None
 
-    async def _is_behind(self, change: UnitOfWork, schedule: Schedule) -> bool:
-        """Whether its last firing is still under way or queued, or the queue is full."""
-        thread = change.thread
-        rows = await change.tx.fetch("SELECT body FROM inputs WHERE thread_id = ?", thread.id)
-        waiting = [Input.model_validate_json(row["body"]) for row in rows]
-        waiting += [thread.run.input] if thread.run else []
-        return thread.queued >= self._hub.config.limits.queue_length or any(
-            input.request_context.get("schedule") == schedule.id for input in waiting
-        )
-
-    def _start(
-        self, change: UnitOfWork, schedule: Schedule, speaker: Speaker, where: Conversation
-    ) -> None:
-        if schedule.paused:
-            schedule.model_copy(update={"paused": False}).save(change.tx)
+    def _start(self, change: UnitOfWork, schedule: Schedule, speaker: Speaker) -> bool:
         now = _when(datetime.now(ZoneInfo(schedule.timezone)))
         content = f"[It is {now}, and their schedule fires. Do this once, now.]\n{schedule.prompt}"
-        input = new_input(
-            self._hub, speaker, Origin(conversation=where, asker=speaker.person), content
-        )
-        input.request_context["schedule"] = schedule.id
-        change.note("request", speaker.id, name=schedule.id, text=schedule.prompt)
-        text = (
-            f"⏰ Schedule {code_span(schedule.id)}: {escape(cards.clipped(schedule.prompt, 100))}"
-        )
-        self._hub.outbox.say(change.tx, where, text)
-        inputs.enqueue(change, input)
+        if not self._hub.turns.start(change, content, source=schedule.id, asker=speaker):
+            return False
+        if schedule.paused:
+            schedule.model_copy(update={"paused": False}).save(change.tx)
+        prompt = escape(cards.clipped(schedule.prompt, 100))
+        self._hub.outbox.reply(change, f"⏰ Schedule {code_span(schedule.id)}: {prompt}")
+        return True
 
     def _pause(self, change: UnitOfWork, schedule: Schedule, where: Conversation) -> None:
         if not schedule.paused:
             schedule.model_copy(update={"paused": True}).save(change.tx)
-            change.note("schedule", schedule.owner.id, name=schedule.id, outcome="paused")
+            change.record(Scheduled(by=schedule.owner.id, name=schedule.id, outcome="paused"))
             who = escape(schedule.owner.name)
             text = f"⏸️ Schedule {code_span(schedule.id)} is paused while {who} is not allowed here."
             self._hub.outbox.say(change.tx, where, text)

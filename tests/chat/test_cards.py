@@ -52,8 +52,8 @@ async def test_open_markup_in_a_plan_swallows_neither_its_commands_nor_its_foote
             await ask(with_commands, plan(text, commands=["make test"]))
             await ask(without, plan(text))
             last = with_commands.messages[-1].text
-            assert last.startswith("Approving also allows exactly these commands")
-            assert "make test" in last
+            assert "Approving also allows exactly these commands\n" in last
+            assert "**" not in last and "make test" in last
             assert "No sandbox" in last
             assert f"Card {codes(without)[0]}" in without.text
         assert "rm -r build" in without.text, "the model reads it, so the approver must"

@@ -27,7 +27,7 @@ WRITE = call("write_file", path="log", content="written")
 async def test_an_approvers_words_deny_with_that_reason_and_never_approve():
     async with running(env=BUILD) as stage:
         dm = stage.dm()
-        for text in ("yes", "approve", "/tmp is full", "`/approve` is what I would send"):
+        for text in ("no", "yes, but not there", "/tmp is full", "`/approve` is what I would send"):
             await ask(dm, command())
             await tell(dm, text)
             assert f"Their reason: {text.replace('`', '')}" in dm.messages[-1].text
@@ -63,16 +63,16 @@ async def test_with_several_cards_a_command_needs_a_code(platform):
         first, second = codes(thread)
         await give(thread, "approve")
         await thread.until(lambda: f"{first} or {second}" in thread.screen, "the codes")
-        await give(thread, "deny", f"{first} too risky")
-        await give(thread, "approve", second)
-        assert ran(stage) == ["two"]
+        await give(thread, "deny", f"{second} too risky")
+        await give(thread, "approve", first)
+        assert ran(stage) == ["one"]
         assert stage.model_saw("Their reason: too risky")
         assert not stage.violations()
 
 
 async def test_a_code_that_two_cards_share_decides_neither(monkeypatch):
     alike = SimpleNamespace(token_hex=lambda size: f"abcde{secrets.token_hex(size)[5:]}")
-    monkeypatch.setattr("gateway.chat.approvals.store.secrets", alike)
+    monkeypatch.setattr("gateway.chat.approvals.waiting.secrets", alike)
     async with running(env=BUILD) as stage:
         first, second = stage.thread(), stage.thread()
         await ask(first, command("one"))

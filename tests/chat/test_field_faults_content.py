@@ -78,7 +78,7 @@ async def test_of_three_cards_only_the_one_that_is_pressed_is_settled():
         await stage.idle()
         assert codes(thread) == [first, third]
         await tell(thread, "not those")
-        assert ran(stage) == ["two"]
+        assert not (ran(stage) or thread.buttons), "a refusal stops the calls behind it"
 
 
 @everywhere

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from channels import telegram
-from gateway.chat.config import ChannelsConfig
-from gateway.controller.controller import AgentController
-from gateway.controller.modes import Agent, Mode
+from gateway import Agent, AgentController, ChannelsConfig, Mode, ToolContext, Workspace
 from gateway.models.gateways import Providers
 from gateway.storage import Storage
 from rig import Model, Telegram
-from rig.script import call, say, script
+from rig.script import call, result, say, script
 
 
 @contextlib.asynccontextmanager
@@ -91,7 +91,7 @@ async def test_messages_wait_for_the_start_hook_and_its_failure_is_only_logged(t
     arrived, both_here, asked_meanwhile = [], asyncio.Event(), []
 
     async def shared(controller, thread, context):
-        session = await controller.create_session(resource_id="everyone")
+        session = await controller.create_session(resource_id="everyone", scope="all")
         arrived.append(thread)
         if len(arrived) == 2:
             both_here.set()
@@ -99,7 +99,7 @@ async def test_messages_wait_for_the_start_hook_and_its_failure_is_only_logged(t
 
     async def start(session, thread):
         await both_here.wait()
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(0.7)
         asked_meanwhile.append(len(await session.thread.messages()))
         raise RuntimeError("no settings")
 
@@ -112,3 +112,79 @@ async def test_messages_wait_for_the_start_hook_and_its_failure_is_only_logged(t
                 await chat.wait_text(chat.dm(user), f"for {user.name}", 30)
     assert asked_meanwhile == [0]
     assert "on_session_start failed" in caplog.text
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_run_gets_what_the_session_hook_passed_for_its_asker_alone(tmp_path, restart):
+    def whose(context: ToolContext) -> str:
+        """Say whose key and folder these are."""
+        given = context.request_context
+        return f"{given['key']()} {context.workspace.root.name} {'clicked' in given}"
+
+    async def session(controller, thread, context):
+        name = context["user_name"]
+        passed = {"key": lambda: f"key-{name}"} | ({"clicked": 1} if name == "ben" else {})
+        own = Workspace(name, tmp_path / name)
+        return await controller.create_session("shop", request_context=passed, workspace=own)
+
+    async with Telegram() as chat, contextlib.AsyncExitStack() as stack:
+        ana, ben, topic = chat.user("ana"), chat.user("ben"), chat.topic()
+
+        async def start():
+            await stack.aclose()
+            await stack.enter_async_context(
+                embedded(tmp_path, chat, [whose], resolve_session=session)
+            )
+
+        await start()
+        await chat.say(ana, script(call("whose"), result("got ")), topic)
+        approve = await chat.wait_button(topic, "Approve", 30)
+        if restart:
+            await start()
+        await chat.press(ben, approve)
+        assert (await chat.wait_text(topic, "got ", 30)).text == "got key-ana ana False"
+
+
+async def test_a_session_hook_that_names_no_scope_keeps_topics_apart(tmp_path):
+    async def session(controller, thread, context):
+        return await controller.create_session(resource_id=thread.resource_id)
+
+    async with Telegram() as chat, embedded(tmp_path, chat, resolve_session=session) as (_, model):
+        ana = chat.user("ana")
+        await turn(chat, ana, chat.topic(), "the heron")
+        await turn(chat, ana, chat.topic(), "the wren")
+        assert "heron" not in model.requests[-1].text
+
+
+async def test_a_bug_in_a_hook_is_logged_with_its_traceback(tmp_path, caplog):
+    async def session(controller, thread, context):
+        if context["user_name"] == "ben":
+            context["misspelt"]
+        return await controller.create_session()
+
+    async with Telegram() as chat, embedded(tmp_path, chat, resolve_session=session):
+        await chat.say(chat.user("ben"), "hello", chat.topic())
+        await turn(chat, chat.user("ana"), chat.topic(), "answered")
+    [record] = (record for record in caplog.records if record.levelname == "ERROR")
+    assert "resolve_session" in record.message and record.exc_info[0] is KeyError
+
+
+async def test_a_slow_start_hook_holds_up_only_its_own_chat(tmp_path):
+    began, go_on, sessions = asyncio.Event(), asyncio.Event(), []
+
+    async def start(session, thread):
+        sessions.append(session)
+        if len(sessions) == 1:
+            began.set()
+            await go_on.wait()
+
+    async with Telegram() as chat, embedded(tmp_path, chat, on_session_start=start) as (_, model):
+        ana, ben = chat.user("ana"), chat.user("ben")
+        await chat.say(ana, script(say("at last")), chat.dm(ana))
+        await began.wait()
+        await turn(chat, ben, chat.dm(ben), "meanwhile")
+        assert len(model.requests) == 1
+        go_on.set()
+        await chat.wait_text(chat.dm(ana), "at last", 30)
+        first, _ = await sessions[0].thread.messages()
+        assert (first.author, first.author_id) == ("ana", f"telegram:{ana.id}")

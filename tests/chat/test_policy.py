@@ -81,7 +81,11 @@ async def test_a_discord_role_stands_for_its_members():
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
 async def test_a_stranger_gets_one_code_and_is_let_in_by_it_until_removed(platform):
     async with running(platform, env=BUILD) as stage:
-        dm, thread, database = direct(stage, stage.mallory), stage.thread(), stage.hub.database
+        dm, thread, database = (
+            direct(stage, stage.mallory),
+            stage.thread(),
+            stage.hub.storage.database,
+        )
         await give(dm, "help")
         await tell(dm, "let me in")
         await tell(thread, "and here", by=stage.mallory)
@@ -104,7 +108,7 @@ async def test_a_run_by_one_who_may_not_approve_gains_nothing_from_earlier_appro
         await ask(thread, plan(), command())
         await click(thread, "Approve")
         await click(thread, "Always allow")
-        await give(thread, "mode", "build", by=bob)
+        await give(thread, "mode", "build")
         await ask(thread, WRITE, by=bob)
         assert ran(stage) == ["ran"]
         await ask(thread, plan(), command(), by=bob)
@@ -220,7 +224,7 @@ async def test_a_card_is_recalled_once_and_then_expires_as_denied(database):
     async with running(toml=toml, env=BUILD, database=database) as stage:
 
         async def hours_pass(hours):
-            async with stage.hub.database.transaction() as tx:
+            async with stage.hub.storage.database.transaction() as tx:
                 tx.execute("UPDATE timers SET due_at = due_at - ?", hours * 3600.0)
             await stage.restart()
             await stage.idle()
@@ -261,6 +265,7 @@ async def test_a_plans_commands_are_allowed_to_the_letter_until_the_work_ends():
         await stage.restart()
         await click(dm, "Deny")
         assert ran(stage) == ["listed"] * 2, "waiting for a card does not end the work"
+        await give(dm, "mode", "build")
         await ask(dm, listed)
         assert dm.buttons
         assert len(ran(stage)) == 2

@@ -108,7 +108,7 @@ class Life:
         hub = self.hub
         if not self.hosts or any(host._sequencer._gaps for host in self.hosts) or hub.engine.leases:
             return False
-        return not (self.calls or await hub.database.fetch(_BUSY) or self.calls)
+        return not (self.calls or await hub.storage.database.fetch(_BUSY) or self.calls)
 
 
 def die():
@@ -186,7 +186,7 @@ def instrument():
     def made(call, gateway, *args):
         call(gateway, *args)
         life.hub = gateway.hub
-        for link in gateway.hub.links.values():
+        for link in gateway.hub.channels.values():
             for name in filter(functools.partial(hasattr, link.channel), _WRITES):
                 wrap(link.channel, name)(_counted(name))
             wrap(link.channel, "pace")(lambda pace, to: dict.fromkeys(pace(to), 0.01))

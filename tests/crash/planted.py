@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.chat.approvals import decisions
+from gateway.chat import rules
 from gateway.chat.inbound import supervisor
 from gateway.chat.outbox import delivery
 from gateway.controller.store import receipt_table
@@ -47,7 +47,7 @@ def early_acknowledgement():
 
 
 def anyone_decides():
-    decisions._is_entitled = lambda speaker, call: True
+    rules.may_decide = lambda speaker, waits_for, asker_id: True
 
 
 BUGS = {

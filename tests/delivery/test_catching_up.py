@@ -59,14 +59,14 @@ async def held_back(talk, host, *answers):
 async def refused(stage, host, messages):
     """Deliver them while the database is away."""
 
-    async def away(key):
+    async def away(*_):
         raise StorageError("the database is away")
 
-    stage.hub.bindings.find = away
-    for message in messages:
-        with pytest.raises(StorageError):
-            await host.receive(message)
-    del stage.hub.bindings.find
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stage.hub.access, "speaker", away)
+        for message in messages:
+            with pytest.raises(StorageError):
+                await host.receive(message)
 
 
 def history_reads(stage):
@@ -75,7 +75,7 @@ def history_reads(stage):
 
 def catch_host(hosts):
     def prepare(gateway):
-        [link] = gateway.hub.links.values()
+        [link] = gateway.hub.channels.values()
         listen = link.channel.listen
         link.channel.listen = lambda host: hosts.append(host) or listen(host)
 
@@ -101,7 +101,7 @@ async def test_a_second_gap_during_the_catching_up_is_filled_too(platform):
     async with running(platform, prepare=catch_host(hosts)) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))
-        hold_history(stage.hub.links[platform], fetched, go_on)
+        hold_history(stage.hub.channels[platform], fetched, go_on)
         await unheard(dm, "first")
         await hosts[-1].connected()
         await fetched.wait()
@@ -181,7 +181,7 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
     async with running(platform, prepare=catch_host(hosts)) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))
-        hold_history(stage.hub.links[platform], fetched, go_on)
+        hold_history(stage.hub.channels[platform], fetched, go_on)
         await unheard(dm, "missed")
         await hosts[-1].connected()
         await fetched.wait()
@@ -196,7 +196,7 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
 async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
     hosts, fetched = [], asyncio.Event()
     async with running("slack", prepare=catch_host(hosts)) as stage:
-        dm, link = stage.dm(), stage.hub.links["slack"]
+        dm, link = stage.dm(), stage.hub.channels["slack"]
         [first] = await held_back(dm, hosts[-1], "before")
         await hosts[-1].receive(first)
         *backlog, new = await held_back(dm, hosts[-1], "one", "two", "new")
@@ -254,7 +254,7 @@ async def test_a_history_that_cannot_be_read_blocks_no_new_message():
             raise KeyError("messages")
             yield
 
-        stage.hub.links["slack"].history.missed = missed
+        stage.hub.channels["slack"].history.missed = missed
         await hosts[-1].connected()
         await dm.turn()
 
@@ -296,8 +296,8 @@ async def test_a_backlog_is_no_flood_if_it_was_written_slowly():
 async def test_what_a_hook_refused_is_not_obeyed_once_the_hook_relents():
     async with running("slack") as stage:
         await ask(dm := stage.dm(), say("before"))
-        bindings = stage.hub.bindings
-        bindings._config = replace(bindings._config, resolve_session=lambda *_: None)
+        sessions = stage.hub.sessions
+        sessions._hooks = replace(sessions._hooks, resolve_session=lambda *_: None)
         await ask(dm, say("refused"))
         await stage.restart()
         await dm.ask(say("after"))
@@ -307,14 +307,14 @@ async def test_what_a_hook_refused_is_not_obeyed_once_the_hook_relents():
 
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
 async def test_a_message_that_always_fails_is_given_up_and_the_next_answered(platform, monkeypatch):
-    accept = messages.accept
+    accept = messages.Messages.accept
 
-    async def faulty(request, message):
+    async def faulty(self, request, message, binding):
         if message.text == "poison":
             raise RuntimeError
-        await accept(request, message)
+        await accept(self, request, message, binding)
 
-    monkeypatch.setattr(messages, "accept", faulty)
+    monkeypatch.setattr(messages.Messages, "accept", faulty)
     async with running(platform) as stage:
         await (dm := stage.dm()).say("poison")
         await dm.ask(say("next"))

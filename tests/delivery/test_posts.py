@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from fakes.talk import BUILD, ask, command, everywhere, give, ran, running
+from fakes.talk import BUILD, ask, click, command, everywhere, give, ran, running
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import (
     Conversation,
@@ -13,6 +13,7 @@ from gateway.chat.port import (
     OutcomeUnknown,
     RateLimited,
     Rejected,
+    Unavailable,
     Unreachable,
 )
 from rig.scenarios.steps import has_all
@@ -23,7 +24,7 @@ MARK = "This may be a repeat"
 
 def spoil(stage, method, error, *, when=lambda to, part: True, times=None, after=False):
     """Make the channel's `method` raise, before or `after` it has had its effect."""
-    channel = stage.hub.links[stage.chat.name].channel
+    channel = stage.hub.channels[stage.chat.name].channel
     real, moments = getattr(channel, method), []
 
     async def spoilt(to, *rest):
@@ -40,7 +41,7 @@ def spoil(stage, method, error, *, when=lambda to, part: True, times=None, after
 
 
 def without_edits(stage):
-    stage.hub.links[stage.chat.name].edits = None
+    stage.hub.channels[stage.chat.name].edits = None
 
 
 @everywhere
@@ -121,7 +122,7 @@ async def test_a_post_that_is_refused_in_every_form_holds_up_nothing():
         await dm.ask(say("bad"))
         await ask(dm, say("good"))
         assert dm.text == "good"
-        assert stage.hub.links["telegram"].errors["undeliverable"] == 1
+        assert stage.hub.channels["telegram"].errors["undeliverable"] == 1
 
 
 @pytest.mark.parametrize("error", [Unreachable("deleted"), RateLimited(600), OutcomeUnknown("?")])
@@ -187,7 +188,7 @@ async def test_an_answer_whose_last_progress_edit_found_it_gone_is_posted_again(
         to = Conversation("slack", dm.conversation.channel, direct=True)
 
         async def put(text, **how):
-            async with stage.hub.database.transaction() as tx:
+            async with stage.hub.storage.database.transaction() as tx:
                 stage.hub.outbox.put(tx, "answer:1", Notice(to=to, sections=(text,), **how))
             await stage.idle()
 
@@ -196,3 +197,63 @@ async def test_an_answer_whose_last_progress_edit_found_it_gone_is_posted_again(
         await put("half and whole", progress="answer", final=False)
         await put("half and whole")
         assert dm.messages[-1].text == "half and whole"
+
+
+@pytest.mark.parametrize("first_press", [0, 1], ids=["first copy", "later copy"])
+async def test_both_copies_of_a_card_that_was_sent_twice_are_settled_once_pressed(first_press):
+    async with running(env=BUILD, toml="approvals.quorum = 2") as stage:
+        dm = stage.thread()
+        lost = OutcomeUnknown("timed out")
+        spoil(stage, "send", lost, when=lambda _, post: post.buttons, times=1, after=True)
+        await ask(dm, command())
+        copies = dm.labelled("Approve")
+        await dm.press(copies[first_press])
+        await stage.idle()
+        await dm.press(copies[1], by=stage.carol)
+        await stage.idle()
+        if first_press:
+            await stage.restart()
+            await dm.press(copies[0], by=stage.bob)
+            await stage.idle()
+
+        assert ran(stage) == ["ran"] and not dm.buttons
+        assert dm.text.count("Approved by alice, carol") == 2
+
+
+async def test_a_late_press_leaves_a_settled_card_as_it_is():
+    async with running(env=BUILD) as stage:
+        await ask(dm := stage.dm(), command())
+        approve = dm.buttons[0]
+        await click(dm, "Approve")
+        before = dm.text
+        await dm.press(approve)
+        await stage.idle()
+        assert dm.text == before
+
+
+async def test_later_posts_pass_one_that_keeps_failing_and_it_is_not_lost(monkeypatch):
+    monkeypatch.setattr("gateway.chat.outbox.worker._LONGEST_PAUSE", 0.02)
+    async with running() as stage:
+        dm, is_broken = stage.dm(), True
+        spoil(stage, "send", OutcomeUnknown("500"), when=lambda _, p: is_broken and "bad" in p.text)
+        await dm.ask(say("bad"))
+        await dm.turn()
+        is_broken = False
+        await dm.sees("bad")
+
+
+async def test_posts_keep_their_order_through_a_long_outage(monkeypatch):
+    monkeypatch.setattr("gateway.chat.outbox.worker._LONGEST_PAUSE", 0.02)
+    async with running() as stage:
+        dm, down = stage.dm(), [True]
+
+        def is_down(_, post):
+            """It comes back between two rounds, as nearly every outage does."""
+            down[0] &= not (len(tries) > 30 and post.text == "one")
+            return down[0]
+
+        tries = spoil(stage, "send", Unavailable("no route"), when=is_down)
+        for answer in ("one", "two", "three"):
+            await dm.ask(say(answer))
+        await stage.idle()
+        assert dm.text.split() == ["one", "two", "three"]

@@ -98,7 +98,7 @@ class InProcess(Stage):
         return f"{self.chat.name}:{user.id}"
 
     async def rows(self, sql, *values):
-        return await self.hub.database.fetch(sql, *values)
+        return await self.hub.storage.database.fetch(sql, *values)
 
     async def start(self, *, without=()):
         """Returns once every channel listens, but for those named in `without`."""
@@ -171,7 +171,7 @@ class _Bot:
         settings = load_settings({name: value for name, value in self.env.items() if value})
         config = load_config(settings)
         self.gateway = gateway = Gateway(settings, config)
-        for link in gateway.hub.links.values():
+        for link in gateway.hub.channels.values():
             self._listen_in(link.channel)
         if self._prepare:
             self._prepare(gateway)
@@ -188,7 +188,7 @@ class _Bot:
         for part in (gateway.storage, server, gateway.controller):
             await self._stack.enter_async_context(part)
         gateway.announce()
-        links, chats = gateway.hub.links, [c for c in self._stage.chats if c.name not in without]
+        links, chats = gateway.hub.channels, [c for c in self._stage.chats if c.name not in without]
         await self._stage.until(
             lambda: all(chat.connected.is_set() and not links[chat.name].problem for chat in chats),
             "the channels to listen",
@@ -243,4 +243,4 @@ class _Bot:
         hub = self.gateway.hub
         if not self.has_heard() or hub.engine.leases or getattr(hub.engine.cluster, "_tasks", None):
             return False
-        return not await hub.database.fetch(_BUSY, time.time())
+        return not await hub.storage.database.fetch(_BUSY, time.time())

@@ -186,7 +186,7 @@ async def test_retention_removes_only_what_is_old_and_has_nothing_left_to_do(dat
         await planned.ask(ask, text=words[2])
         await planned.click("Approve")
         await stage.idle()
-        await stage.hub.database.execute("UPDATE conversations SET active_at = ?", 1e9)
+        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = ?", 1e9)
         await fresh.turn(text=words[3])
         await stage.idle()
 
@@ -204,8 +204,8 @@ async def test_old_events_are_pruned_and_without_retention_nothing_else_is(datab
         chat, word = stage.dm(), marker()
         await chat.turn(text=word)
         await stage.idle()
-        await stage.hub.database.execute("UPDATE conversations SET active_at = 0")
-        await stage.hub.database.execute("UPDATE events SET at = ?", time.time() - 3600)
+        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = 0")
+        await stage.hub.storage.database.execute("UPDATE events SET at = ?", time.time() - 3600)
         await chat.turn()
         await stage.idle()
 
@@ -239,7 +239,7 @@ async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
         await chat.ask(write, say("done"), files={"a.txt": upload.encode()})
         await stage.idle()
         assert files_holding(stage, upload)
-        await stage.hub.database.execute("UPDATE conversations SET active_at = 0")
+        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = 0")
         await stage.gateway.upkeep.sweep()
         assert not files_holding(stage, upload) and files_holding(stage, work)
 
@@ -254,7 +254,7 @@ async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
 async def test_the_web_chat_is_backed_up_and_forgotten_with_the_rest(tmp_path):
     async with running(env={"GATEWAY_WEB": "true"}) as stage:
         secret, key = marker(), (stage.bot.data / "web" / "secret").read_text()
-        await stage.until(lambda: not stage.hub.links["web"].problem, "the web chat")
+        await stage.until(lambda: not stage.hub.channels["web"].problem, "the web chat")
         headers = {"Authorization": f"Bearer {key}", "Origin": stage.bot.url}
         async with aiohttp.ClientSession(stage.bot.url, headers=headers) as http:
             typed = {"id": "m1", "thread": "t1", "text": f"{secret} {key}"}

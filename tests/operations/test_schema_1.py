@@ -33,9 +33,13 @@ async def test_the_gateway_carries_on_from_a_database_of_the_first_schema():
         await alice.sees("from the queue")
         assert stage.file("approved") == ""
 
-        word = await alice.turn(call("execute_command", command="echo granted >> log"))
+        granted = call("execute_command", command="echo granted >> log")
+        await alice.turn(granted)
+        assert not stage.file("log")  # the old plan's approval has ended with that work
+        await alice.command("mode", "build")
+        word = await alice.turn(granted)
         assert stage.file("log") == "granted\n"  # in build mode, and with no card
         assert "heron" in (await stage.asked(word)).text
         await mallory.turn()
-        await stage.hub.database.execute("UPDATE timers SET due_at = ?", time.time())
+        await stage.hub.storage.database.execute("UPDATE timers SET due_at = ?", time.time())
         await alice.sees("on schedule")

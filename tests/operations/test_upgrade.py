@@ -12,6 +12,7 @@ from fakes.command import command, files_holding, json_lines
 from fakes.gateway import running
 from gateway.storage import schema
 from gateway.storage.copying import copy_database
+from rig.script import call
 from rig.talk import Talk
 
 DUMP = Path(__file__).parents[1] / "fixtures" / "schema_1_group.sql"
@@ -40,6 +41,16 @@ async def stage(database, tmp_path):
         (workspace / ".uploads/his.txt").write_text("wren")
         await stage.start()
         yield stage
+
+
+async def test_only_a_mode_that_was_chosen_by_command_outlasts_the_work(stage):
+    group, carol = stage.thread(), Talk(stage, stage.carol, stage.chat.dm(stage.carol))
+    for talk in (group, carol):
+        await talk.command("approve")
+        await stage.idle()
+        await talk.turn(call("write_file", path=talk.user.name, content="yes"))
+
+    assert (stage.file("planned"), stage.file("alice"), stage.file("carol")) == ("yes", None, "yes")
 
 
 async def test_cards_queue_history_and_schedule_carry_on(stage):

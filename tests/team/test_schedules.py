@@ -24,7 +24,7 @@ async def scheduled(stage, chat, prompt, by=None):
 
 
 async def comes_due(stage, id, ago=0):
-    async with stage.hub.database.transaction() as tx:
+    async with stage.hub.storage.database.transaction() as tx:
         stage.hub.timers.set(tx, "schedule", id, time.time() - ago)
     await stage.idle()
 
@@ -43,7 +43,7 @@ async def test_it_asks_first_and_then_fires_once_however_long_the_downtime(datab
         assert (due.month, due.day, due.hour) == (2, 29, 9)
 
         await stage.hub.pause()
-        await stage.hub.database.execute("UPDATE timers SET due_at = ?", 1e9)
+        await stage.hub.storage.database.execute("UPDATE timers SET due_at = ?", 1e9)
         await stage.restart()
         await chat.sees("the summary")
         await stage.idle()

@@ -8,7 +8,7 @@ from gateway.app.agent import instructions
 from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
 from gateway.app.config.schema import PlaceTable
-from gateway.chat.conversations.places import place_of
+from gateway.chat.address import place_of
 from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent
 from gateway.models.cost import has_price

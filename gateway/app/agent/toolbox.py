@@ -10,7 +10,7 @@ from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
 from gateway.app.config.schema import McpTable, PlaceTable
 from gateway.app.config.settings import Settings
-from gateway.chat.conversations.places import place_of
+from gateway.chat.address import place_of
 from gateway.chat.service import ChatService
 from gateway.context import Context
 from gateway.team.settings import Repository

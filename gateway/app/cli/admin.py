@@ -15,6 +15,7 @@ from gateway.app.config.settings import Settings
 from gateway.chat.approvals import store as waiting
 from gateway.chat.conversations import pairing
 from gateway.chat.policy import Duration
+from gateway.chat.rules import is_one_person
 from gateway.controller.store import thread_table
 from gateway.operations import conversations, output
 from gateway.operations.forgetting import Forgetter
@@ -89,7 +90,7 @@ def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
     """Each entry of each list: the id, what it may do, and the setting."""
     found = []
     for id in settings.allowed_users:
-        approves = settings.approvers is None and ids.is_one_person(id)
+        approves = settings.approvers is None and is_one_person(id)
         found.append((id, "talk, approve" if approves else "talk", "GATEWAY_ALLOWED_USERS"))
     found += [(id, "approve", "GATEWAY_APPROVERS") for id in settings.approvers or ()]
     for name, place in load_config(settings).places.items():
@@ -175,7 +176,7 @@ async def forget(
     async with opened(settings) as storage:
         forgetter = Forgetter(storage, settings.folders)
         if person:
-            if not ids.is_one_person(person := _checked(ids.person, person)):
+            if not is_one_person(person := _checked(ids.person, person)):
                 raise SettingsError(f"{person} is not one person's id")
             accounts = _accounts(settings, person)
             found = {one for id in accounts for one in await forgetter.where_they_spoke(id)}

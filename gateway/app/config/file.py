@@ -18,6 +18,7 @@ from gateway.app.config.errors import SettingsError, complaint, read_text, sugge
 from gateway.app.config.ids import ModeId, ModelId, People, room
 from gateway.app.config.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
+from gateway.chat.rules import is_one_person
 from gateway.masking import keep_secret, mask
 from gateway.team.settings import Budget, Repository
 
@@ -62,7 +63,7 @@ class Config(Table):
         owners: dict[str, str] = {}
         for name, accounts in people.items():
             for account in accounts:
-                if re.search(r":(\*$|group:|role:)", account):
+                if not is_one_person(account):
                     raise ValueError(f"{account} is not one person's id")
                 if owners.setdefault(account, name) != name:
                     raise ValueError(f"{account} is listed for {owners[account]} and for {name}")

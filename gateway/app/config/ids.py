@@ -40,10 +40,6 @@ def person(entry: str) -> str:
     raise ValueError(f"{entry!r} must hold an id, not a name, like {channel}:{plugin.example_id}")
 
 
-def is_one_person(id: str) -> bool:
-    return id.count(":") == 1 and not id.endswith("*")
-
-
 def room(entry: str) -> str:
     """A place. Raises ValueError for a name."""
     channel, name, plugin = _split(entry)

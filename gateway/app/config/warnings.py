@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gateway.app.config.file import Config, dotted
-from gateway.app.config.ids import is_one_person
 from gateway.app.config.plugins import plugins
 from gateway.app.config.schema import PlaceTable
 from gateway.app.config.settings import Settings
+from gateway.chat.rules import access_lists, allows_grants, is_one_person
 
 
 def warnings(settings: Settings, config: Config) -> dict[str, str]:
@@ -27,15 +27,13 @@ def _half_set(settings: Settings) -> Iterator[tuple[str, str]]:
 def _quorums(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
     """Never an error, since pairing adds approvers that the settings do not show."""
     owners = {id: name for name, ids in config.people.items() for id in ids}
+    general = PlaceTable(allowed_users=settings.allowed_users, approvers=settings.approvers)
     for name, place in {"": PlaceTable(), **config.places}.items():
         if name and (place.approvals, place.approvers, place.allowed_users) == (None, None, None):
             continue
         rules = config.approvals.overridden_by(place.approvals)
-        allowed = settings.allowed_users if place.allowed_users is None else place.allowed_users
-        approvers = settings.approvers if place.approvers is None else place.approvers
-        if approvers is None:
-            approvers = tuple(filter(is_one_person, allowed))
-        if not (rules.strict and all(map(is_one_person, approvers))):
+        allowed, approvers = access_lists(general, place)
+        if allows_grants(rules) or not all(map(is_one_person, approvers)):
             continue
         people = {owners.get(id, id) for id in approvers}
         only_they_ask = {owners.get(id, id) for id in allowed} <= people

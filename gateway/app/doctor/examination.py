@@ -10,7 +10,6 @@ from gateway.app.agent import definition
 from gateway.app.agent.tool_names import own_tools
 from gateway.app.agent.toolbox import Toolbox
 from gateway.app.config.file import Config, load_config
-from gateway.app.config.ids import is_one_person
 from gateway.app.config.plugins import enabled_plugins
 from gateway.app.config.settings import Settings, SettingsError, load_environment, load_settings
 from gateway.app.config.warnings import warnings
@@ -18,6 +17,7 @@ from gateway.app.doctor import checks
 from gateway.app.doctor.checks import attempt, check_channel, show
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.plugin import Finding
+from gateway.chat.rules import is_one_person
 from gateway.extras import missing
 
 

@@ -52,14 +52,14 @@ class Metrics(Extension):
         from prometheus_client import generate_latest
 
         for name, (_, rows) in _DEPTHS.items():
-            [row] = await self._hub.database.fetch(f"SELECT count(*) AS count FROM {rows}")
+            [row] = await self._hub.storage.database.fetch(f"SELECT count(*) AS count FROM {rows}")
             self._depths[name] = row["count"]
         return generate_latest(self)
 
     def collect(self) -> "Iterator[Metric]":
         from prometheus_client import core
 
-        links = self._hub.links.values()
+        links = self._hub.channels.values()
         errors = {(link.name, kind): n for link in links for kind, n in link.errors.items()}
         for name, about, label, counts in (
             ("turns", "Runs that have ended", "outcome", self._runs),

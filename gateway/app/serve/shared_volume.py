@@ -28,10 +28,10 @@ def answer_doctors(hub: ChatService, settings: Settings) -> None:
             if await asyncio.to_thread(_is_in, folder, mark)
         }
         with contextlib.suppress(StorageError):
-            async with hub.database.transaction() as tx:
+            async with hub.storage.database.transaction() as tx:
                 cluster.signal(tx, _ANSWER, json.dumps([mark, socket.gethostname(), seen]))
 
-    cluster.on_signal(_ASK, lambda mark: mark and hub.spawn(answer(mark)))
+    cluster.on_signal(_ASK, lambda mark: mark and hub.tasks.spawn(answer(mark)))
 
 
 async def check_volume(storage: Storage, settings: Settings) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
@@ -11,15 +11,23 @@ from gateway.chat.markdown import close_open, code_block, code_span, escape, vis
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Button, Conversation, Person
 from gateway.controller.events import ToolSettled
-from gateway.controller.records import Call, Record
+from gateway.controller.records import Call, Note, Record
 from gateway.masking import mask
 from gateway.tools.grants import Grant
+from gateway.tools.tool import Block
+from gateway.tools.workspace.command_tools import UNSANDBOXED
 
-COMMAND_TOOL = "execute_command"
 PREFIX = "card"
 CODE_LENGTH = 5
 _LONGEST_LABEL = 36  # characters, which fits a button even if each takes two UTF-16 units
 _APPROVE = ("Approve", "approve", "primary")
+
+
+class Voter(Record):
+    """What it takes to look up again someone who has approved."""
+
+    person: Person
+    where: Conversation
 
 
 class Card(Record):
@@ -27,6 +35,7 @@ class Card(Record):
 
     id: str
     sections: tuple[str, ...]
+    compact: bool = False  # as in `Notice`
     cautions: tuple[str, ...] = ()  # stay beside the buttons when the sections go in a file
     places: list[Conversation]  # its own conversation, then the one that gets a copy
     asker: Person | None = None
@@ -34,38 +43,45 @@ class Card(Record):
     quorum: int = 1
     offers_grant: bool = False
     votes: dict[str, str] = Field(default_factory=dict)  # a name for each person who approved
+    voters: dict[str, Voter] = Field(default_factory=dict)
 
     @property
     def code(self) -> str:
+        """What people type to name the card."""
         return self.id[:CODE_LENGTH]
 
     @property
     def key(self) -> str:
-        return f"{PREFIX}:{self.id}"
+        """The key of its notice, which also starts its buttons' data."""
+        return key_of(self.id)
 
-    @classmethod
-    def of(cls, call: Call) -> "Card | None":
-        return cls.model_validate(call.notes["card"]) if "card" in call.notes else None
+    def calls_on(self, to: Conversation) -> Person | None:
+        """Who is mentioned where the card is shown: the asker, in the card's own group chat."""
+        return self.asker if to == self.places[0] and not to.direct else None
 
-    def keep(self, call: Call) -> None:
-        call.notes["card"] = self.model_dump(mode="json")
+
+CARD = Note("card", Card)
+
+
+def key_of(card_id: str) -> str:
+    """The key of a card's notice and of its receipt."""
+    return f"{PREFIX}:{card_id}"
 
 
 def summary(call: Call) -> str:
-    args = call.request.args
-    text = {"plan": args.get("title"), "question": args.get("question")}.get(call.waits_for)
-    if call.request.name == COMMAND_TOOL:
-        text = args.get("command")
-    return clipped(str(text or call.request.name), 100)
+    """One line that names the call."""
+    return clipped(call.display.summary or call.request.name, 100)
 
 
-def clipped(text: str, most: int) -> str:
+def clipped(text: str, limit: int) -> str:
+    """The text as one masked line of at most `limit` characters."""
     text = mask(text)  # a secret that is cut or escaped would no longer be recognised
-    line = " ".join(visible(text[: 4 * most]).split())
-    return line if len(line) <= most and len(text) <= 4 * most else f"{line[: most - 1]}…"
+    line = " ".join(visible(text[: 4 * limit]).split())
+    return line if len(line) <= limit and len(text) <= 4 * limit else f"{line[: limit - 1]}…"
 
 
 def question(args: Mapping[str, Any]) -> tuple[str, ...]:
+    """The sections of a question's card."""
     options = args.get("options") or ()
     # A button may be missing or too small, and then the choices still have to be readable.
     listed = "".join(f"\n{n}. {escape(visible(mask(one)))}" for n, one in enumerate(options, 1))
@@ -74,6 +90,7 @@ def question(args: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def plan(args: Mapping[str, Any], previous: str | None) -> tuple[str, ...]:
+    """The sections of a plan's card. `previous` is the `plan_text` of the plan that it revises."""
     sections = [f"📋 **Plan: {escape(clipped(args['title'], 200))}**\n\n{_written(args['plan'])}"]
     after = []
     if previous and (changes := _changes(previous, plan_text(args))):
@@ -85,34 +102,45 @@ def plan(args: Mapping[str, Any], previous: str | None) -> tuple[str, ...]:
 
 
 def plan_text(args: Mapping[str, Any]) -> str:
+    """What a revision of the plan is compared with."""
     return "\n".join([args["plan"], *(f"$ {command}" for command in args.get("commands") or ())])
 
 
 def approval(call: Call) -> tuple[str, ...]:
-    name, args = call.request.name, call.request.args
-    if name == COMMAND_TOOL and set(args) == {"command"}:
-        lines = ["🔧 **Run this command?**", code_block(visible(args["command"]), "sh")]
-    else:
-        lines = [f"🔧 **Allow** {code_span(name)}**?**"]
-        for key, value in args.items():
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            lines += [f"\n{code_span(clipped(key, 1000))}", code_block(visible(text))]
-    return ("\n".join(lines),)
+    """The sections of a tool call's card: what the tool chose to show, or else every argument."""
+    display = call.display
+    heading = f"**Allow** {code_span(call.request.name)}**?**"
+    if display.question:
+        heading = f"**{escape(clipped(display.question, 300))}**"
+    blocks = display.blocks
+    if blocks is None:
+        blocks = tuple(Block(_as_text(value), key) for key, value in call.request.args.items())
+    first, *rest = [*map(_block, blocks)] or [""]
+    return (f"🔧 {heading}\n{first}".strip(), *rest)
 
 
 def cautions(
-    *, unsandboxed: bool, subagent: str | None, in_doubt: bool, grant: Grant | None
+    call: Call, *, unsandboxed: bool, subagent: str | None, in_doubt: bool, offers_grant: bool
 ) -> tuple[str, ...]:
+    """The lines that stay beside a card's buttons: its warnings, and what else approving allows."""
+    warnings = (
+        *call.display.cautions,
+        call.outdated,
+        unsandboxed and UNSANDBOXED,
+        in_doubt and "The same call was interrupted before, and may have run already.",
+    )
+    grant = call.grant if offers_grant else None
     lines = (
-        unsandboxed and "⚠️ No sandbox: commands run unsandboxed, with all the gateway's access.",
+        call.covers and f"Approving allows {_listed(call.covers)} until this work ends.",
+        *(f"⚠️ {escape(clipped(text, 2000))}" for text in warnings if text),
         subagent and f"The subagent {code_span(subagent)} asks for this.",
-        in_doubt and "⚠️ The same call was interrupted before, and may have run already.",
         grant and f"Always allow covers {describe(grant)} in this thread.",
     )
     return tuple(line for line in lines if line)
 
 
 def describe(grant: Grant, *, exact: str = "exactly this command") -> str:
+    """What a grant covers, as Markdown."""
     match grant.kind:
         case "command":
             return exact
@@ -125,9 +153,12 @@ def describe(grant: Grant, *, exact: str = "exactly this command") -> str:
 
 
 def waiting(card: Card, call: Call, to: Conversation) -> Notice:
+    """The card with its buttons, as one of its conversations shows it."""
     notes = [f"Card {code_span(card.code)}"]
     if to != card.places[0]:
-        asker = escape(clipped(card.asker.name or card.asker.id, 80)) if card.asker else "a program"
+        asker = (
+            escape(clipped(card.asker.name or card.asker.id, 80)) if card.asker else "the gateway"
+        )
         notes.append(f"asked by {asker} in {code_span(card.places[0].place)}")
     if card.quorum > 1:
         so_far = f": {_names(card)}" if card.votes else ""
@@ -149,15 +180,17 @@ def waiting(card: Card, call: Call, to: Conversation) -> Notice:
     return Notice(
         to=to,
         sections=card.sections,
+        compact=card.compact,
         footer=footer,
         buttons=tuple(Button(label, f"{card.key}:{data}", style) for label, data, style in choices),
         without_buttons=typed,
-        notify=card.asker if to == card.places[0] and not to.direct else None,
+        notify=card.calls_on(to),
         final=False,
     )
 
 
 def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversation) -> Notice:
+    """The card without buttons, saying how it ended."""
     by = f" by {escape(clipped(decider, 80))}" if decider else ""
     if event.outcome == "approved" and len(card.votes) > 1:
         by = f" by {_names(card)}"
@@ -169,7 +202,23 @@ def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversatio
         "cancelled": "⏹️ Cancelled",
     }[event.outcome]
     reason = f": {escape(clipped(event.reason, 200))}" if event.reason else ""
-    return Notice(to=to, sections=card.sections, footer=f"**{verdict}**{by}{reason}")
+    return Notice(
+        to=to, sections=card.sections, compact=card.compact, footer=f"**{verdict}**{by}{reason}"
+    )
+
+
+def _block(block: Block) -> str:
+    label = f"\n{code_span(clipped(block.label, 1000))}\n" if block.label else ""
+    return label + code_block(visible(block.text), block.language)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    *first, last = map(escape, phrases)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _written(markdown: str) -> str:

@@ -1,79 +1,99 @@
-"""Who may talk to the agent, and who may approve what it asks."""
+"""Finds a person's rights in a place, from the access lists, pairing and the platform."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from gateway.chat.config import ChannelsConfig
+from gateway.chat import address, rules
 from gateway.chat.conversations import pairing
+from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.places import Places
-from gateway.chat.policy import Who
-from gateway.chat.port import Person
-from gateway.storage import Database
+from gateway.chat.policy import Place, Who
+from gateway.chat.port import Conversation, Person, Unavailable
+from gateway.chat.rules import Speaker
+from gateway.chat.settings import ChatSettings
+from gateway.storage import Storage
 
-
-@dataclass(frozen=True)
-class Speaker:
-    """A person, and their standing in one place."""
-
-    channel: str
-    person: Person
-    may_talk: bool = False
-    may_approve: bool = False
-
-    @property
-    def id(self) -> str:
-        return f"{self.channel}:{self.person.id}"
-
-    @property
-    def name(self) -> str:
-        return " ".join(self.person.name.split())[:80] or self.person.id
+_LOOK_UP_SECONDS = 10  # includes waiting for the channel to open, just after a start
 
 
 class Access:
-    def __init__(self, config: ChannelsConfig, places: Places) -> None:
-        self._places = places
-        self._allowed = _checked(config.allowed_users)
-        self._approvers = None if config.approvers is None else _checked(config.approvers)
-        self._people = {id: name for name, ids in config.people.items() for id in _checked(ids)}
-        lists = [self._allowed, self._approvers]
-        for place in config.places.values():
-            lists += [place.allowed_users, place.approvers]
-        self._groups = {entry for one in lists for entry in one or () if _is_group(entry)}
+    """Gathers the facts about a person that `rules` decides on."""
 
-    def groups(self, channel: str) -> list[str]:
-        """The groups that matter on a channel, as it names them."""
-        entries = (entry.partition(":") for entry in self._groups)
-        return sorted(group for name, _, group in entries if name == channel)
+    def __init__(
+        self,
+        settings: ChatSettings,
+        places: Places,
+        channels: Mapping[str, ChannelHandle],
+        storage: Storage,
+    ) -> None:
+        self._places, self._channels, self._storage = places, channels, storage
+        self._general = Place.model_validate(
+            {"allowed_users": settings.allowed_users, "approvers": settings.approvers}
+        )
+        accounts = TypeAdapter(dict[str, tuple[Who, ...]]).validate_python(settings.people)
+        self._people = {id: name for name, ids in accounts.items() for id in ids}
+        self._crowds = {
+            entry
+            for place in (self._general, *settings.places.values())
+            for entry in (*(place.allowed_users or ()), *(place.approvers or ()))
+            if not rules.is_one_person(entry)
+        }
 
     def human(self, id: str) -> str:
-        """The same for each of one person's accounts."""
+        """The same string for each of one person's accounts."""
         return self._people.get(id, id)
 
-    async def speaker(
-        self, database: Database, place: str, channel: str, person: Person
-    ) -> Speaker:
-        if person.is_bot or not person.id:
-            return Speaker(channel, person)
-        id, local = f"{channel}:{person.id}", self._places[place]
-        groups = person.groups if person.outsider else ("*", *person.groups)
-        names = {id, *(f"{channel}:{group}" for group in groups)}
-        allowed = self._allowed if local.allowed_users is None else local.allowed_users
-        approvers = self._approvers if local.approvers is None else local.approvers
-        may_talk = not names.isdisjoint(allowed)
-        may_approve = id in allowed if approvers is None else not names.isdisjoint(approvers)
-        # Pairing lets a person in wherever no list of the place's own says otherwise.
-        undecided = local.allowed_users is None and not (may_talk and may_approve)
-        if undecided and (member := await pairing.member(database, id)):
-            may_talk = True
-            may_approve |= member.approver and local.approvers is None
-        return Speaker(channel, person, may_talk, may_approve)
+    async def speaker(self, channel: str, person: Person, place: str) -> Speaker:
+        """The rights of the author of a message or click that has just arrived."""
+        directory = self._channels[channel].directory
+        if directory and person.id and not person.is_bot:
+            person = await directory.identify(person, self._groups(channel))
+        return await self._rights(channel, person, place)
 
+    async def past_speaker(self, channel: str, person: Person, place: str) -> Speaker:
+        """Like `speaker`, but does not ask the platform about someone who is surely a stranger."""
+        speaker = await self._rights(channel, person, place)
+        if speaker.may_talk or self._groups(channel):
+            return await self.speaker(channel, person, place)
+        return speaker
 
-def _checked(entries: Iterable[str]) -> Sequence[str]:
-    return TypeAdapter(tuple[Who, ...]).validate_python(entries)
+    async def standing(self, person: Person, where: Conversation, place: str = "") -> Speaker:
+        """The rights that someone who spoke in `where` has now, there or in another `place`.
 
+        `person.groups` count only on a channel that has no way to look them up.
 
-def _is_group(entry: str) -> bool:
-    return entry.partition(":")[2].startswith(("group:", "role:"))
+        Raises:
+            ChannelError: the platform cannot say at present.
+        """
+        name, place = where.channel, place or where.place
+        by_name = await self._rights(name, replace(person, groups=(), outsider=True), place)
+        has_crowds = any(address.channel_of(entry) == name for entry in self._crowds)
+        if not has_crowds or (by_name.may_talk and by_name.may_approve):
+            return replace(by_name, person=person)
+        if not (channel := self._channels.get(name)):
+            raise Unavailable(f"{name} is off")
+        try:
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                await channel.opened.wait()
+                if not channel.members:
+                    return await self.speaker(name, person, place)
+                person = await channel.members.look_up(person, where, self._groups(name))
+        except TimeoutError:
+            raise Unavailable(f"{name} does not answer") from None
+        return await self._rights(name, person, place)
+
+    def _groups(self, channel: str) -> list[str]:
+        """The groups that the settings name on a channel, by that channel's ids."""
+        groups = filter(rules.is_group, self._crowds)
+        return sorted(address.id_of(one) for one in groups if address.channel_of(one) == channel)
+
+    async def _rights(self, channel: str, person: Person, place: str) -> Speaker:
+        local = self._places[place]
+        speaker = rules.listed(channel, person, self._general, local)
+        if person.is_bot or (speaker.may_talk and speaker.may_approve):
+            return speaker
+        member = await pairing.member(self._storage.database, speaker.id)
+        return rules.paired(speaker, local, as_approver=member.approver) if member else speaker

@@ -1,4 +1,4 @@
-"""One channel as the core sees it: what it can do, and whether it is up."""
+"""One channel as the chat layer sees it: what it can do, and whether it is up."""
 
 import asyncio
 from collections import Counter
@@ -8,6 +8,8 @@ from gateway.chat import port
 
 
 class ChannelHandle:
+    """A channel, each of its optional abilities or None, and its health."""
+
     def __init__(self, channel: port.Channel) -> None:
         self.channel, self.name = channel, channel.name
         self.edits: port.Edits | None = _if_able(channel, port.Edits)
@@ -30,6 +32,7 @@ class ChannelHandle:
 
     @property
     def is_open(self) -> bool:
+        """Whether the channel has logged in."""
         return self.opened.is_set()
 
 

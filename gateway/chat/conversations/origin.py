@@ -1,36 +1,45 @@
 """What is stored with an input from chat: where to answer, who asked, what is left to fetch."""
 
+from gateway.chat import address
 from gateway.chat.port import Attachment, Conversation, MessageId, Person
-from gateway.controller.records import Record, ThreadRecord
-
-
-class Quote(Record):
-    name: str
-    text: str
+from gateway.controller.records import Input, Note, Record, ThreadRecord
 
 
 class Origin(Record):
+    """Where an input came from. It is stored as `Input.origin`."""
+
     conversation: Conversation
-    asker: Person | None = None  # None when a program sent the message
+    asker: Person | None = None  # None when a program or the gateway itself sent the input
+    source: str = ""  # what started the turn, if no message did: a schedule or a pull request
     message_id: MessageId | None = None
     attachments: tuple[Attachment, ...] = ()
-    background: tuple[Quote, ...] = ()
     read_earlier: bool = False  # the bot has just been called into a thread that it has not read
     opens_thread: bool = False
     album: str = ""
     may_continue: bool = False
+    revises: str | None = None  # the text of the plan that this message asks to change
+    shaped_by: tuple[str, ...] = ()  # who asked for or redirected the work that this carries on
+
+    @classmethod
+    def of(cls, input: Input) -> "Origin | None":
+        """None for an input that a program has sent."""
+        return cls.model_validate(input.origin) if input.origin else None
 
     @property
     def asker_id(self) -> str:
-        return f"{self.conversation.channel}:{self.asker.id}" if self.asker else ""
+        """The asker as settings name them, or nothing."""
+        return address.on_channel(self.conversation.channel, self.asker.id) if self.asker else ""
 
     def stored(self) -> dict[str, object]:
+        """The value for `Input.origin`."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
+HOME = Note("origin", Origin)  # on a thread: the conversation that it began in
+
+
 def origin_of(thread: ThreadRecord | None) -> Origin | None:
-    """The current run's; failing that, just the conversation that the thread is bound to."""
+    """That of the thread's run; failing that, just the conversation that the thread began in."""
     if not thread:
         return None
-    stored = (thread.run and thread.run.input.origin) or thread.notes.get("origin")
-    return Origin.model_validate(stored) if stored else None
+    return (thread.run and Origin.of(thread.run.input)) or HOME.get(thread)

@@ -1,4 +1,4 @@
-"""Letting people in without knowing their ids: a stranger gets a code, an operator confirms it."""
+"""The tables `pairings` and `members`: a stranger gets a code, and an operator confirms it."""
 
 import secrets
 import time
@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from gateway.storage import Database, Row, Transaction
 
 LIFETIME_SECONDS = 3600
-MOST_OPEN = 50  # so that a crowd of strangers cannot make the bot flood the platform
+MAX_OPEN = 50  # so that a crowd of strangers cannot make the bot flood the platform
 _ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # nothing that looks like something else
 
 
 @dataclass(frozen=True)
 class Member:
+    """Someone who has been let in by pairing."""
+
     person: str
     name: str
     approver: bool
@@ -20,6 +22,7 @@ class Member:
 
     @classmethod
     def of(cls, row: Row) -> "Member":
+        """From a row of `members`."""
         return cls(row["person"], row["name"], bool(row["approver"]), row["since"])
 
 
@@ -28,7 +31,7 @@ async def offer(tx: Transaction, person: str, name: str) -> str | None:
     tx.lock("pairings")
     tx.execute("DELETE FROM pairings WHERE expires_at < ?", time.time())
     waiting = [row["person"] for row in await tx.fetch("SELECT person FROM pairings")]
-    if person in waiting or len(waiting) >= MOST_OPEN:
+    if person in waiting or len(waiting) >= MAX_OPEN:
         return None
     code = "".join(secrets.choice(_ALPHABET) for _ in range(8))
     sql = "INSERT INTO pairings (person, code, name, expires_at) VALUES (?, ?, ?, ?)"
@@ -62,14 +65,23 @@ async def promote(database: Database, person: str) -> Member | None:
 
 
 async def member(database: Database, person: str) -> Member | None:
+    """The person, if they are paired."""
     row = await database.fetch_one("SELECT * FROM members WHERE person = ?", person)
     return Member.of(row) if row else None
 
 
 async def members(database: Database) -> list[Member]:
+    """Everyone who is paired, in the order in which they were let in."""
     return [Member.of(row) for row in await database.fetch("SELECT * FROM members ORDER BY since")]
 
 
 async def remove(database: Database, person: str) -> bool:
+    """Take a pairing back. False if the person had none."""
     async with database.transaction() as tx:
         return bool(await tx.fetch("DELETE FROM members WHERE person = ? RETURNING 1", person))
+
+
+def forget_person(tx: Transaction, person: str) -> None:
+    """Remove the person's pairing and any code of theirs."""
+    for table in ("members", "pairings"):
+        tx.execute(f"DELETE FROM {table} WHERE person = ?", person)

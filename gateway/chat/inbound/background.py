@@ -1,44 +1,77 @@
-"""Words from allowed people that start no turn. The next turn gets the latest as background."""
+"""The table `asides`: allowed people's words that start no turn, kept as the next's background."""
 
 import time
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from gateway.chat.conversations.access import Speaker
-from gateway.chat.conversations.origin import Quote
+from pydantic import TypeAdapter
+
+from gateway.chat import address
 from gateway.chat.port import Conversation, Message
-from gateway.chat.request import receipt
+from gateway.chat.rules import Speaker
 from gateway.masking import storable
-from gateway.storage import Transaction
+from gateway.models.messages import Quote
+from gateway.storage import Database, Transaction
 
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
-
-MOST = 20
+LIMIT = 20  # messages, besides the first
 _LONGEST = 4000  # characters of each
+_FORMAT = TypeAdapter(Quote)
 
 
-def quote(message: Message) -> Quote:
-    name = Speaker(message.conversation.channel, message.author).name or "Someone"
+def quote(message: Message, author: Speaker) -> Quote:
+    """The message as background."""
     text = message.text if len(message.text) <= _LONGEST else f"{message.text[:_LONGEST]} [cut]"
     files = "".join(f" [file: {attachment.name}]" for attachment in message.attachments)
-    return Quote(name=storable(name), text=storable(text + files))
+    return Quote(storable(author.name or "Someone"), storable(text + files), author.id)
 
 
-async def keep(hub: "ChatService", message: Message, speaker: Speaker) -> None:
-    key = message.conversation.key
-    async with hub.database.transaction() as tx:
-        await receipt(tx, message)
-        sql = "INSERT INTO asides (conversation, person, at, body) VALUES (?, ?, ?, ?)"
-        tx.execute(sql, key, speaker.id, time.time(), quote(message).model_dump_json())
-        # The first may be the alert that the thread is about, so it stays.
-        tx.execute(
-            "DELETE FROM asides WHERE conversation = ? "
-            "AND id > (SELECT min(id) FROM asides WHERE conversation = ?) "
-            "AND id NOT IN (SELECT id FROM asides WHERE conversation = ? ORDER BY id DESC LIMIT ?)",
-            *(key, key, key, MOST),
-        )
+def keep(tx: Transaction, message: Message, author: Speaker) -> None:
+    """Store the message, and drop the oldest beyond the limit."""
+    key, body = message.conversation.key, _FORMAT.dump_json(quote(message, author)).decode()
+    sql = "INSERT INTO asides (conversation, person, at, body) VALUES (?, ?, ?, ?)"
+    tx.execute(sql, key, author.id, time.time(), body)
+    # The first may be the alert that the thread is about, so it stays.
+    tx.execute(
+        "DELETE FROM asides WHERE conversation = ? "
+        "AND id > (SELECT min(id) FROM asides WHERE conversation = ?) "
+        "AND id NOT IN (SELECT id FROM asides WHERE conversation = ? ORDER BY id DESC LIMIT ?)",
+        *(key, key, key, LIMIT),
+    )
 
 
 async def take(tx: Transaction, where: Conversation) -> list[Quote]:
-    rows = await tx.fetch("DELETE FROM asides WHERE conversation = ? RETURNING id, body", where.key)
-    return [Quote.model_validate_json(row["body"]) for row in sorted(rows, key=lambda r: r["id"])]
+    """Remove and return the conversation's background, oldest first."""
+    sql = "DELETE FROM asides WHERE conversation = ? RETURNING id, person, body"
+    rows = sorted(await tx.fetch(sql, where.key), key=lambda row: row["id"])
+    return [replace(_FORMAT.validate_json(row["body"]), author_id=row["person"]) for row in rows]
+
+
+async def conversations_in(tx: Transaction, place: str) -> set[str]:
+    """The keys of the place's conversations that have background."""
+    rows = await tx.fetch("SELECT conversation FROM asides WHERE conversation LIKE ?", f"{place}%")
+    return {key for row in rows if address.place_of(key := row["conversation"]) == place}
+
+
+async def conversations_of(database: Database | Transaction, person: str) -> set[str]:
+    """The keys of the conversations that have background by this person."""
+    rows = await database.fetch("SELECT conversation FROM asides WHERE person = ?", person)
+    return {row["conversation"] for row in rows}
+
+
+def move(tx: Transaction, old: Conversation, new: Conversation) -> None:
+    """Follow a conversation to its room's new id."""
+    tx.execute("UPDATE asides SET conversation = ? WHERE conversation = ?", new.key, old.key)
+
+
+def forget_conversation(tx: Transaction, key: str) -> None:
+    """Remove the conversation's background."""
+    tx.execute("DELETE FROM asides WHERE conversation = ?", key)
+
+
+def forget_person(tx: Transaction, person: str) -> None:
+    """Remove the person's words, wherever they said them."""
+    tx.execute("DELETE FROM asides WHERE person = ?", person)
+
+
+def prune(tx: Transaction, before: float) -> None:
+    """Remove what was said before that time."""
+    tx.execute("DELETE FROM asides WHERE at < ?", before)

@@ -2,27 +2,31 @@
 
 import time
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import Any
 
-from gateway.chat.approvals import decisions
-from gateway.chat.config import ChatThread
-from gateway.chat.conversations.access import Speaker
-from gateway.chat.conversations.origin import Origin, Quote
-from gateway.chat.inbound import background as asides
+from gateway.chat.approvals.decisions import Decisions
+from gateway.chat.approvals.votes import redirectors_of
+from gateway.chat.approvals.waiting import SENT_BACK
+from gateway.chat.conversations.access import Access
+from gateway.chat.conversations.origin import Origin
+from gateway.chat.conversations.sessions import Sessions
+from gateway.chat.conversations.store import Binding
+from gateway.chat.facts import Requested
+from gateway.chat.inbound import background
+from gateway.chat.policy import ChatLimits
 from gateway.chat.port import Message
 from gateway.chat.request import Refused, Request
+from gateway.chat.rules import Speaker
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.records import Input
+from gateway.controller.records import Input, Run
 from gateway.controller.transitions import inputs
-
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
+from gateway.models.messages import Quote
 
 _PARTS_WAIT = 1.0  # seconds for the rest of an album, or of a paste that the client has split
-_LEFT_OUT = Quote(name="(left out)", text="It replies to someone who is not allowed to use you.")
+_LEFT_OUT = Quote("(left out)", "It replies to someone who is not allowed to use you.")
 
 
-class Rate:
+class _Rate:
     """Counts each person's messages by the minute that they were sent in, in this process."""
 
     def __init__(self) -> None:
@@ -41,103 +45,123 @@ class Rate:
         return seen.setdefault((message.conversation.room, message.id), len(seen) + 1)
 
 
-async def accept(request: Request, message: Message) -> None:
-    _check_limits(request, message)
-    quoted = await _quoted(request, message)
-    shown = await decisions.shown_before(request, message.sent_at)
-    async with request.change(read=True) as change:
-        names = [attachment.name for attachment in message.attachments]
-        change.note(
-            "request",
-            request.speaker.id,
-            where=message.conversation,
-            text=message.text,
-            files=names,
-        )
-        if await _joins_the_last(request, change, message):
-            return
-        if decisions.typed(request, change, message, shown):
-            return
-        if not request.speaker.may_talk:
-            raise Refused("You may decide cards, but are not on this bot's list of users.")
-        if change.thread.queued >= (most := request.hub.config.limits.queue_length):
-            raise Refused(f"{most} messages are queued here already. Send that one again later.")
+class Messages:
+    """Takes in the messages that are for the agent and are no command."""
+
+    def __init__(
+        self, limits: ChatLimits, access: Access, sessions: Sessions, decisions: Decisions
+    ) -> None:
+        self._limits, self._access = limits, access
+        self._sessions, self._decisions = sessions, decisions
+        self._rate = _Rate()
+
+    async def accept(self, request: Request, message: Message, binding: Binding) -> None:
+        """Store the message's effect.
+
+        Raises:
+            Refused: it is past a limit, or its author may start no turn.
+        """
+        where, speaker = message.conversation, request.speaker
+        self._check_limits(speaker, message)
+        quoted = await self._quoted(message)
+        shown = await self._decisions.shown_before(request, message.sent_at)
+        async with request.change(read=True) as change:
+            files = tuple(attachment.name for attachment in message.attachments)
+            change.record(
+                Requested(by=speaker.id, source=where.key, text=message.text, files=files)
+            )
+            if await self._joins_the_last(change, message, speaker):
+                return
+            if (effect := self._decisions.typed(request, change, message, shown)) == "taken":
+                return
+            if not speaker.may_talk:
+                raise Refused("You may decide cards, but are not on this bot's list of users.")
+            if change.thread.queued >= (limit := self._limits.queue_length):
+                raise Refused(
+                    f"{limit} messages are queued here already. Send that one again later."
+                )
+            called_in = binding.unread and not (where.direct or message.opens_thread)
+            input = request.input(
+                change,
+                message.text,
+                message_id=message.id,
+                attachments=message.attachments,
+                read_earlier=bool(called_in and where.thread and request.channel.history),
+                opens_thread=message.opens_thread,
+                album=message.album,
+                may_continue=message.may_continue,
+                **(_handed_on(change.run) if effect == "follows" else {}),
+            )
+            asides = [] if where.direct else await background.take(change.tx, where)
+            input.background = (*asides, *quoted)
+            # An incomplete input joins the transcript only after `on_session_start` has returned.
+            input.incomplete |= self._sessions.is_starting(request.core)
+            if not (message.text.strip() or message.attachments):
+                input.content = "(They called you without saying anything more.)"
+            inputs.enqueue(change, _waiting_for_more(input, message))
+            if change.thread.run and change.thread.run.pending:
+                request.say(change, "Queued. I will get to it once the waiting card is decided.")
+
+    async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
+        """Whether it is the rest of an album or a paste, of which only the start names the bot."""
+        async with self._sessions.stored(binding).change() as change:
+            return bool(change.bound and await _unfinished(change, message, speaker))
+
+    def _check_limits(self, speaker: Speaker, message: Message) -> None:
+        limits = self._limits
+        over = self._rate.count(speaker.id, message) - limits.messages_per_minute
+        if over > 0:
+            said = f"That is over {limits.messages_per_minute} messages a minute."
+            raise Refused(f"{said} Until you slow down, I ignore them." if over == 1 else "")
+        self._check_length(message.text)
+        if any(attachment.size > limits.attachment_bytes for attachment in message.attachments):
+            size = f"{limits.attachment_bytes / 2**20:.3g} MB"
+            raise Refused(f"I did not take that message: a file in it is over the limit of {size}.")
+
+    def _check_length(self, text: str) -> None:
+        if len(text) > (limit := self._limits.message_characters):
+            raise Refused(
+                f"That message is over the limit of {limit:,} characters. Send it as a file."
+            )
+
+    async def _quoted(self, message: Message) -> list[Quote]:
+        if not (quoted := message.quoted):
+            return []
         where = message.conversation
-        background = [] if where.direct else await asides.take(change.tx, where)
-        called_in = request.binding.unread and not (where.direct or message.opens_thread)
-        input = request.input(
-            message.text,
-            message_id=message.id,
-            attachments=message.attachments,
-            background=(*background, *quoted),
-            read_earlier=bool(called_in and where.thread and request.link.history),
-            opens_thread=message.opens_thread,
-            album=message.album,
-            may_continue=message.may_continue,
-        )
-        if not (message.text.strip() or message.attachments):
-            input.content = "(They called you without saying anything more.)"
-        inputs.enqueue(change, _waiting_for_more(input, message))
-        if change.thread.run and change.thread.run.pending:
-            request.say(change, "Queued. I will get to it once the waiting card is decided.")
+        author = await self._access.speaker(where.channel, quoted.author, where.place)
+        may_be_read = author.may_talk or quoted.author.is_bot
+        return [background.quote(quoted, author) if may_be_read else _LEFT_OUT]
 
-
-async def is_awaited(
-    hub: "ChatService", thread: ChatThread, message: Message, speaker: Speaker
-) -> bool:
-    """Whether it is the rest of an album or a paste, of which only the start names the bot."""
-    async with hub.engine.core(thread.resource_id, thread.scope).change() as change:
-        return bool(change.bound and await _unfinished(change, message, speaker))
-
-
-def _check_limits(request: Request, message: Message) -> None:
-    limits = request.hub.config.limits
-    over = request.hub.rate.count(request.speaker.id, message) - limits.messages_per_minute
-    if over > 0:
-        said = f"That is over {limits.messages_per_minute} messages a minute. Until you slow down,"
-        raise Refused(f"{said} I ignore them." if over == 1 else "")
-    _check_length(request, message.text)
-    if any(attachment.size > limits.attachment_bytes for attachment in message.attachments):
-        most = f"{limits.attachment_bytes / 2**20:.3g} MB"
-        raise Refused(f"I did not take that message: a file in it is over the limit of {most}.")
-
-
-def _check_length(request: Request, text: str) -> None:
-    if len(text) > (most := request.hub.config.limits.message_characters):
-        raise Refused(f"That message is over the limit of {most:,} characters. Send it as a file.")
-
-
-async def _quoted(request: Request, message: Message) -> list[Quote]:
-    if not (quoted := message.quoted):
-        return []
-    author = await request.hub.speaker(request.link, message.conversation.place, quoted.author)
-    return [asides.quote(quoted) if author.may_talk or quoted.author.is_bot else _LEFT_OUT]
+    async def _joins_the_last(self, change: UnitOfWork, message: Message, speaker: Speaker) -> bool:
+        if not (last := await _unfinished(change, message, speaker)):
+            return False
+        origin = Origin.model_validate(last.origin)
+        origin.attachments += message.attachments
+        origin.may_continue = message.may_continue
+        last.origin = origin.stored()
+        last.incomplete |= bool(origin.attachments)
+        texts = (last.content, message.text)
+        last.content = "\n".join(filter(None, texts)) if message.album else "".join(texts)
+        self._check_length(last.content)
+        inputs.replace_newest(change, _waiting_for_more(last, message))
+        return True
 
 
 async def _unfinished(change: UnitOfWork, message: Message, speaker: Speaker) -> Input | None:
     """The input that this message is a further part of."""
     last = await inputs.newest_unread(change)
-    if not (last and last.origin and last.not_before):
+    if not (last and last.not_before and (origin := Origin.of(last))):
         return None
-    origin = Origin.model_validate(last.origin)
     in_time = origin.may_continue and time.time() < last.not_before
     same_album = message.album and message.album == origin.album
     return last if origin.asker_id == speaker.id and (same_album or in_time) else None
 
 
-async def _joins_the_last(request: Request, change: UnitOfWork, message: Message) -> bool:
-    if not (last := await _unfinished(change, message, request.speaker)):
-        return False
-    origin = Origin.model_validate(last.origin)
-    origin.attachments += message.attachments
-    origin.may_continue = message.may_continue
-    last.origin = origin.stored()
-    last.incomplete |= bool(origin.attachments)
-    texts = (last.content, message.text)
-    last.content = "\n".join(filter(None, texts)) if message.album else "".join(texts)
-    _check_length(request, last.content)
-    inputs.replace_newest(change, _waiting_for_more(last, message))
-    return True
+def _handed_on(run: Run) -> dict[str, Any]:
+    """The fields of `Origin` by which the next turn carries on a run that makes way for it."""
+    origin = Origin.of(run.input)
+    askers = [origin.asker_id] if origin and origin.asker else []
+    return {"revises": SENT_BACK.get(run), "shaped_by": sorted({*askers, *redirectors_of(run)})}
 
 
 def _waiting_for_more(input: Input, message: Message) -> Input:

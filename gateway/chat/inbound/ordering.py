@@ -6,11 +6,10 @@ import logging
 import time
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from gateway.chat.conversations.bindings import conversation_of
+from gateway.chat.conversations import store as conversations
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.inbound import router
+from gateway.chat.inbound.router import Router
 from gateway.chat.port import (
     Command,
     Conversation,
@@ -20,16 +19,11 @@ from gateway.chat.port import (
     Rejected,
     Response,
 )
-from gateway.storage import StorageError
-
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
+from gateway.storage import Storage, StorageError
+from gateway.tasks import Tasks
 
 CATCH_UP_DAYS = 30
 CATCH_UP_CONVERSATIONS = 1000
-_KNOWN = """
-    SELECT * FROM conversations WHERE channel = ? AND active_at > ? AND last_message IS NOT NULL
-    ORDER BY active_at DESC LIMIT ?"""
 
 # In seconds:
 _PATIENCE = 1.5  # for the history, while the platform waits for its acknowledgement
@@ -48,8 +42,8 @@ class _Gap:
 
 
 class Sequencer:
-    def __init__(self, hub: "ChatService", link: ChannelHandle) -> None:
-        self._hub, self._link = hub, link
+    def __init__(self, link: ChannelHandle, router: Router, storage: Storage, tasks: Tasks) -> None:
+        self._link, self._router, self._storage, self._tasks = link, router, storage, tasks
         self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._gaps: dict[Conversation, _Gap] = {}
         self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id
@@ -78,8 +72,10 @@ class Sequencer:
         """Fetch, in the background, what was said while no events flowed."""
         if self._link.history:
             since, name = time.time() - CATCH_UP_DAYS * 86400, self._link.name
-            for row in await self._hub.database.fetch(_KNOWN, name, since, CATCH_UP_CONVERSATIONS):
-                self._note_gap(conversation_of(row), row["last_message"])
+            database, limit = self._storage.database, CATCH_UP_CONVERSATIONS
+            for known in await conversations.to_catch_up(database, name, since, limit):
+                assert known.last_message
+                self._note_gap(known.conversation, known.last_message)
 
     def _turn(self, where: Conversation) -> asyncio.Lock:
         return self._turns.setdefault(where.key, asyncio.Lock())
@@ -94,7 +90,7 @@ class Sequencer:
             in_sequence = where not in self._gaps
             try:
                 if one is incoming:
-                    response = await router.route(self._hub, self._link, one, in_sequence)
+                    response = await self._router.route(one, in_sequence)
                 else:
                     await self._route_missed(one, in_sequence)
             except StorageError:
@@ -106,7 +102,7 @@ class Sequencer:
     async def _route_missed(self, missed: Message | Command, in_sequence: bool = True) -> None:
         """It stands before every later message, so a fault of its own must not stop them."""
         try:
-            await router.route(self._hub, self._link, missed, in_sequence)
+            await self._router.route(missed, in_sequence)
         except StorageError:
             raise
         except Exception:
@@ -117,7 +113,7 @@ class Sequencer:
             return
         self._unstored[where.key] = {message.id: message for message in messages}
         if self._link.history and (not self._storing or self._storing.done()):
-            self._storing = self._hub.spawn(self._store_all())
+            self._storing = self._tasks.spawn(self._store_all())
 
     async def _store_all(self) -> None:
         """A platform whose history has to be read may give up before the database is back."""
@@ -140,7 +136,7 @@ class Sequencer:
         """What was sent just before it and is not stored yet: a slower process may hold it."""
         where, history = message.conversation, self._link.history
         resting = time.monotonic() < self._resting_until
-        if resting or not (history and self._hub.engine.cluster.is_shared):
+        if resting or not (history and self._storage.cluster.is_shared):
             return []
         if not (last := await self._last_stored(where)) or last == message.id:
             return []
@@ -164,17 +160,15 @@ class Sequencer:
             self._note_gap(where, message.id)
 
     async def _last_stored(self, where: Conversation) -> MessageId | None:
-        sql = "SELECT last_message FROM conversations WHERE key = ?"
         with contextlib.suppress(StorageError):  # storing the message is what reports that
-            if row := await self._hub.database.fetch_one(sql, where.key):
-                last: MessageId | None = row["last_message"]
-                return last
+            if known := await conversations.find(self._storage.database, where.key):
+                return known.last_message
         return None
 
     def _note_gap(self, where: Conversation, after: MessageId) -> None:
         self._gaps.setdefault(where, _Gap(after)).breaks += 1
         if not self._filling or self._filling.done():
-            self._filling = self._hub.spawn(self._fill_all())
+            self._filling = self._tasks.spawn(self._fill_all())
 
     async def _fill_all(self) -> None:
         while self._gaps:

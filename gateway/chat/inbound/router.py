@@ -3,18 +3,20 @@
 import contextlib
 import logging
 import re
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from gateway.chat.approvals import decisions
+from gateway.chat.approvals.decisions import Decisions, is_about_a_card
 from gateway.chat.conversations import pairing
-from gateway.chat.conversations.access import Speaker
-from gateway.chat.conversations.bindings import Binding, Declined, request_context
+from gateway.chat.conversations import store as conversations
+from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.inbound import background as asides
-from gateway.chat.inbound import commands, messages
+from gateway.chat.conversations.sessions import Declined, Sessions
+from gateway.chat.conversations.store import Binding
+from gateway.chat.inbound import background, commands
+from gateway.chat.inbound.messages import Messages
 from gateway.chat.markdown import escape
-from gateway.chat.outbox.store import THREAD_KEY, Notice
+from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox
 from gateway.chat.port import (
     ChannelError,
     Click,
@@ -25,11 +27,10 @@ from gateway.chat.port import (
     Whisper,
     resembles_command,
 )
-from gateway.chat.request import Refused, Repeated, Request, receipt
+from gateway.chat.request import Handler, Refused, Repeated, Request, receipt, request_context
+from gateway.chat.rules import Speaker
 from gateway.masking import storable
-
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
+from gateway.storage import Storage
 
 _TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
 _COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
@@ -39,64 +40,131 @@ _GIVEN_UP = "I could not take that because of a fault of mine, so nothing happen
 log = logging.getLogger(__name__)
 
 
-async def route(
-    hub: "ChatService", link: ChannelHandle, incoming: Incoming, in_sequence: bool = True
-) -> Response:
-    if incoming.author.is_bot:
-        return None  # even a notice could feed a loop between two bots
-    incoming = _storable(incoming)
-    with contextlib.suppress(Repeated):
-        try:
-            if isinstance(incoming, Click) and decisions.is_about_a_card(incoming):
-                return await decisions.click(hub, link, incoming)
-            await _route(hub, link, incoming, in_sequence)
-        except Refused as refusal:
-            return await _refuse(hub, link, incoming, str(refusal))
-        except Declined:
-            await _pass_over(hub, link, incoming)
-    return None
+@dataclass(frozen=True)
+class Router:
+    """Routes what one channel brings in."""
 
+    channel: ChannelHandle
+    storage: Storage
+    access: Access
+    sessions: Sessions
+    outbox: Outbox
+    decisions: Decisions
+    messages: Messages
+    handlers: Mapping[str, Handler]  # of the commands
+    offers_pairing: bool
 
-async def give_up(hub: "ChatService", link: ChannelHandle, incoming: Incoming) -> Response:
-    with contextlib.suppress(Repeated):
-        return await _refuse(hub, link, incoming, _GIVEN_UP)
-    return None
+    async def route(self, incoming: Incoming, in_sequence: bool = True) -> Response:
+        """Store its effect, once. `in_sequence` is false while earlier messages are missing."""
+        if incoming.author.is_bot:
+            return None  # even a notice could feed a loop between two bots
+        incoming = _storable(incoming)
+        with contextlib.suppress(Repeated):
+            try:
+                if isinstance(incoming, Click) and is_about_a_card(incoming):
+                    return await self.decisions.click(self.channel, incoming)
+                await self._route(incoming, in_sequence)
+            except Refused as refusal:
+                return await self._refuse(incoming, str(refusal))
+            except Declined:
+                await self._pass_over(incoming)
+        return None
 
+    async def give_up(self, incoming: Incoming) -> Response:
+        """Tell the sender that it cannot be taken in, and take no later delivery of it."""
+        with contextlib.suppress(Repeated):
+            return await self._refuse(incoming, _GIVEN_UP)
+        return None
 
-async def _route(
-    hub: "ChatService", link: ChannelHandle, incoming: Incoming, in_sequence: bool
-) -> None:
-    where = incoming.conversation
-    binding = await hub.bindings.find(where.key)
-    followed = where.direct or bool(binding and where.thread)
-    addressed = not isinstance(incoming, Message) or _is_addressed(incoming, followed)
-    # Where the platform keeps the history, it is read if and when the bot is called in.
-    if not addressed and link.history and (not binding or binding.unread):
-        return
-    speaker = await hub.speaker(link, where.place, incoming.author)
-    name, text = _command_in(incoming)
-    let_in = speaker.may_talk or (speaker.may_approve and name in commands.FOR_APPROVERS)
-    if not let_in and addressed and name in ("", "approve", "deny"):
-        let_in = await decisions.awaits(hub, link, incoming)
-    if not let_in:
-        if addressed:
-            await _turn_away(hub, incoming, speaker)
-        if binding:
-            await _pass_over(hub, link, incoming)
-        return
-    if isinstance(incoming, Message) and not addressed:
-        if not (binding and await messages.is_awaited(hub, binding.thread, incoming, speaker)):
-            await asides.keep(hub, incoming, speaker)
+    async def _route(self, incoming: Incoming, in_sequence: bool) -> None:
+        where, database = incoming.conversation, self.storage.database
+        binding = await conversations.find(database, where.key)
+        followed = where.direct or bool(binding and where.thread)
+        addressed = not isinstance(incoming, Message) or _is_addressed(incoming, followed)
+        # Where the platform keeps the history, it is read if and when the bot is called in.
+        if not addressed and self.channel.history and (not binding or binding.unread):
             return
-        name = ""
+        speaker = await self.access.speaker(where.channel, incoming.author, where.place)
+        name, text = _command_in(incoming)
+        let_in = speaker.may_talk or (speaker.may_approve and name in commands.FOR_APPROVERS)
+        if not let_in and addressed and name in ("", "approve", "deny"):
+            let_in = await self.decisions.awaits(incoming)
+        if not let_in:
+            if addressed:
+                await self._turn_away(incoming, speaker)
+            if binding:
+                await self._pass_over(incoming)
+            return
+        if isinstance(incoming, Message) and not addressed:
+            if not (binding and await self.messages.is_awaited(binding, incoming, speaker)):
+                async with database.transaction() as tx:
+                    await receipt(tx, incoming)
+                    background.keep(tx, incoming, speaker)
+                return
+            name = ""
 
-    binding = await _binding_for(hub, incoming, name, binding)
-    live = await hub.bindings.session(binding.thread, request_context(where, speaker))
-    request = Request(hub, link, incoming, speaker, binding, live, in_sequence, text)
-    if name:
-        await commands.run(request, name)
-    elif isinstance(incoming, Message):
-        await messages.accept(request, incoming)
+        binding = await self._binding_for(incoming, name, binding)
+        core, given = await self.sessions.open(binding, request_context(where, speaker))
+        request = Request(
+            incoming, self.channel, speaker, core, self.outbox, given, in_sequence, text
+        )
+        if name:
+            await commands.run(self.handlers, request, name)
+        elif isinstance(incoming, Message):
+            await self.messages.accept(request, incoming, binding)
+
+    async def _binding_for(self, incoming: Incoming, name: str, known: Binding | None) -> Binding:
+        where = incoming.conversation
+        if isinstance(incoming, Click):
+            if not (known and name in self.handlers):
+                raise Refused("That button no longer works.")
+            return known
+        # A room is a conversation only where people talk to the bot without threads.
+        in_a_room = not (where.direct or where.thread) and (not known or known.unread)
+        for_a_thread = name in self.handlers and name not in commands.FOR_ROOMS
+        if isinstance(incoming, Command) and in_a_room and for_a_thread:
+            raise Refused(f"Give /{name} in the thread that it is for: mention me, then /{name}.")
+        return known or await self.sessions.propose(incoming)
+
+    async def _turn_away(self, incoming: Incoming, speaker: Speaker) -> None:
+        where = incoming.conversation
+        log.info(
+            "%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place
+        )
+        if where.direct and self.offers_pairing and speaker.person.id:
+            async with self.storage.database.transaction() as tx:
+                if code := await pairing.offer(tx, speaker.id, speaker.name):
+                    ask = "To let you in, the person who runs this bot can enter, within the hour:"
+                    self.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
+        if not isinstance(incoming, Message):
+            raise Refused(_NOT_ALLOWED)
+
+    async def _pass_over(self, incoming: Incoming) -> None:
+        """Without a receipt, the message would be fetched and obeyed once its sender is let in."""
+        if self.channel.history and isinstance(incoming, Message):
+            async with self.storage.database.transaction() as tx:
+                await receipt(tx, incoming)
+
+    async def _refuse(self, incoming: Incoming, text: str) -> Response:
+        """The receipt is kept all the same: a refused `/approve` must not work when redelivered."""
+        where, whispers = incoming.conversation, self.channel.whispers
+        async with self.storage.database.transaction() as tx:
+            await receipt(tx, incoming)
+            if not isinstance(incoming, Message):
+                return Whisper(text[:200])
+            if not text:
+                return None
+            if where.direct or incoming.opens_thread or not whispers:
+                if incoming.opens_thread and self.channel.threads:
+                    self.outbox.put(tx, THREAD_KEY, Notice(to=where, title=text[:80]))
+                self.outbox.say(tx, where, escape(text))
+                return None
+        try:
+            await whispers.whisper(where, incoming.author, text)
+        except ChannelError:  # the sender has to learn that it did not count, so it is said aloud
+            async with self.storage.database.transaction() as tx:
+                self.outbox.say(tx, where, escape(text))
+        return None
 
 
 def _is_addressed(message: Message, followed: bool) -> bool:
@@ -115,65 +183,6 @@ def _command_in(incoming: Incoming) -> tuple[str, str]:
         if not text or resembles_command(name):  # a slip must not count as a reason to deny
             return name, text
     return "", ""
-
-
-async def _binding_for(
-    hub: "ChatService", incoming: Incoming, name: str, known: Binding | None
-) -> Binding:
-    where = incoming.conversation
-    if isinstance(incoming, Click):
-        if not (known and name in hub.commands):
-            raise Refused("That button no longer works.")
-        return known
-    # A room is a conversation only where people talk to the bot without threads.
-    in_a_room = not (where.direct or where.thread) and (not known or known.unread)
-    for_a_thread = name in hub.commands and name not in commands.FOR_ROOMS
-    if isinstance(incoming, Command) and in_a_room and for_a_thread:
-        raise Refused(f"Give /{name} in the thread that it is for: mention me, then /{name}.")
-    return known or await hub.bindings.propose(incoming)
-
-
-async def _turn_away(hub: "ChatService", incoming: Incoming, speaker: Speaker) -> None:
-    where = incoming.conversation
-    log.info("%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place)
-    if where.direct and hub.config.pairing and speaker.person.id:
-        async with hub.database.transaction() as tx:
-            if code := await pairing.offer(tx, speaker.id, speaker.name):
-                ask = "To let you in, the person who runs this bot can enter, within the hour:"
-                hub.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
-    if not isinstance(incoming, Message):
-        raise Refused(_NOT_ALLOWED)
-
-
-async def _pass_over(hub: "ChatService", link: ChannelHandle, incoming: Incoming) -> None:
-    """Or else it would be fetched from the history, and obeyed once its sender is let in."""
-    if link.history and isinstance(incoming, Message):
-        async with hub.database.transaction() as tx:
-            await receipt(tx, incoming)
-
-
-async def _refuse(
-    hub: "ChatService", link: ChannelHandle, incoming: Incoming, text: str
-) -> Response:
-    """The receipt is kept all the same: a refused `/approve` must not work when redelivered."""
-    where = incoming.conversation
-    async with hub.database.transaction() as tx:
-        await receipt(tx, incoming)
-        if not isinstance(incoming, Message):
-            return Whisper(text[:200])
-        if not text:
-            return None
-        if where.direct or incoming.opens_thread or not link.whispers:
-            if incoming.opens_thread and link.threads:
-                hub.outbox.put(tx, THREAD_KEY, Notice(to=where, title=text[:80]))
-            hub.outbox.say(tx, where, escape(text))
-            return None
-    try:
-        await link.whispers.whisper(where, incoming.author, text)
-    except ChannelError:  # they have to learn that it did not count, so it is said aloud
-        async with hub.database.transaction() as tx:
-            hub.outbox.say(tx, where, escape(text))
-    return None
 
 
 def _storable(incoming: Incoming) -> Incoming:

@@ -7,11 +7,9 @@ import time
 from dataclasses import replace
 from typing import cast
 
-from pydantic import Field
-
 from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.outbox.layout import REPEAT, Part, lay_out
-from gateway.chat.outbox.store import Notice
+from gateway.chat.outbox.store import Attempt, Due, Shown
 from gateway.chat.port import (
     Conversation,
     MessageGone,
@@ -23,41 +21,25 @@ from gateway.chat.port import (
     Upload,
     Uploads,
 )
-from gateway.controller.engine import Engine
-from gateway.controller.records import Record
-from gateway.storage import Row, Transaction
+from gateway.storage import Storage
 
 log = logging.getLogger(__name__)
 
 
-class Attempt(Record):
-    """A post that is, or may be, on its way. It is stored before the post is sent."""
-
-    key: str
-    since: float
-    digest: str
-
-
-class Shown(Record):
-    # Each part's message (None for a file or a lost message) and the digest of what it shows.
-    parts: list[tuple[MessageId | None, str]] = Field(default_factory=list)
-    attempt: Attempt | None = None
-    plain: bool = False  # the platform refused the formatted posts
-    no_files: bool = False
-    no_drafts: bool = False
+class Overtaken(Exception):
+    """The row is no longer what this delivery read."""
 
 
 class Delivery:
-    def __init__(
-        self, engine: Engine, link: ChannelHandle, row: Row, to: Conversation, notice: Notice
-    ) -> None:
-        self._database, self._cluster = engine.database, engine.cluster
-        self._link, self._row = link, row
-        self.to, self.notice = to, notice
-        self._shown = Shown.model_validate_json(row["shown"])
-        self._stored = row["shown"]
-        if notice.replaces and not self._shown.parts:
-            self._shown.parts.append((notice.replaces, ""))
+    """One step of one notice's delivery."""
+
+    def __init__(self, storage: Storage, handle: ChannelHandle, row: Due, to: Conversation) -> None:
+        self._database, self._cluster = storage.database, storage.cluster
+        self._handle, self._row = handle, row
+        self.to, self.notice = to, row.notice
+        self._shown = Shown.model_validate_json(row.shown)
+        if row.notice.replaces and not self._shown.parts:
+            self._shown.parts.append((row.notice.replaces, ""))
 
     async def step(self) -> bool:
         """At most one write to the platform. True once nothing is left to do.
@@ -78,28 +60,30 @@ class Delivery:
             log.warning("a post to %s was refused, and goes as plain text: %s", self.to.key, error)
             shown.plain, done = True, False
         async with self._database.transaction() as tx:
-            self._save(tx)
+            self._row.save(tx, shown)
             if done:
-                self._close(tx, began)
+                self._row.close(tx, began, keep=shown.sent_twice)
         return done
 
     async def give_up(self, error: Exception) -> None:
+        """Stop trying to deliver the notice."""
         log.error("a post to %s is given up: %s", self.to.key, error)
-        self._link.errors["undeliverable"] += 1
+        self._handle.errors["undeliverable"] += 1
         async with self._database.transaction() as tx:
-            self._close(tx, None)
+            self._row.close(tx, None, keep=self._shown.sent_twice)
 
     async def _write(self) -> bool:
-        link, notice, shown = self._link, self.notice, self._shown
+        handle, notice, shown = self._handle, self.notice, self._shown
         await self._cluster.check_lease()
         if notice.title is not None:
-            if link.threads:
-                await link.threads.start_thread(self.to, notice.title)
+            if handle.threads:
+                await handle.threads.start_thread(self.to, notice.title)
             return True
-        if notice.progress and not link.edits:
+        if notice.progress and not handle.edits:
             return True
-        file, files = self._row["file"], link.uploads is not None and not shown.no_files
-        parts = lay_out(notice, file, link.channel, files=files, plain=shown.plain)
+        file, files = self._row.file, handle.uploads is not None and not shown.no_files
+        parts = lay_out(notice, file, handle.channel, files=files, plain=shown.plain)
+        parts = parts[-1:] if shown.is_twin else parts
         if await self._drafted(parts):
             return True
         digests = list(map(_digest, parts))
@@ -114,19 +98,24 @@ class Delivery:
             map(self._is_shown, range(len(parts)), parts, digests)
         )
 
+    @property
+    def _may_be_lost(self) -> bool:
+        """Whether a post that someone has removed is not worth posting again."""
+        return bool(self.notice.progress or self._shown.is_twin)
+
     def _is_shown(self, index: int, part: Part, digest: str) -> bool:
         """A post that was lost while it was progress is due again once it is not."""
         if index >= len(self._shown.parts):
             return False
         message, shown = self._shown.parts[index]
-        return shown == digest and bool(message or self.notice.progress or isinstance(part, Upload))
+        return shown == digest and bool(message or self._may_be_lost or isinstance(part, Upload))
 
     async def _drafted(self, parts: list[Part]) -> bool:
-        drafts, shown = self._link.drafts, self._shown
+        drafts, shown = self._handle.drafts, self._shown
         streaming = self.notice.progress == "answer" and not (shown.parts or shown.no_drafts)
         if not (parts and streaming and drafts and drafts.has_drafts(self.to)):
             return False
-        key = hashlib.sha256(self._row["key"].encode()).hexdigest()[:24]
+        key = hashlib.sha256(self._row.key.encode()).hexdigest()[:24]
         try:
             await drafts.draft(self.to, cast(Post, parts[-1]).text, key)
         except Rejected:
@@ -134,20 +123,19 @@ class Delivery:
         return True
 
     async def _show(self, index: int, part: Part, digest: str) -> None:
-        shown, edits = self._shown, self._link.edits
+        shown, edits = self._shown, self._handle.edits
         message = shown.parts[index][0] if index < len(shown.parts) else None
         if message and edits:
-            if isinstance(part, Upload):  # it goes below, and so must all that follows it
+            if isinstance(part, Upload):  # a file goes below, and so must all that follows it
                 await self._remove(len(shown.parts) - 1)
                 return
             try:
                 await edits.edit(self.to, message, part)
                 shown.parts[index] = (message, digest)
             except MessageGone:
-                # Someone removed a progress post; only what matters is worth posting again.
-                shown.parts[index] = (None, digest if self.notice.progress else "")
+                shown.parts[index] = (None, digest if self._may_be_lost else "")
             return
-        if message and isinstance(part, Post):  # it cannot be edited, so say what is new
+        if message and isinstance(part, Post):  # the channel cannot edit, so say what is new
             part = Post(self.notice.footer or part.text, plain=part.plain)
         try:
             shown.parts[index : index + 1] = [await self._send(part, digest)]
@@ -157,30 +145,32 @@ class Delivery:
             shown.no_files = True
 
     async def _send(self, part: Part, digest: str) -> tuple[MessageId | None, str]:
-        link, shown, earlier = self._link, self._shown, self._shown.attempt
+        handle, shown, earlier = self._handle, self._shown, self._shown.attempt
+        has_buttons = isinstance(part, Post) and bool(part.buttons)
         if earlier and isinstance(part, Post):
-            if not link.finds:
+            if not handle.finds:
                 part = replace(part, text=part.text + REPEAT)
-            elif found := await link.finds.find(self.to, part, earlier.key, earlier.since):
+                shown.sent_twice |= has_buttons or earlier.has_buttons
+            elif found := await handle.finds.find(self.to, part, earlier.key, earlier.since):
                 shown.attempt = None
                 return found, earlier.digest
             elif earlier.digest != digest:
                 digest = ""  # the key may bring back the earlier text, so an edit has to follow
         attempt = shown.attempt = earlier or Attempt(
-            key=secrets.token_hex(12), since=time.time(), digest=digest
+            key=secrets.token_hex(12), since=time.time(), digest=digest, has_buttons=has_buttons
         )
         await self._commit()
         await self._cluster.check_lease()
         message = None
         try:
             if isinstance(part, Post):
-                message = await link.channel.send(self.to, part, attempt.key)
+                message = await handle.channel.send(self.to, part, attempt.key)
             else:
-                await cast(Uploads, link.uploads).upload(self.to, part, attempt.key)
+                await cast(Uploads, handle.uploads).upload(self.to, part, attempt.key)
         except OutcomeUnknown:
             raise
         except Exception:
-            shown.attempt = earlier  # this one is known not to have arrived
+            shown.attempt = earlier  # this attempt is known not to have arrived
             await self._commit()
             raise
         shown.attempt = None
@@ -188,40 +178,18 @@ class Delivery:
 
     async def _remove(self, index: int) -> None:
         message, _ = self._shown.parts[index]
-        if message and self._link.edits:
+        if message and self._handle.edits:
             try:
-                await self._link.edits.delete(self.to, message)
+                await self._handle.edits.delete(self.to, message)
             except Rejected as error:
                 log.info("a post in %s stays: %s", self.to.key, error)
         del self._shown.parts[index]
 
     async def _commit(self) -> None:
-        """Guarded by what was read, so that a courier that froze and woke cannot post as well."""
-        stored, body = self._stored, self._shown.model_dump_json(exclude_defaults=True)
+        """Guarded by what was read, so that a worker that froze and woke cannot post as well."""
         async with self._database.transaction() as tx:
-            sql = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ? RETURNING 1"
-            if not await tx.fetch_one(sql, body, self._row["id"], self._row["key"], stored):
+            if not await self._row.claim(tx, self._shown):
                 raise Overtaken
-        self._stored = body
-
-    def _save(self, tx: Transaction) -> None:
-        body = self._shown.model_dump_json(exclude_defaults=True)
-        sql = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ?"
-        tx.execute(sql, body, self._row["id"], self._row["key"], self._stored)
-
-    def _close(self, tx: Transaction, shown_at: float | None) -> None:
-        """Unless the notice has been put again meanwhile."""
-        this = (self._row["id"], self._row["key"], self._row["version"])
-        where = "WHERE id = ? AND key = ? AND version = ?"
-        if self.notice.final:
-            tx.execute(f"DELETE FROM posts {where}", *this)
-        else:
-            sql = f"UPDATE posts SET due = 0, shown_at = coalesce(shown_at, ?) {where}"
-            tx.execute(sql, shown_at, *this)
-
-
-class Overtaken(Exception):
-    """The row is no longer what this delivery read."""
 
 
 def _digest(part: Part) -> str:

@@ -17,8 +17,9 @@ _IN_FILE = "*That is only the start. The whole text is in the file above.*"
 def lay_out(
     notice: Notice, file: bytes | None, channel: Channel, *, files: bool, plain: bool
 ) -> list[Part]:
-    """Buttons come last, so that nobody can press one before all that it decides is shown.
+    """The notice's posts and files. Sections share a post wherever they fit.
 
+    Buttons come last, so that nobody can press one before all that it decides is shown.
     `plain` is for a notice that the platform has refused: no formatting, buttons or mention.
     """
     has_buttons = channel.limits.buttons and not plain
@@ -30,29 +31,33 @@ def lay_out(
         fits = 0 < len(file) <= largest
         parts.append(Upload(name, file, media_type) if fits else Post(_unsent(name), plain=True))
 
+    longest = min(LONG, 2 * room) if notice.compact else LONG
     texts: list[str | Upload] = []
     for section in notice.sections:
         if notice.progress == "answer":
             section = close_open(section[:LONG])
-        elif len(section.strip()) > LONG and _needs_file(section, largest, room, channel):
+        elif len(section.strip()) > longest and _needs_file(section, largest, room, channel):
             texts.append(Upload("message.md", section.encode(), "text/markdown"))
             section = f"{split(section.lstrip()[: 2 * _START], _START, len)[0]}\n\n{_IN_FILE}"
-        texts += split(section, room, channel.measure)
+        _append(texts, section, room, channel)
     footer = notice.footer
     if notice.buttons and not has_buttons:
         footer = f"{footer}\n\n{notice.without_buttons}".strip()
-    if footer:
-        last = texts[-1] if texts else None
-        if isinstance(last, str) and channel.measure(f"{last}\n\n{footer}") <= room:
-            texts[-1] = f"{last}\n\n{footer}"
-        else:
-            texts += split(footer, room, channel.measure)
+    _append(texts, footer, room, channel)
 
     parts += [Post(text, plain=plain) if isinstance(text, str) else text for text in texts]
     if parts and isinstance(last_part := parts[-1], Post):
         buttons, notify = notice.buttons if has_buttons else (), None if plain else notice.notify
         parts[-1] = replace(last_part, buttons=buttons, notify=notify)
     return parts
+
+
+def _append(texts: list[str | Upload], text: str, room: int, channel: Channel) -> None:
+    last = texts[-1] if texts else None
+    if text and isinstance(last, str) and channel.measure(both := f"{last}\n\n{text}") <= room:
+        texts[-1] = both
+    elif text:
+        texts += split(text, room, channel.measure)
 
 
 def _needs_file(text: str, largest: int, room: int, channel: Channel) -> bool:

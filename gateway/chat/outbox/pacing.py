@@ -1,4 +1,4 @@
-"""When a room may be written to. The times are rows, so they hold across restarts and processes."""
+"""The table `pauses`: when a room may be written to, across restarts and processes."""
 
 import time
 from collections.abc import Mapping
@@ -6,24 +6,25 @@ from collections.abc import Mapping
 from gateway.chat.port import Conversation
 from gateway.storage import Database, Transaction
 
+UNTIL = "SELECT until FROM pauses WHERE name = ?"
 _SET = """
     INSERT INTO pauses (name, until) VALUES (?, ?)
     ON CONFLICT (name) DO UPDATE SET until = excluded.until WHERE pauses.until < excluded.until"""
 
 
 def hold(tx: Transaction, room: Conversation, seconds: float) -> None:
-    """The platform said to wait."""
+    """Leave the room alone for as long as the platform has asked."""
     tx.execute(_SET, room.place, time.time() + seconds)
 
 
 async def held(database: Database | Transaction, place: str) -> float:
     """Seconds until the platform's word to wait runs out."""
-    row = await database.fetch_one("SELECT until FROM pauses WHERE name = ?", place)
+    row = await database.fetch_one(UNTIL, place)
     return max(row["until"] - time.time(), 0.0) if row else 0.0
 
 
 async def reserve(database: Database, channel: str, allowances: Mapping[str, float]) -> float:
-    """Queue for a progress edit. Returns the time at which it is this one's turn."""
+    """Queue for a progress edit. Returns the time at which that edit may be made."""
     names = {f"pace:{channel}:{name}": seconds for name, seconds in allowances.items()}
     async with database.transaction() as tx:
         tx.lock(f"pace:{channel}")
@@ -32,3 +33,8 @@ async def reserve(database: Database, channel: str, allowances: Mapping[str, flo
         for name, seconds in names.items():
             tx.execute(_SET, name, turns[name] + seconds)
     return max(turns.values(), default=0)
+
+
+def prune(tx: Transaction, now: float) -> None:
+    """Remove the pauses that are over."""
+    tx.execute("DELETE FROM pauses WHERE until < ?", now)

@@ -4,32 +4,48 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from gateway.chat import address
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.conversations.places import Places, place_of
-from gateway.chat.outbox import pacing
+from gateway.chat.conversations.places import Places
+from gateway.chat.outbox import pacing, store
 from gateway.chat.outbox.delivery import Delivery, Overtaken
-from gateway.chat.outbox.store import Notice, Outbox, job_for
+from gateway.chat.outbox.store import Due, Outbox, job_for
 from gateway.chat.port import RateLimited
-from gateway.controller.engine import Engine
-from gateway.storage import StorageError
+from gateway.storage import Storage, StorageError
 
-_DUE = """
-    SELECT posts.*, (SELECT until FROM pauses WHERE name = ?) AS held_until FROM posts
-    WHERE conversation = ? AND due = 1 ORDER BY id LIMIT 16"""
-_LONGEST_PAUSE = 30
+_LONGEST_PAUSE = 30  # seconds
+_BEFORE_PASSING = 6  # failures in a row, after which later notices are tried too
 _HOPELESS = 20  # failures of one post, counting only those between which others got through
+_TIMED_OUT = 10  # seconds; a failure that takes so long points to the network, not to the post
 
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Failures:
+    """What has gone wrong with one notice since a part of it last got through."""
+
+    count: int = 0
+    amid_successes: int = 0
+    writes: int = 0  # the channel's successful writes, at the last failure
+
+
 class OutboxWorker:
+    """Delivers the notices of the channels that this process has opened."""
+
     def __init__(
-        self, engine: Engine, links: Mapping[str, ChannelHandle], outbox: Outbox, places: Places
+        self,
+        storage: Storage,
+        channels: Mapping[str, ChannelHandle],
+        outbox: Outbox,
+        places: Places,
     ) -> None:
-        self._engine, self._links, self._outbox, self._places = engine, links, outbox, places
-        self._database = engine.database
+        self._storage, self._channels = storage, channels
+        self._outbox, self._places = outbox, places
         self._served: set[str] = set()
         self._stopping = False
         self._writing: set[asyncio.Future[None]] = set()
@@ -37,55 +53,64 @@ class OutboxWorker:
     async def serve(self, channel: str) -> None:
         """The channel has opened. Deliver what is due there, from now on."""
         if channel not in self._served:
-            await self._engine.cluster.register(job_for(channel), self._deliver)
+            await self._storage.cluster.register(job_for(channel), self._deliver)
             self._served.add(channel)
-        async with self._database.transaction() as tx:
-            for row in await tx.fetch("SELECT DISTINCT conversation FROM posts WHERE due = 1"):
-                if row["conversation"].startswith(f"{channel}:"):
-                    self._outbox.wake(tx, row["conversation"])
+        async with self._storage.database.transaction() as tx:
+            for key in await store.conversations_due(tx):
+                if address.channel_of(key) == channel:
+                    self._outbox.wake(tx, key)
 
     async def stop(self) -> None:
-        """The calls that are under way get a moment, since a broken one might be repeated."""
-        cluster, jobs = self._engine.cluster, list(map(job_for, self._served))
+        """Give the calls that are under way a moment, since a broken one might be repeated."""
+        cluster, jobs = self._storage.cluster, list(map(job_for, self._served))
+        self._served.clear()
         self._stopping = True
         for job in jobs:
             cluster.drain(job)
         if self._writing:
             await asyncio.wait(self._writing, timeout=2)
         await asyncio.gather(*map(cluster.stop, jobs))
+        self._stopping = False
 
     async def _deliver(self, key: str, _: str) -> None:
-        link = self._links[key.partition(":")[0]]
         self._outbox.watched[key] = nudged = asyncio.Event()
         try:
-            await self._rounds(link, key, nudged)
+            await self._rounds(self._channels[address.channel_of(key)], key, nudged)
         finally:
             del self._outbox.watched[key]
 
-    async def _rounds(self, link: ChannelHandle, key: str, nudged: asyncio.Event) -> None:
+    async def _rounds(self, handle: ChannelHandle, key: str, nudged: asyncio.Event) -> None:
+        database = self._storage.database
         turn_at: float | None = None  # reserved for the next progress edit
-        failures, hopeless, successes = 0, 0, link.writes
+        failures: defaultdict[int, _Failures] = defaultdict(_Failures)
+        # Later notices pass one that keeps failing, but only straight after it has failed again.
+        # So when a platform comes back from an outage, the oldest notice is still the first.
+        passed: set[int] = set()
         while True:
             nudged.clear()
-            rows = await self._database.fetch(_DUE, place_of(key), key)
-            if not rows:
+            if not (rows := await store.due(database, key)):
                 return
-            if (wait := (rows[0]["held_until"] or 0) - time.time()) > 0:
+            if (wait := rows[0].held_until - time.time()) > 0:
+                passed.clear()
                 await asyncio.sleep(wait)
                 continue
-            due = [(row, Notice.model_validate_json(row["body"])) for row in rows]
-            row, notice = next((one for one in due if not one[1].progress), due[0])
-            to = self._places.current(notice.to)
-            if notice.progress and link.edits:
+            if not (waiting := [row for row in rows if row.id not in passed]):
+                await _rest(nudged, _pause(failures[rows[0].id].count))
+                passed.clear()
+                continue
+            row = next((row for row in waiting if not row.notice.progress), waiting[0])
+            to = self._places.current(row.notice.to)
+            if row.notice.progress and handle.edits:
                 if turn_at is None:
-                    allowances = link.paced.pace(to) if link.paced else {key: 1.0}
-                    turn_at = await pacing.reserve(self._database, to.channel, allowances)
+                    allowances = handle.paced.pace(to) if handle.paced else {key: 1.0}
+                    turn_at = await pacing.reserve(database, to.channel, allowances)
                 if (wait := turn_at - time.time()) > 0:
+                    passed.clear()
                     await _rest(nudged, wait)
                     continue
                 turn_at = None
 
-            delivery = Delivery(self._engine, link, row, to, notice)
+            delivery, began = Delivery(self._storage, handle, row, to), time.monotonic()
             try:
                 done = await self._step(delivery)
             except Overtaken:
@@ -93,21 +118,23 @@ class OutboxWorker:
             except StorageError:
                 raise
             except RateLimited as error:
-                link.errors["rate_limited"] += 1
-                async with self._database.transaction() as tx:
+                handle.errors["rate_limited"] += 1
+                async with database.transaction() as tx:
                     pacing.hold(tx, to, error.retry_after)
             except Exception as error:  # a fault in a channel must not stop its conversation either
-                link.errors["send"] += 1
                 log.warning("a post to %s failed: %s: %s", key, type(error).__name__, error)
-                hopeless += link.writes > successes
-                failures, successes = failures + 1, link.writes
-                if hopeless >= _HOPELESS or (notice.progress and failures > 3):
+                failed = _counted(failures[row.id], handle)
+                if failed.amid_successes >= _HOPELESS or (row.notice.progress and failed.count > 3):
                     await delivery.give_up(error)
-                    failures = hopeless = 0
-                await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE))
+                    del failures[row.id]
+                elif _may_be_passed(row, failed, time.monotonic() - began):
+                    passed.add(row.id)
+                else:
+                    passed.clear()
+                    await asyncio.sleep(_pause(failed.count))
             else:
-                link.writes += 1
-                failures, hopeless, successes = 0, 0, link.writes
+                handle.writes += 1
+                failures.pop(row.id, None)
                 if done and len(rows) == 1:
                     return  # whatever was put since has a job of its own
 
@@ -120,6 +147,23 @@ class OutboxWorker:
         finally:
             self._writing.discard(writing)
             writing.set_result(None)
+
+
+def _counted(failed: _Failures, handle: ChannelHandle) -> _Failures:
+    handle.errors["send"] += 1
+    failed.amid_successes += bool(failed.count) and handle.writes > failed.writes
+    failed.count, failed.writes = failed.count + 1, handle.writes
+    return failed
+
+
+def _may_be_passed(row: Due, failed: _Failures, seconds: float) -> bool:
+    """Whether the fault may be the notice's own. Nothing passes the start of a thread."""
+    is_suspect = seconds < _TIMED_OUT or failed.amid_successes > 0 or row.file is not None
+    return failed.count >= _BEFORE_PASSING and is_suspect and row.notice.title is None
+
+
+def _pause(failures: int) -> float:
+    return min(0.1 * 2.0 ** min(failures, 10), _LONGEST_PAUSE)
 
 
 async def _rest(nudged: asyncio.Event, seconds: float) -> None:

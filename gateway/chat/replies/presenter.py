@@ -1,108 +1,110 @@
 """Turns a session's events into notices, inside the change that causes them. No I/O."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+from pydantic import Field
 
 from gateway.chat.approvals import cards
-from gateway.chat.approvals import store as waiting
-from gateway.chat.conversations.origin import Origin, origin_of
+from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import code_span, escape
-from gateway.chat.outbox.store import Notice
+from gateway.chat.outbox.store import Notice, Outbox
 from gateway.chat.port import Conversation
 from gateway.controller import events
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
-from gateway.controller.records import Task
+from gateway.controller.records import Call, Note, Record, Task
+from gateway.models.messages import Message
 
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
-
-_SHOWN = (
-    *(events.MessageEnd, events.CallEvent, events.ToolSettled, events.ToolEnd),
-    *(events.TaskUpdated, events.Error),
-)
+_SHOWN = (events.MessageEnd, events.CallEvent, events.ToolEnd, events.TaskUpdated, events.Error)
 _TICKS = {"pending": "⬜", "in_progress": "▶️", "completed": "✅"}
 
 
+class _Activity(Record):
+    """The calls since the last card, which share one status line."""
+
+    key: str
+    uses: dict[str, int] = Field(default_factory=dict)  # by label
+
+
+STREAMED = Note("streamed", str)  # the id of the last message whose start was shown early
+_SAID = Note("said", bool)
+_ACTIVITY = Note("activity", _Activity)
+_HAS_CHECKLIST = Note("tasks", bool)
+
+
 def answer_key(message_id: str) -> str:
+    """The key of the notice that shows one of the model's messages."""
     return f"answer:{message_id}"
 
 
 class Presenter(Extension):
-    def __init__(self, hub: "ChatService") -> None:
-        self._hub, self._outbox = hub, hub.outbox
+    """Shows answers, tool activity, the to-do list and errors. Cards are `approvals.waiting`'s."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
-        if not isinstance(event, _SHOWN) or not (origin := self._origin(change)):
+        """Put the notice that shows the event, if any does."""
+        if not isinstance(event, _SHOWN) or not (origin := origin_of(change.bound)):
             return
         tx, to, run = change.tx, origin.conversation, change.run
         match event:
             case events.MessageEnd(message=message) if not run.input.call:
-                text = message.text.strip()
-                if not (text or message.tool_calls or run.notes.get("said")):
-                    text = "Done." if run.cursor.steps > 1 else "The model's answer was empty."
-                if text or run.notes.get("streamed") == message.id:
-                    run.notes["said"] = True
-                    self._outbox.put(tx, answer_key(message.id), Notice(to=to, sections=(text,)))
+                self._show_message(change, to, message)
             case events.ToolApprovalRequired() | events.ToolSuspended():
-                if call := run.find(event.tool_call_id):
-                    waiting.open_card(self._hub, change, origin, call)
                 self._close_activity(change, to)
-            case events.ToolSettled():
-                if call := run.find(event.tool_call_id):
-                    waiting.close_card(self._hub, change, call, event)
-            case events.ToolStart():
-                self._show_activity(change, to, event)
+            case events.ToolStart(parent_call_id=None):  # a subagent's calls count as its own
+                if (call := run.find(event.tool_call_id)) and not call.display.quiet:
+                    self._show_activity(change, to, call)
             case events.ToolEnd(outcome_unknown=True):
                 if call := run.find(event.tool_call_id):
-                    what = code_span(cards.summary(call))
-                    text = f"⚠️ Outcome unknown: {what} was interrupted."
+                    text = f"⚠️ Outcome unknown: {code_span(cards.summary(call))} was interrupted."
                     self._outbox.say(tx, to, f"{text} It may or may not have taken effect.")
             case events.TaskUpdated(tasks=tasks):
-                run.notes["tasks"] = True
+                _HAS_CHECKLIST.set(run, True)
                 self._outbox.put(tx, f"tasks:{run.id}", _checklist(to, tasks, final=False))
             case events.Error(error=error):
                 self._outbox.say(tx, to, f"⚠️ {escape(error[:1000])}")
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
+        """Give the notices that were being updated their last look."""
         run = change.run
-        if not run.notes.keys() & {"streamed", "activity", "tasks"}:
-            return
-        if origin := self._origin(change):
+        is_open = STREAMED.get(run) or _ACTIVITY.get(run) or _HAS_CHECKLIST.get(run)
+        if is_open and (origin := origin_of(change.bound)):
             to = origin.conversation
             self._outbox.abandon(change.tx, to, answer_key(run.cursor.message_id))
             self._close_activity(change, to)
-            if run.notes.get("tasks"):
+            if _HAS_CHECKLIST.get(run):
                 checklist = _checklist(to, change.thread.tasks, final=True)
                 self._outbox.put(change.tx, f"tasks:{run.id}", checklist)
 
-    def _origin(self, change: UnitOfWork) -> Origin | None:
-        if origin := origin_of(change.bound):
-            origin.conversation = self._hub.places.current(origin.conversation)
-        return origin
+    def _show_message(self, change: UnitOfWork, to: Conversation, message: Message) -> None:
+        run, text = change.run, message.text.strip()
+        if not (text or message.tool_calls or _SAID.get(run)):
+            text = "Done." if run.cursor.steps > 1 else "The model's answer was empty."
+        if text or STREAMED.get(run) == message.id:
+            _SAID.set(run, True)
+            self._outbox.say(change.tx, to, text, answer_key(message.id))
 
-    def _show_activity(self, change: UnitOfWork, to: Conversation, event: events.ToolStart) -> None:
-        """One line for all the calls between two cards. A subagent's calls count as its own."""
-        name, args = event.tool_name, event.args
-        if event.parent_call_id or (name in change.engine.builtins and name != "subagent"):
-            return
-        activity = change.run.notes.setdefault("activity", {"key": event.tool_call_id, "uses": {}})
-        label = f"subagent {args['agent_type']}" if name == "subagent" else name
-        activity["uses"][label] = activity["uses"].get(label, 0) + 1
-        detail = args.get("task") or args.get("command") or args.get("path") or args.get("pattern")
-        about = f" {code_span(cards.clipped(str(detail), 80))}" if detail else ""
-        steps = sum(activity["uses"].values())
+    def _show_activity(self, change: UnitOfWork, to: Conversation, call: Call) -> None:
+        activity = _ACTIVITY.get(change.run) or _Activity(key=call.request.id)
+        label, detail = call.display.label or call.request.name, call.display.detail
+        activity.uses[label] = activity.uses.get(label, 0) + 1
+        _ACTIVITY.set(change.run, activity)
+        about = f" {code_span(cards.clipped(detail, 80))}" if detail else ""
+        steps = sum(activity.uses.values())
         line = f"⚙️ {escape(label)}{about}{f' (step {steps})' if steps > 1 else ''}"
         notice = Notice(to=to, sections=(line,), progress="status", final=False)
-        self._outbox.put(change.tx, f"activity:{activity['key']}", notice)
+        self._outbox.put(change.tx, f"activity:{activity.key}", notice)
 
     def _close_activity(self, change: UnitOfWork, to: Conversation) -> None:
-        if activity := change.run.notes.pop("activity", None):
-            uses = (f"{name} ({n})" if n > 1 else name for name, n in activity["uses"].items())
+        if activity := _ACTIVITY.get(change.run):
+            _ACTIVITY.set(change.run, None)
+            uses = (f"{name} ({n})" if n > 1 else name for name, n in activity.uses.items())
             line = f"⚙️ Used {escape(cards.clipped(', '.join(uses), 300))}"
             notice = Notice(to=to, sections=(line,), progress="status")
-            self._outbox.amend(change.tx, f"activity:{activity['key']}", notice)
+            self._outbox.amend(change.tx, f"activity:{activity.key}", notice)
 
 
 def _checklist(to: Conversation, tasks: Sequence[Task], *, final: bool) -> Notice:

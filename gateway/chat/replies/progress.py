@@ -2,64 +2,77 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
+from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.origin import Origin, origin_of
+from gateway.chat.conversations.places import Places
 from gateway.chat.outbox import pacing
+from gateway.chat.outbox import store as posts
 from gateway.chat.outbox.layout import LONG
-from gateway.chat.outbox.store import THREAD_KEY, Notice
+from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox
 from gateway.chat.port import ChannelError, Conversation, Typing
-from gateway.chat.replies.presenter import answer_key
+from gateway.chat.replies.presenter import STREAMED, answer_key
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
 from gateway.masking import mask_unfinished
-from gateway.storage import StorageError
-
-if TYPE_CHECKING:
-    from gateway.chat.service import ChatService
+from gateway.storage import Storage, StorageError
+from gateway.tasks import Tasks
 
 _SNAPSHOT_SECONDS = 0.5
 
 
 class Progress(Extension):
-    def __init__(self, hub: "ChatService") -> None:
-        self._hub = hub
+    """Accompanies each turn that is not over at once."""
 
-    async def accompany(self, turn: RunLease) -> None:
-        origin = origin_of(turn.thread)
-        if not origin or not (link := self._hub.links.get(origin.conversation.channel)):
+    def __init__(
+        self,
+        channels: Mapping[str, ChannelHandle],
+        storage: Storage,
+        places: Places,
+        outbox: Outbox,
+        tasks: Tasks,
+    ) -> None:
+        self._channels, self._storage, self._places = channels, storage, places
+        self._outbox, self._tasks = outbox, tasks
+
+    async def accompany(self, lease: RunLease) -> None:
+        """Show the typing sign and stream the answer, as far as the channel can."""
+        origin = origin_of(lease.thread)
+        if not origin or not (handle := self._channels.get(origin.conversation.channel)):
             return
-        to = self._hub.places.current(origin.conversation)
-        await link.opened.wait()
-        typing = link.typing and asyncio.create_task(self._type(link.typing, to, origin))
+        to = self._places.current(origin.conversation)
+        await handle.opened.wait()
+        typing = handle.typing and asyncio.create_task(self._type(handle.typing, to, origin))
         try:
-            await (self._stream(turn, to) if link.edits else asyncio.Event().wait())
+            await (self._stream(lease, to) if handle.edits else asyncio.Event().wait())
         finally:
             if typing:
                 typing.cancel()
 
-    async def _stream(self, turn: RunLease, to: Conversation) -> None:
+    async def _stream(self, lease: RunLease, to: Conversation) -> None:
         last = ("", "")
         while True:
-            draft = turn.draft
+            draft = lease.draft
             if draft and (now := (draft.id, mask_unfinished(draft.text)[:LONG])) != last:
                 with contextlib.suppress(StorageError):
-                    await self._snapshot(turn, to, *now)
+                    await self._snapshot(lease, to, *now)
                 last = now
             await asyncio.sleep(_SNAPSHOT_SECONDS)
 
-    async def _snapshot(self, turn: RunLease, to: Conversation, message_id: str, text: str) -> None:
-        async with turn.change() as change:
+    async def _snapshot(
+        self, lease: RunLease, to: Conversation, message_id: str, text: str
+    ) -> None:
+        async with lease.change() as change:
             if text.strip() and change.run.cursor.message_id == message_id:  # not yet final
-                change.run.notes["streamed"] = message_id
+                STREAMED.set(change.run, message_id)
                 notice = Notice(to=to, sections=(text,), progress="answer", final=False)
-                self._hub.outbox.put(change.tx, answer_key(message_id), notice)
+                self._outbox.put(change.tx, answer_key(message_id), notice)
 
     async def _type(self, channel: Typing, to: Conversation, origin: Origin) -> None:
-        database, shown = self._hub.database, False
-        unstarted = "SELECT 1 FROM posts WHERE conversation = ? AND key = ?"
+        database, shown = self._storage.database, False
         try:
-            while origin.opens_thread and await database.fetch(unstarted, to.key, THREAD_KEY):
+            while origin.opens_thread and await posts.is_open(database, to.key, THREAD_KEY):
                 await asyncio.sleep(0.2)
             while True:
                 if not await pacing.held(database, to.place):
@@ -70,7 +83,7 @@ class Progress(Extension):
             return
         finally:
             if shown:
-                self._hub.spawn(_sign(channel, to, on=False))
+                self._tasks.spawn(_sign(channel, to, on=False))
 
 
 async def _sign(channel: Typing, to: Conversation, *, on: bool) -> None:

@@ -28,31 +28,31 @@ class _Asked(Record):
     scope: str | None
 
 
-async def command(request: Request) -> None:
+async def command(hub: ChatService, request: Request) -> None:
     require_checkout(request)
-    live = request.live
+    live = request.core
     asked = _Asked(to=request.conversation, resource_id=live.resource_id, scope=live.scope)
     async with request.change() as change:
         detail = asked.model_dump_json()
-        request.hub.timers.set(change.tx, TIMER, request.reply_key, time.time(), detail)
+        hub.timers.set(change.tx, TIMER, request.reply_key, time.time(), detail)
 
 
 def require_checkout(request: Request) -> None:
-    if not isinstance(request.live.workspace, Checkout):
+    if not isinstance(request.core.workspace, Checkout):
         raise Refused(f"/{request.command} needs a repository, and this place has none.")
 
 
 async def post(hub: ChatService, timer: Timer) -> None:
     asked = _Asked.model_validate_json(timer.detail)
-    workspace = (await hub.session_of(asked.resource_id, asked.scope)).workspace
+    workspace = (await hub.sessions.reopen(asked.resource_id, asked.scope)).workspace
     to = hub.places.current(asked.to)
-    if not (isinstance(workspace, Checkout) and (link := hub.links.get(to.channel))):
+    if not (isinstance(workspace, Checkout) and (link := hub.channels.get(to.channel))):
         return
     try:
         text, patch = await _changes(workspace.paths, link.channel.limits.upload)
     except GitError as error:
         text, patch = f"⚠️ {escape(f'I could not compare the files: {error}')}", b""
-    async with hub.database.transaction() as tx:
+    async with hub.storage.database.transaction() as tx:
         if await timer.claim(tx):
             hub.outbox.say(tx, to, text)
             if patch:

@@ -37,7 +37,7 @@ def attach(hub: ChatService, paths_of: Callable[[str, str | None], CheckoutPaths
     """`paths_of` takes a session's resource id and scope."""
     hub.engine.extend(lifecycle := Lifecycle(hub, paths_of))
     hub.engine.extend(undo.Undo(hub))
-    hub.commands |= {"diff": diff.command, "undo": undo.command}
+    hub.commands |= {"diff": partial(diff.command, hub), "undo": undo.command}
     hub.timers.handle(diff.TIMER, partial(diff.post, hub))
     hub.timers.handle(IDLE, lifecycle.remove_if_idle)
 
@@ -129,7 +129,7 @@ class Lifecycle(Extension):
         try:
             async with paths.branch() as branch:
                 # Asked under the lock: a run that starts later waits for it, then checks out anew.
-                row = await session_table.load(self._hub.database, timer.key, resource_id)
+                row = await session_table.load(self._hub.storage.database, timer.key, resource_id)
                 _, thread = self._hub.engine.core(resource_id, scope).parse(row)
                 if not (thread and (thread.run or thread.queued)):
                     await branch.remove_files()

@@ -25,7 +25,7 @@ async def command(request: Request) -> None:
     diff.require_checkout(request)
     call = {"call": ToolCall("", _NAME, {}), "incomplete": True}
     async with request.change() as change:
-        if not inputs.enqueue(change, request.input("/undo").model_copy(update=call)):
+        if not inputs.enqueue(change, request.input(change, "/undo").model_copy(update=call)):
             request.say(change, "The undo is queued behind the current work, which `/stop` ends.")
 
 

@@ -11,6 +11,8 @@ from gateway.tools.tool import Arguments, Block, CallContext, Display, Output, R
 from gateway.tools.workspace.runner import Result, Runner
 from gateway.tools.workspace.servers import Servers
 
+UNSANDBOXED = "No sandbox: commands run unsandboxed, with all the gateway's access."
+
 
 class CommandTools:
     """`before_command` is awaited before each command, and its text leads the result."""
@@ -107,12 +109,14 @@ class CommandTools:
         if further := self._runner.further_hosts(arguments["hosts"]):
             blocks.append(Block("\n".join(further), "It may also reach"))
         question = "Run this command" + " in the background" * arguments["background"]
-        return Display(f"{question}?", (Block(command, language="sh"), *blocks), detail=command)
+        cautions = () if self._runner.sandbox.is_active else (UNSANDBOXED,)
+        shown = (Block(command, language="sh"), *blocks)
+        return Display(f"{question}?", shown, cautions, summary=command, detail=command)
 
     def _display_trial(self, arguments: Arguments) -> Display:
         command = arguments["command"]
         question = "Try this command on a throw-away copy?"
-        return Display(question, (Block(command, language="sh"),), detail=command)
+        return Display(question, (Block(command, language="sh"),), summary=command, detail=command)
 
 
 def _output(
