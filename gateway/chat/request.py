@@ -20,7 +20,7 @@ from gateway.controller.resolving import Overrides
 from gateway.controller.store import receipt_table
 from gateway.controller.transitions import inputs, threads
 from gateway.masking import storable
-from gateway.storage import Transaction
+from gateway.storage import Database, Transaction
 
 NAMES = Note("names", dict[str, str])  # on a run: by their ids, those who have acted during it
 
@@ -31,6 +31,10 @@ class Repeated(Exception):
 
 class Refused(Exception):
     """Nothing is done. The text, plain and short, is for the one who asked."""
+
+
+class Unverified(Exception):
+    """The platform cannot say just now whether the sender is let in, so the message must wait."""
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Request:
             if change.core is self.core and not isinstance(incoming, Click):
                 _bind(change, where, read=read)
                 if isinstance(incoming, Message) and self.channel.history and self.in_sequence:
-                    conversations.advance(change.tx, where, incoming.id)
+                    conversations.advance(change.tx, incoming)
 
     def say(self, change: UnitOfWork, text: str) -> None:
         """Answer with Markdown."""
@@ -121,9 +125,17 @@ def new_input(
 
 async def receipt(tx: Transaction, incoming: Incoming) -> None:
     """Store that it has arrived, or raise `Repeated`."""
-    kind = type(incoming).__name__.lower()
-    if not await receipt_table.is_new(tx, f"{incoming.conversation.place}:{kind}:{incoming.id}"):
+    if not await receipt_table.is_new(tx, _receipt_key(incoming)):
         raise Repeated
+
+
+async def has_receipt(database: Database, message: Message) -> bool:
+    """Whether the message has had its effect."""
+    return await receipt_table.has(database, _receipt_key(message))
+
+
+def _receipt_key(incoming: Incoming) -> str:
+    return f"{incoming.conversation.place}:{type(incoming).__name__.lower()}:{incoming.id}"
 
 
 def _bind(change: UnitOfWork, where: Conversation, *, read: bool) -> None:

@@ -138,7 +138,7 @@ async def test_a_reply_that_overtakes_the_mention_is_answered_after_it(database)
 @pytest.fixture
 def patient(monkeypatch):
     """A busy machine must not pass for a slow history."""
-    monkeypatch.setattr(ordering, "_PATIENCE", 30)
+    monkeypatch.setattr(ordering, "_HISTORY_TIMEOUT", 30)
 
 
 @pytest.mark.parametrize("place", ["dm", "thread"])
@@ -213,7 +213,7 @@ async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
             await asyncio.sleep(0.1)
             return await identify(*arguments)
 
-        monkeypatch.setattr(ordering, "_PATIENCE", 0.05)
+        monkeypatch.setattr(ordering, "_HISTORY_TIMEOUT", 0.05)
         link.history.missed, link.directory.identify = missed, slowly
         await hosts[-1].connected()
         await fetched.wait()

@@ -76,11 +76,10 @@ async def soak(options, home, server):
 def write_chats(path, people):
     with path.open("w") as file:
         for person in people:
-            print(f"== {person.chat.name} {person.conversations}", file=file)
+            print(f"== {person.chat.name} {person.conversation}", file=file)
             for sent in person.sent:
                 print(">", sent.event.id, sent.answer[-1], sent.command, sent.choice, file=file)
-            for conversation in person.conversations:
-                file.writelines(f"< {post!r}\n" for post in person.shown(conversation))
+            file.writelines(f"< {post!r}\n" for post in person.shown())
 
 
 def main():

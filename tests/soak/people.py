@@ -9,7 +9,6 @@ from rig.records import Conversation, Event
 
 GAVE_UP = "I gave up on this message"
 PATIENCE = 100  # seconds; Slack's second retry comes after 60
-OPENING_PATIENCE = 20
 PRESS_AGAIN = 4
 
 
@@ -24,7 +23,6 @@ class Sent:
     presses: int = 0
     pressed_at: float = 0
     ran_early: bool = False
-    never_offered: bool = False  # Discord keeps no events for a bot that is away
 
 
 class Person:
@@ -32,7 +30,7 @@ class Person:
         self.world, self.chat, self.user, self.random = world, chat, user, random
         self.direct = random.random() < 0.4
         self.sent, self.duplicates = [], 0
-        self.conversations = [self._new_conversation()]
+        self.conversation = chat.dm(user) if self.direct else chat.thread()
 
     async def talk(self, count, ticket):
         opened = False
@@ -45,16 +43,11 @@ class Person:
                 if sent.command or not opened:
                     break
                 await asyncio.sleep(self.random.uniform(0.2, 0.6))
-            await self._await_answers(burst, opening=not opened)
-            opened = not burst[0].never_offered
-            if not opened and not self.direct:
-                self.conversations.append(self._new_conversation())
+            await self._await_answers(burst)
+            opened = True
 
-    def shown(self, conversation):
-        return [m.text for m in self.chat.messages(conversation) if not m.unfinished]
-
-    def _new_conversation(self):
-        return self.chat.dm(self.user) if self.direct else self.chat.thread()
+    def shown(self):
+        return [m.text for m in self.chat.messages(self.conversation) if not m.unfinished]
 
     def _compose(self):
         mark, kind = script.marker(), self.random.random()
@@ -69,7 +62,7 @@ class Person:
             index = self.random.randrange(len(steps))
             status = self.random.choice((429, 500, None))
             steps[index] = script.fail(steps[index], status) if status else script.cut(steps[index])
-        return Sent(self.conversations[-1], script.script(*steps), answer, command, choice)
+        return Sent(self.conversation, script.script(*steps), answer, command, choice)
 
     async def _send(self):
         sent = self._compose()
@@ -81,22 +74,15 @@ class Person:
             await self.chat.redeliver(sent.event)
         return sent
 
-    async def _await_answers(self, burst, *, opening):
-        first, start = burst[0], time.monotonic()
-        given_up = "\n".join(self.shown(first.conversation)).count(GAVE_UP)
-        while (waited := time.monotonic() - start) < PATIENCE:
-            text = "\n".join(self.shown(first.conversation))
+    async def _await_answers(self, burst):
+        start = time.monotonic()
+        given_up = "\n".join(self.shown()).count(GAVE_UP)
+        while time.monotonic() - start < PATIENCE:
+            text = "\n".join(self.shown())
             if sum(s.answer[-1] not in text for s in burst) <= text.count(GAVE_UP) - given_up:
-                return
-            if opening and waited > OPENING_PATIENCE and self._never_offered(first):
-                first.never_offered = True
                 return
             await self._decide(burst[-1])
             await asyncio.sleep(0.2)
-
-    def _never_offered(self, sent):
-        missed = self.chat.name == "discord" and self.world.was_down(sent.event.at)
-        return missed and not self.world.model.requests_for(sent.word)
 
     async def _decide(self, sent):
         """A click on a gateway that is down is lost, so people press until the card settles."""

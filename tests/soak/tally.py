@@ -22,7 +22,7 @@ OTHERS = (
         "answers repeated, unmarked",
     ),
     *("calls with an unknown outcome", "runs given up"),
-    *("opening messages Discord never redelivered", UNDER_WAY),
+    UNDER_WAY,
 )
 
 
@@ -34,10 +34,9 @@ class Tally:
         self.counts["platform faults"] = sum(chat.faults.fired for chat in world.chats)
         for person in people:
             self.counts["duplicates delivered"] += person.duplicates
-            for conversation in person.conversations:
-                sent = [s for s in person.sent if s.conversation is conversation]
-                self._where = f"{person.chat.name} {conversation.channel}/{conversation.thread}"
-                self._conversation(sent, person.shown(conversation))
+            where = person.conversation
+            self._where = f"{person.chat.name} {where.channel}/{where.thread}"
+            self._conversation(person.sent, person.shown())
 
     def _break(self, promise, sent, why):
         self.counts[promise] += 1
@@ -55,9 +54,7 @@ class Tally:
             if sent.command:
                 self._command(sent)
             places = [n for n, post in enumerate(posts) if sent.answer[-1] in post]
-            if not places and sent.never_offered:
-                counts["opening messages Discord never redelivered"] += 1
-            elif not places and given_up:
+            if not places and given_up:
                 given_up -= 1
             elif not places:
                 asked = len(self._world.model.requests_for(sent.word))

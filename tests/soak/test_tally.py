@@ -24,7 +24,7 @@ def counted(tmp_path):
             Sent(where, "second", ["b"], event=Event([], "2", 11)),
         ]
         person = SimpleNamespace(
-            chat=world.slack, conversations=[where], sent=sent, duplicates=0, shown=lambda _: posts
+            chat=world.slack, conversation=where, sent=sent, duplicates=0, shown=lambda: posts
         )
         counts = Tally(world, [person]).counts
         return {name: counts[name] for name in (*PROMISES, UNDER_WAY) if counts[name]}

@@ -1,7 +1,7 @@
 """Finds a person's rights in a place, from the access lists, pairing and the platform."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pydantic import TypeAdapter
@@ -35,12 +35,22 @@ class Access:
         )
         accounts = TypeAdapter(dict[str, tuple[Who, ...]]).validate_python(settings.people)
         self._people = {id: name for name, ids in accounts.items() for id in ids}
-        self._crowds = {
+        self._listed_places = list(settings.places)
+        self._entries = [
             entry
             for place in (self._general, *settings.places.values())
             for entry in (*(place.allowed_users or ()), *(place.approvers or ()))
-            if not rules.is_one_person(entry)
-        }
+        ]
+        self._crowds = {entry for entry in self._entries if not rules.is_one_person(entry)}
+
+    async def listed_people(self, channel: str, limit: int) -> list[str]:
+        """The ids of the people on a channel who are named in an access list, or are paired."""
+        paired = await pairing.people_from(self._storage.database, channel, limit)
+        return _ids_on(channel, filter(rules.is_one_person, [*self._entries, *paired]))[:limit]
+
+    def listed_rooms(self, channel: str) -> list[Conversation]:
+        """The rooms of a channel that have settings of their own."""
+        return [Conversation(channel, room) for room in _ids_on(channel, self._listed_places)]
 
     def human(self, id: str) -> str:
         """The same string for each of one person's accounts."""
@@ -87,8 +97,7 @@ class Access:
 
     def _groups(self, channel: str) -> list[str]:
         """The groups that the settings name on a channel, by that channel's ids."""
-        groups = filter(rules.is_group, self._crowds)
-        return sorted(address.id_of(one) for one in groups if address.channel_of(one) == channel)
+        return sorted(_ids_on(channel, filter(rules.is_group, self._crowds)))
 
     async def _rights(self, channel: str, person: Person, place: str) -> Speaker:
         local = self._places[place]
@@ -97,3 +106,8 @@ class Access:
             return speaker
         member = await pairing.member(self._storage.database, speaker.id)
         return rules.paired(speaker, local, as_approver=member.approver) if member else speaker
+
+
+def _ids_on(channel: str, addresses: Iterable[str]) -> list[str]:
+    ours = (one for one in dict.fromkeys(addresses) if address.channel_of(one) == channel)
+    return list(map(address.id_of, ours))

@@ -21,6 +21,7 @@ class ChannelHandle:
         self.uploads: port.Uploads | None = _if_able(channel, port.Uploads)
         self.downloads: port.Downloads | None = _if_able(channel, port.Downloads)
         self.history: port.History | None = _if_able(channel, port.History)
+        self.backlog: port.Backlog | None = _if_able(channel, port.Backlog)
         self.directory: port.Directory | None = _if_able(channel, port.Directory)
         self.members: port.Members | None = _if_able(channel, port.Members)
         self.whispers: port.Whispers | None = _if_able(channel, port.Whispers)

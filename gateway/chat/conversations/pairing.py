@@ -75,6 +75,12 @@ async def members(database: Database) -> list[Member]:
     return [Member.of(row) for row in await database.fetch("SELECT * FROM members ORDER BY since")]
 
 
+async def people_from(database: Database, first: str, limit: int) -> list[str]:
+    """Those who are paired, in the order of their ids, from that string on."""
+    sql = "SELECT person FROM members WHERE person >= ? ORDER BY person LIMIT ?"
+    return [row["person"] for row in await database.fetch(sql, first, limit)]
+
+
 async def remove(database: Database, person: str) -> bool:
     """Take a pairing back. False if the person had none."""
     async with database.transaction() as tx:

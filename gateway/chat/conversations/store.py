@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from gateway.chat.port import Conversation, MessageId
+from gateway.chat.port import Conversation, Message, MessageId
 from gateway.chat.settings import ChatThread
 from gateway.storage import Database, Row, Transaction
 
@@ -23,6 +23,7 @@ class Binding(ChatThread):
     unread: bool = True  # what was said there before the bot was called has yet to be quoted
     last_message: MessageId | None = None  # catching up starts after it
     active_at: float = 0
+    followed_from: float | None = None  # when the first message that was taken in was sent
 
 
 async def find(database: Database | Transaction, key: str) -> Binding | None:
@@ -50,6 +51,13 @@ async def to_catch_up(database: Database, channel: str, since: float, limit: int
     """A channel's most recently used conversations that have a `last_message`."""
     test = "channel = ? AND active_at > ? AND last_message IS NOT NULL"
     return await _select(database, f"{test} ORDER BY active_at DESC LIMIT ?", channel, since, limit)
+
+
+async def rooms(database: Database, channel: str, limit: int) -> list[Conversation]:
+    """A channel's rooms that have a conversation, the most recently used first."""
+    sql = "SELECT room, max(direct) AS direct FROM conversations WHERE channel = ? GROUP BY room"
+    rows = await database.fetch(f"{sql} ORDER BY max(active_at) DESC LIMIT ?", channel, limit)
+    return [Conversation(channel, row["room"], direct=bool(row["direct"])) for row in rows]
 
 
 async def idle(database: Database, since: float, after_key: str, limit: int) -> list[Binding]:
@@ -86,9 +94,11 @@ def add_thread(tx: Transaction, where: Conversation, thread_id: str) -> None:
     tx.execute(f"{sql} ON CONFLICT DO NOTHING", thread_id, where.key)
 
 
-def advance(tx: Transaction, where: Conversation, message: MessageId) -> None:
-    """Note that every message up to this one has been taken in."""
-    tx.execute("UPDATE conversations SET last_message = ? WHERE key = ?", message, where.key)
+def advance(tx: Transaction, message: Message) -> None:
+    """Note that every message of its conversation up to this one has been taken in."""
+    first = "CASE WHEN followed_from < ? THEN followed_from ELSE ? END"
+    sql = f"UPDATE conversations SET last_message = ?, followed_from = {first} WHERE key = ?"
+    tx.execute(sql, message.id, message.sent_at, message.sent_at, message.conversation.key)
 
 
 def move(tx: Transaction, old: Conversation, new: Conversation) -> None:
@@ -115,4 +125,5 @@ async def _select(database: Database | Transaction, test: str, *values: object) 
 def _binding(row: Row) -> Binding:
     where = Conversation(row["channel"], row["room"], row["thread"], bool(row["direct"]))
     bound = (row["resource_id"], row["scope"], row["thread_id"])
-    return Binding(where, *bound, bool(row["unread"]), row["last_message"], row["active_at"])
+    progress = (row["last_message"], row["active_at"], row["followed_from"])
+    return Binding(where, *bound, bool(row["unread"]), *progress)

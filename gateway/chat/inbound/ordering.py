@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gateway.chat.conversations import store as conversations
 from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.conversations.store import Binding
 from gateway.chat.inbound.router import Router
 from gateway.chat.port import (
     Command,
@@ -19,6 +20,7 @@ from gateway.chat.port import (
     Rejected,
     Response,
 )
+from gateway.chat.request import Unverified, has_receipt
 from gateway.storage import Storage, StorageError
 from gateway.tasks import Tasks
 
@@ -26,100 +28,147 @@ CATCH_UP_DAYS = 30
 CATCH_UP_CONVERSATIONS = 1000
 
 # In seconds:
-_PATIENCE = 1.5  # for the history, while the platform waits for its acknowledgement
-_UNDER_WAY = 600  # for which a platform may still be trying to deliver a message
+_HISTORY_TIMEOUT = 1.5  # while the platform waits for its acknowledgement
+_REDELIVERY_WINDOW = 600  # for which a platform may still be trying to deliver a message
 _LATE = 2  # after which somebody may have replied to a message
 _REST = 60  # without looking back, so that a slow or rationed history serves those who need it
-_AGAIN = 2  # after a failure
+_RETRY = 2
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Gap:
+    """A stretch of a conversation that has to be read from the history."""
+
     after: MessageId  # the last message before it
+    since: float  # what was sent earlier is too old, or came before the bot was called
     breaks: int = 0  # what was fetched before the latest break may be incomplete
 
 
 class Sequencer:
-    def __init__(self, link: ChannelHandle, router: Router, storage: Storage, tasks: Tasks) -> None:
-        self._link, self._router, self._storage, self._tasks = link, router, storage, tasks
-        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+    """Orders one channel's live messages and those that are fetched from its history."""
+
+    def __init__(
+        self, handle: ChannelHandle, router: Router, storage: Storage, tasks: Tasks
+    ) -> None:
+        self._handle, self._router, self._storage, self._tasks = handle, router, storage, tasks
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._gaps: dict[Conversation, _Gap] = {}
-        self._unstored: dict[str, dict[str, Message]] = {}  # by conversation and id
+        self._held: dict[Conversation, dict[str, Message]] = {}  # not stored yet, by id
         self._filling: asyncio.Task[None] | None = None
         self._storing: asyncio.Task[None] | None = None
         self._resting_until = 0.0
+        self.unsearched_since: float | None = None  # set while the backlog is being searched
+
+    @property
+    def holds_messages(self) -> bool:
+        """Whether a message has arrived that only this process's memory keeps."""
+        return bool(self._held)
 
     async def take(self, incoming: Message | Command) -> Response:
+        """Route a live message or command, after whatever was sent before it."""
         where = incoming.conversation
-        async with self._turn(where):
+        async with self._lock(where):
             if where in self._gaps:
                 try:
-                    await self._fill(where, contextlib.nullcontext(), _PATIENCE)
+                    await self._fill(where, contextlib.nullcontext(), _HISTORY_TIMEOUT)
                 except StorageError:
                     raise
                 except Exception as error:  # `_fill_all` goes on trying
                     log.debug("%s does not wait for its history: %r", where.key, error)
-                return await self._route([], incoming)
-            if isinstance(incoming, Command) or not self._may_be_overtaken(incoming):
-                return await self._route([], incoming)
-            await self._route(await self._look_back(incoming), incoming)
-            await self._look_ahead(incoming)
+                return await self._route(where, [], incoming)
+            if isinstance(incoming, Command) or incoming.author.is_bot:
+                return await self._route(where, [], incoming)
+            await self._route(where, await self._look_back(incoming), incoming)
+            if self._can_overtake and time.time() - incoming.sent_at > _LATE:
+                await self._look_ahead(incoming)
             return None
 
+    async def recover(self, message: Message) -> None:
+        """Route a message from the backlog, unless it was handled or was not for the bot."""
+        where, database = message.conversation, self._storage.database
+        if message.author.is_bot:
+            return
+        if not _is_call(message):
+            known = await conversations.find(database, where.key)
+            if not known or known.followed_from is None or message.sent_at < known.followed_from:
+                return
+        await self._fill(where, self._lock(where))
+        async with self._lock(where):
+            if not await has_receipt(database, message):
+                await self._route(where, [message])
+                await self._look_ahead(message)
+
     async def catch_up(self) -> None:
-        """Fetch, in the background, what was said while no events flowed."""
-        if self._link.history:
-            since, name = time.time() - CATCH_UP_DAYS * 86400, self._link.name
-            database, limit = self._storage.database, CATCH_UP_CONVERSATIONS
-            for known in await conversations.to_catch_up(database, name, since, limit):
-                assert known.last_message
-                self._note_gap(known.conversation, known.last_message)
+        """Fetch, in the background, what was said in known conversations while no events flowed."""
+        if self._handle.history:
+            database, name, limit = (
+                self._storage.database,
+                self._handle.name,
+                CATCH_UP_CONVERSATIONS,
+            )
+            for known in await conversations.to_catch_up(database, name, oldest_wanted(), limit):
+                self._note_gap(known)
 
-    def _turn(self, where: Conversation) -> asyncio.Lock:
-        return self._turns.setdefault(where.key, asyncio.Lock())
+    async def catch_up_with(self, where: Conversation) -> None:
+        """The same for one conversation, however long it has been idle."""
+        if self._handle.history and (known := await self._known(where)):
+            self._note_gap(known)
 
-    async def _route(self, earlier: list[Message], incoming: Message | Command) -> Response:
-        """A message that could not be stored is sent again later, and must not be overtaken."""
-        where, response = incoming.conversation, None
-        known = [*earlier, *self._unstored.pop(where.key, {}).values(), incoming]
+    @property
+    def _can_overtake(self) -> bool:
+        """A platform with one listener has one stream. Others deliver each message on its own."""
+        return not self._handle.channel.exclusive
+
+    def _lock(self, where: Conversation) -> asyncio.Lock:
+        return self._locks.setdefault(where.key, asyncio.Lock())
+
+    async def _route(
+        self, where: Conversation, fetched: list[Message], live: Message | Command | None = None
+    ) -> Response:
+        """Route the held, the fetched and the live messages of a conversation, oldest first."""
+        known = [*fetched, *self._held.get(where, {}).values(), *filter(None, [live])]
         line = list({one.id: one for one in known}.values())
         line.sort(key=lambda one: (isinstance(one, Command), one.sent_at))
+        response = None
         for index, one in enumerate(line):
-            in_sequence = where not in self._gaps
             try:
-                if one is incoming:
-                    response = await self._router.route(one, in_sequence)
-                else:
-                    await self._route_missed(one, in_sequence)
+                answer = await self._router.route(one, where not in self._gaps)
             except StorageError:
-                # People are told that a command failed, so it must not take effect later.
-                self._keep(where, [left for left in line[index:] if isinstance(left, Message)])
+                self._hold(line[index:])
                 raise
+            except Unverified:  # other people's messages need not wait for this one
+                self._hold([one])
+                continue
+            except Exception:
+                if one is live:
+                    self._release(one)
+                    raise
+                log.exception("message %s in %s is skipped", one.id, where.key)
+            else:
+                response = answer if one is live else response
+            self._release(one)
         return response
 
-    async def _route_missed(self, missed: Message | Command, in_sequence: bool = True) -> None:
-        """It stands before every later message, so a fault of its own must not stop them."""
-        try:
-            await self._router.route(missed, in_sequence)
-        except StorageError:
-            raise
-        except Exception:
-            log.exception("message %s in %s is skipped", missed.id, missed.conversation.key)
+    def _hold(self, line: list[Message | Command]) -> None:
+        """Keep messages for another try. A failed command is not kept: its sender was told."""
+        for one in line:
+            if isinstance(one, Message):
+                self._held.setdefault(one.conversation, {})[one.id] = one
+        if self._handle.history and (not self._storing or self._storing.done()):
+            self._storing = self._tasks.spawn(self._store_held())
 
-    def _keep(self, where: Conversation, messages: list[Message]) -> None:
-        if not messages:
-            return
-        self._unstored[where.key] = {message.id: message for message in messages}
-        if self._link.history and (not self._storing or self._storing.done()):
-            self._storing = self._tasks.spawn(self._store_all())
+    def _release(self, one: Message | Command) -> None:
+        held = self._held.get(one.conversation, {})
+        if held.pop(one.id, None) and not held:
+            del self._held[one.conversation]
 
-    async def _store_all(self) -> None:
-        """A platform whose history has to be read may give up before the database is back."""
-        while self._unstored:
-            await asyncio.sleep(_AGAIN)
-            for *_, newest in [list(line.values()) for line in self._unstored.values()]:
+    async def _store_held(self) -> None:
+        """Try the held messages again, since the platform may have stopped repeating them."""
+        while self._held:
+            await asyncio.sleep(_RETRY)
+            for *_, newest in [list(line.values()) for line in self._held.values()]:
                 try:
                     await self.take(newest)
                 except StorageError as error:
@@ -127,46 +176,59 @@ class Sequencer:
                 except Exception:
                     log.exception("message %s in %s is skipped", newest.id, newest.conversation.key)
 
-    def _may_be_overtaken(self, message: Message) -> bool:
-        """A platform with one listener has one stream. Others deliver each message on its own."""
-        link = self._link
-        return bool(link.history) and not (link.channel.exclusive or message.author.is_bot)
-
     async def _look_back(self, message: Message) -> list[Message]:
-        """What was sent just before it and is not stored yet: a slower process may hold it."""
-        where, history = message.conversation, self._link.history
-        resting = time.monotonic() < self._resting_until
-        if resting or not (history and self._storage.cluster.is_shared):
-            return []
-        if not (last := await self._last_stored(where)) or last == message.id:
+        """The messages that were sent before this one and may not be stored yet."""
+        if time.monotonic() < self._resting_until:
             return []
         try:
-            async with asyncio.timeout(_PATIENCE):
-                since = [found async for found in history.missed(where, last)]
+            async with asyncio.timeout(_HISTORY_TIMEOUT):
+                found = await self._with_peers(message) or await self._in_backlog(message)
         except Rejected:
             return []
         except Exception as error:  # the check is not worth the message
             self._resting_until = time.monotonic() + _REST
-            reason = str(error) or "its history is slow"
-            log.warning("the order of %s goes unchecked for %d s: %s", where.channel, _REST, reason)
+            name, reason = self._handle.name, str(error) or "its history is slow"
+            log.warning("the order of %s goes unchecked for %d s: %s", name, _REST, reason)
             return []
-        return [found for found in since if 0 < message.sent_at - found.sent_at < _UNDER_WAY]
+        return [one for one in found if one.sent_at < message.sent_at]
+
+    async def _with_peers(self, message: Message) -> list[Message]:
+        """Recent messages of a known conversation, which a slower process may be holding."""
+        where, history = message.conversation, self._handle.history
+        if not (history and self._can_overtake and self._storage.cluster.is_shared):
+            return []
+        known = await self._known(where)
+        if not (last := known and known.last_message) or last == message.id:
+            return []
+        oldest = message.sent_at - _REDELIVERY_WINDOW
+        return [one async for one in history.missed(where, last) if one.sent_at > oldest]
+
+    async def _in_backlog(self, message: Message) -> list[Message]:
+        """Missed messages of a new conversation, which the search has yet to reach."""
+        where, backlog, since = message.conversation, self._handle.backlog, self.unsearched_since
+        if not (backlog and since and _is_call(message)) or message.opens_thread:
+            return []
+        if (known := await self._known(where)) and known.last_message:
+            return []
+        return [one for one in await backlog.written(where, since) if one.conversation == where]
 
     async def _look_ahead(self, message: Message) -> None:
-        """Replies that came before the bot was called into their thread were not for it, then."""
+        """Fetch the replies to a late mention. They were dropped, as their thread was unknown."""
         where = message.conversation
-        late = message.to_bot and not where.direct and time.time() - message.sent_at > _LATE
-        if late and await self._last_stored(where) == message.id:
-            self._note_gap(where, message.id)
+        called = message.to_bot and not where.direct and self._handle.history
+        if called and (known := await self._known(where)) and known.last_message == message.id:
+            self._note_gap(known)
 
-    async def _last_stored(self, where: Conversation) -> MessageId | None:
+    async def _known(self, where: Conversation) -> Binding | None:
         with contextlib.suppress(StorageError):  # storing the message is what reports that
-            if known := await conversations.find(self._storage.database, where.key):
-                return known.last_message
+            return await conversations.find(self._storage.database, where.key)
         return None
 
-    def _note_gap(self, where: Conversation, after: MessageId) -> None:
-        self._gaps.setdefault(where, _Gap(after)).breaks += 1
+    def _note_gap(self, known: Binding) -> None:
+        if not known.last_message:
+            return
+        gap = _Gap(known.last_message, max(known.followed_from or 0, oldest_wanted()))
+        self._gaps.setdefault(known.conversation, gap).breaks += 1
         if not self._filling or self._filling.done():
             self._filling = self._tasks.spawn(self._fill_all())
 
@@ -174,31 +236,42 @@ class Sequencer:
         while self._gaps:
             where = next(iter(self._gaps))
             try:
-                await self._fill(where, self._turn(where))
+                await self._fill(where, self._lock(where))
             except Exception as error:
                 log.warning("cannot catch up with %s yet: %s", where.key, error)
                 if where in self._gaps:
                     self._gaps[where] = self._gaps.pop(where)  # after the others
-                await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else _AGAIN)
+                await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else _RETRY)
 
     async def _fill(
         self,
         where: Conversation,
-        turn: contextlib.AbstractAsyncContextManager[None],
-        patience: float | None = None,
+        lock: contextlib.AbstractAsyncContextManager[None],
+        timeout: float | None = None,
     ) -> None:
-        """`turn` is held only for storing, and `patience` counts only waiting for the history."""
-        while (gap := self._gaps.get(where)) and self._link.history:
+        """Close the gap. `lock` is held only for storing, and `timeout` limits each wait."""
+        while (gap := self._gaps.get(where)) and self._handle.history:
             breaks = gap.breaks
             with contextlib.suppress(Rejected):  # deleted, or closed to the bot
-                missed = self._link.history.missed(where, gap.after)
+                missed = self._handle.history.missed(where, gap.after)
                 while True:
-                    async with asyncio.timeout(patience):
+                    async with asyncio.timeout(timeout):
                         message = await anext(missed, None)
                     if not message:
                         break
-                    async with turn:
-                        await self._route_missed(message)
+                    if message.sent_at >= gap.since:
+                        async with lock:
+                            await self._route(message.conversation, [message])
                     gap.after = message.id
             if self._gaps.get(where) is gap and gap.breaks == breaks:
                 del self._gaps[where]
+
+
+def oldest_wanted() -> float:
+    """The time before which a missed message is no longer answered."""
+    return time.time() - CATCH_UP_DAYS * 86400
+
+
+def _is_call(message: Message) -> bool:
+    """Whether the message is for the bot even in a conversation that the bot does not follow."""
+    return message.to_bot or message.conversation.direct

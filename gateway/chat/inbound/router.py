@@ -27,7 +27,15 @@ from gateway.chat.port import (
     Whisper,
     resembles_command,
 )
-from gateway.chat.request import Handler, Refused, Repeated, Request, receipt, request_context
+from gateway.chat.request import (
+    Handler,
+    Refused,
+    Repeated,
+    Request,
+    Unverified,
+    receipt,
+    request_context,
+)
 from gateway.chat.rules import Speaker
 from gateway.masking import storable
 from gateway.storage import Storage
@@ -35,6 +43,7 @@ from gateway.storage import Storage
 _TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
 _COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
 _NOT_ALLOWED = "You are not on this bot's list of users."
+_UNVERIFIED = "I could not check who you are, so nothing happened. Please try again."
 _GIVEN_UP = "I could not take that because of a fault of mine, so nothing happened."
 
 log = logging.getLogger(__name__)
@@ -92,7 +101,7 @@ class Router:
         if not let_in:
             if addressed:
                 await self._turn_away(incoming, speaker)
-            if binding:
+            if binding or addressed:
                 await self._pass_over(incoming)
             return
         if isinstance(incoming, Message) and not addressed:
@@ -128,6 +137,8 @@ class Router:
 
     async def _turn_away(self, incoming: Incoming, speaker: Speaker) -> None:
         where = incoming.conversation
+        if speaker.person.unverified:
+            raise Unverified if isinstance(incoming, Message) else Refused(_UNVERIFIED)
         log.info(
             "%s in %s is not allowed; GATEWAY_ALLOWED_USERS lets them in", speaker.id, where.place
         )

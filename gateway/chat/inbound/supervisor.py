@@ -6,6 +6,7 @@ import time
 from collections import deque
 
 from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.inbound.backlog import BacklogSearch
 from gateway.chat.inbound.moves import RoomMoves
 from gateway.chat.inbound.ordering import Sequencer
 from gateway.chat.inbound.router import Router
@@ -35,6 +36,9 @@ class ChannelSupervisor:
         self._handle, self._router, self._worker = handle, router, worker
         self._moves, self._storage = moves, storage
         self._sequencer = Sequencer(handle, router, storage, tasks)
+        self._backlog = handle.backlog and BacklogSearch(
+            handle.name, handle.backlog, self._sequencer, router.access, storage
+        )
         self._failures: deque[tuple[str, str]] = deque(maxlen=1000)
 
     async def run(self) -> None:
@@ -80,12 +84,16 @@ class ChannelSupervisor:
         """Events flow again, so fetch what was missed."""
         handle = self._handle
         await self._sequencer.catch_up()
+        if self._backlog:
+            await self._backlog.connected()
         handle.problem = None
         log.info("%s is listening", handle.name)
 
     def disconnected(self, reason: str) -> None:
         """Report the channel as not ready."""
         handle = self._handle
+        if self._backlog:
+            self._backlog.disconnected()
         handle.problem = mask(reason)
         handle.errors["connection"] += 1
         log.warning("%s is reconnecting: %s", handle.name, handle.problem)
@@ -106,11 +114,18 @@ class ChannelSupervisor:
             handle.opened.set()
         await self._worker.serve(handle.name)
         if not channel.exclusive:
-            await channel.listen(self)
+            await self._listen()
             return
 
         def standing_by() -> None:
             handle.problem = None
 
         name = f"listen:{handle.name}"
-        await self._storage.cluster.run_as_leader(name, lambda: channel.listen(self), standing_by)
+        await self._storage.cluster.run_as_leader(name, self._listen, standing_by)
+
+    async def _listen(self) -> None:
+        try:
+            await self._handle.channel.listen(self)
+        finally:
+            if self._backlog:
+                await self._backlog.close()
