@@ -13,22 +13,18 @@ from gateway.context import Context
 from gateway.controller.modes import Agent, Mode, Subagent
 from gateway.models.cost import has_price
 
-_READING = ("read_file", "list_files", "grep", "try_command")
-_PLANNING = (
-    *_READING,
-    *("ask_user", "submit_plan", "subagent", "send_file", "schedule", "fetch_url"),
-    *("browser_goto", "browser_snapshot", "browser_screenshot"),
-)
 _EXPLORER = Subagent(
     "explorer",
     name="Explorer",
     description=instructions.EXPLORER_DESCRIPTION,
     instructions=instructions.EXPLORER,
-    allowed_workspace_tools=_READING,
+    read_only=True,
 )
 
 
 def agent(config: Config, model: str, table_for: Callable[[str], PlaceTable | None]) -> Agent:
+    """The agent, whose instructions end with the place's own or else the general ones."""
+
     def told(context: Context) -> str:
         place = table_for(place_of(context.scope))
         own = (
@@ -40,6 +36,7 @@ def agent(config: Config, model: str, table_for: Callable[[str], PlaceTable | No
 
 
 def modes(config: Config, also_in_plan: Iterable[str]) -> list[Mode]:
+    """Plan, build and the operator's own modes. Plan also offers the tools in `also_in_plan`."""
     found = {
         "plan": Mode(
             "plan",
@@ -47,7 +44,7 @@ def modes(config: Config, also_in_plan: Iterable[str]) -> list[Mode]:
             description="reads and plans; changes nothing",
             instructions=instructions.PLAN,
             transitions_to="build",
-            available_tools=_PLANNING,
+            read_only=True,
         ),
         "build": Mode(
             "build",
@@ -60,13 +57,16 @@ def modes(config: Config, also_in_plan: Iterable[str]) -> list[Mode]:
         given = _renamed(table.model_dump(exclude_none=True), model="default_model_id")
         if table.transitions_to == id:
             raise SettingsError(f"modes.{id}.transitions_to: must be another mode")
+        if table.available_tools is not None:  # the list names all that the mode offers
+            given["read_only"] = False
         found[id] = replace(found.get(id) or Mode(id), **given)
-    if (planning := found["plan"].available_tools) is not None:
-        found["plan"] = replace(found["plan"], available_tools=(*planning, *also_in_plan))
+    listed = (*(found["plan"].available_tools or ()), *also_in_plan)
+    found["plan"] = replace(found["plan"], available_tools=listed)
     return list(found.values())
 
 
 def subagents(config: Config) -> list[Subagent]:
+    """The explorer, unless it is switched off, and the operator's own subagents."""
     found = {_EXPLORER.id: _EXPLORER}
     for id, table in config.subagents.items():
         known = found.pop(id, None)
