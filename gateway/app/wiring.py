@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 
 async def run(settings: Settings, config: Config) -> None:
+    """Serve until SIGTERM or SIGINT."""
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -57,7 +58,7 @@ async def run(settings: Settings, config: Config) -> None:
             raise SettingsError(f"{setting}: {error}") from None
         server = serving(
             settings,
-            routes=gateway.hub.routes(),
+            routes=gateway.chat.routes(),
             problems=gateway.problems,
             metrics=gateway.metrics.render,
             body_limit=config.limits.webhook_bytes,
@@ -112,20 +113,33 @@ class Gateway:
             max_concurrent_runs=config.limits.concurrent_runs,
             channels=self._chats(channels),
         )
-        self.hub: ChatService = self.controller.get_channels()
-        self.metrics = Metrics(self.hub)
-        budgets = Budgets(self.hub, self._budget_for)
-        for extension in (Audit(), budgets, Schedules(self.hub), self.metrics):
-            self.hub.engine.extend(extension)
-        toolbox.attach(self.hub)
-        self.upkeep = Upkeep(self.hub, self.storage, settings.folders, config.retention.keep_for)
+        self.chat: ChatService = self.controller.get_channels()
+        self._add_team_features()
+
+    def _add_team_features(self) -> None:
+        chat, storage = self.chat, self.storage
+        self.metrics = Metrics(storage, chat.channels)
+        budgets = Budgets(
+            storage, chat.places, chat.outbox, chat.tasks, self._budget_for, chat.commands["model"]
+        )
+        schedules = Schedules(
+            storage, chat.timers, chat.sessions, chat.turns, chat.access, chat.places, chat.outbox
+        )
+        chat.commands |= budgets.commands | schedules.commands
+        for extension in (Audit(), budgets, schedules, self.metrics):
+            chat.engine.extend(extension)
+        self.toolbox.attach(chat)
+        folders, keep_for = self._settings.folders, self._config.retention.keep_for
+        self.upkeep = Upkeep(storage, chat.sessions, chat.timers, folders, keep_for)
 
     async def problems(self) -> dict[str, str]:
-        if not self.hub.engine.is_open:
+        """Why each part that is not ready is not, for `/readyz`."""
+        if not self.chat.engine.is_open:
             return {"gateway": "starting or stopping"}
-        return self._broken | await self.hub.problems()
+        return self._broken | await self.chat.problems()
 
     async def check_sandbox(self) -> None:
+        """Warn if no command can run, or stop if the sandbox is required."""
         mode = self.toolbox.sandbox.mode
         if mode != "off" and (why := await Sandbox.probe(self.toolbox.sandbox.backend)):
             if mode == "required":
@@ -133,11 +147,12 @@ class Gateway:
             log.warning("no command can run: %s", why)
 
     def announce(self) -> None:
-        settings, hub = self._settings, self.hub
-        hub.tasks.spawn(self._load_model())
-        hub.tasks.spawn(self.upkeep.run())
-        answer_doctors(hub, settings)
-        log.info("started with %s on %s", self.model, ", ".join(hub.channels))
+        """Start the background duties, and say what is running."""
+        settings, chat = self._settings, self.chat
+        chat.tasks.spawn(self._load_model())
+        chat.tasks.spawn(self.upkeep.run())
+        answer_doctors(self.storage, chat.tasks, settings)
+        log.info("started with %s on %s", self.model, ", ".join(chat.channels))
         for name, why in self._broken.items():
             log.error("%s is off: %s", name, why)
         if self._web:
@@ -146,10 +161,10 @@ class Gateway:
             print(f"Open the web chat: {link}", flush=True)
 
     async def _load_model(self) -> None:
-        """Its libraries take a second to import, which the first message need not wait for."""
+        """Import the model's libraries now, so that the first message need not wait a second."""
         try:
             with contextlib.suppress(ModelError):
-                await self.hub.engine.catalogue.resolve(self.model)
+                await self.chat.engine.catalogue.resolve(self.model)
         finally:
             if not gc.isenabled():  # the command turned it off for the start
                 gc.freeze()
@@ -172,8 +187,8 @@ class Gateway:
         )
 
     def _table_for(self, place: str) -> PlaceTable | None:
-        """The hub also knows a room by the new id that its platform has given it."""
-        table = self.hub.places[place]
+        """A place's table, also after its platform has given the room a new id."""
+        table = self.chat.places[place]
         return table if isinstance(table, PlaceTable) else None
 
     def _budget_for(self, place: str) -> Budget:
@@ -182,7 +197,7 @@ class Gateway:
 
     async def _waiting(self) -> list[dict[str, Any]]:
         fields = ("conversation", "code", "kind", "summary", "asked_by", "since")
-        cards = await waiting.everywhere(self.hub.storage.database, 500)
+        cards = await waiting.everywhere(self.chat.storage.database, 500)
         return [{name: getattr(card, name) for name in fields} for card in cards]
 
 

@@ -1,185 +1,145 @@
-"""Removing a conversation, or one person's part in it, while gateways run.
+"""Removes a conversation, or one person's part in it, while gateways run.
 
-Each removal is one transaction, under the lock that a session's changes take. A turn that is
-under way finds its claim gone, and can commit nothing more.
+Each removal is one transaction, under the lock that a session's changes take. A run that is under
+way finds its claim gone, and can commit nothing more. Each table's owner removes its own rows.
 """
 
 import asyncio
-import re
-import shutil
+import math
 import time
-from collections.abc import Iterable
-from pathlib import Path
+from dataclasses import dataclass
 
-from pydantic import TypeAdapter
-
-from gateway.chat.approvals import cards
-from gateway.chat.approvals import store as waiting
-from gateway.controller.store import thread_table
-from gateway.controller.store.session_table import session_key
-from gateway.models.messages import Message
-from gateway.models.wording import text_of
-from gateway.operations import conversations, turns
-from gateway.operations.conversations import Stored
+from gateway.chat.approvals import store as cards
+from gateway.chat.conversations import pairing
+from gateway.chat.conversations import store as bindings
+from gateway.chat.conversations.store import Binding
+from gateway.chat.inbound import background
+from gateway.chat.outbox import store as posts
+from gateway.controller.records import ThreadRecord
+from gateway.controller.store import event_table, session_table, thread_table
+from gateway.controller.store.store import Store
+from gateway.operations import conversations, erasing, turns
 from gateway.operations.folders import Folders
 from gateway.storage import Storage, Transaction
 from gateway.storage.timers import Timers
 from gateway.team import audit, schedules
+from gateway.team.pull_requests import store as pull_requests
 
 CONTROLLER = "threadgate"
-WAKE = "wake"  # a timer, which reaches a gateway on SQLite where a job would not
+# Kinds of timer, which reach a gateway on SQLite where a job or a signal would not. The key of each
+# is a session's, and the detail is its conversation's.
+WAKE, FORGOTTEN = "wake", "forgotten"
 
-_UPLOAD = re.compile(r"\[They sent a file, saved as \.uploads/([\w.-]+)\. ")
-_IN_USE = """
-    SELECT 1 FROM cards WHERE conversation = ? UNION ALL
-    SELECT 1 FROM posts WHERE conversation = ? AND due = 1 UNION ALL
-    SELECT 1 FROM schedules WHERE scope = ?"""
+
+@dataclass(frozen=True)
+class Presence:
+    """A conversation that holds a person's words."""
+
+    binding: Binding
+    is_their_own: bool  # it is their direct chat
 
 
 class Forgetter:
-    def __init__(self, storage: Storage, folders: Folders) -> None:
-        self._database, self._cluster = storage.database, storage.cluster
-        self._folders = folders
+    """Needs only an open storage, so it works in a gateway and beside one."""
 
-    async def conversation(self, stored: Stored, *, idle_since: float | None = None) -> bool:
+    def __init__(self, storage: Storage, folders: Folders) -> None:
+        self._storage, self._folders = storage, folders
+
+    async def conversation(self, binding: Binding, *, idle_since: float | None = None) -> bool:
         """With `idle_since`, only if it has not been used since and has nothing left to do."""
-        key = stored.where.key
-        async with self._database.transaction() as tx:
-            tx.lock(stored.resource_id)
-            if not (row := await tx.fetch_one("SELECT * FROM conversations WHERE key = ?", key)):
+        key, expired = binding.id, idle_since is not None
+        async with self._storage.database.transaction() as tx:
+            tx.lock(binding.resource_id)
+            if not (current := await bindings.find(tx, key)):
                 return False
-            stored = Stored.of(row)
-            records = await stored.threads(tx)
-            if idle_since is not None and (
-                stored.active_at >= idle_since
-                or any(thread.run or thread.queued for thread in records)
-                or await tx.fetch(_IN_USE, key, key, stored.scope)
-            ):
+            binding, threads = current, await conversations.threads(tx, current)
+            if idle_since is not None and await _is_in_use(tx, binding, threads, idle_since):
                 return False
-            texts = []
-            for thread in records:
-                texts += await _with_uploads(tx, thread.id) if self._folders.shared else []
+            uploads = await _uploads(tx, threads) if self._folders.shared else []
+            for thread in threads:
                 await thread_table.erase(tx, thread.id)
-            await _drop_cards(tx, "conversation", key)
-            _drop_schedules(tx, "scope", stored.scope)
-            for table in ("posts", "asides", "conversation_threads"):
-                tx.execute(f"DELETE FROM {table} WHERE conversation = ?", key)
-            tx.execute("DELETE FROM conversations WHERE key = ?", key)
-            tx.execute("DELETE FROM sessions WHERE key = ?", self._changed(tx, stored))
-            tx.execute("UPDATE audit SET details = NULL WHERE conversation = ?", stored.scope)
-            why = "asked" if idle_since is None else "expired"
-            audit.record(tx, "forget", conversation=stored.scope, name=key, outcome=why)
-        await asyncio.to_thread(self._drop_uploads, stored, texts)
-        own = self._folders.own(stored.resource_id, stored.scope)
-        checkouts = self._folders.checkouts(stored.resource_id, stored.scope)
-        if idle_since is not None:  # the branch is the team's work, and is kept
-            checkouts = [checkout / "files" / ".uploads" for checkout in checkouts]
-        for folder in (own, *checkouts):
-            await asyncio.to_thread(_remove, folder)
-        if stored.where.channel == "web" and self._folders.web.exists():
+            for card in await cards.in_conversation(tx, key):
+                cards.forget(tx, card)
+            for owner in (posts, background, bindings):
+                owner.forget_conversation(tx, key)
+            await schedules.forget_conversation(tx, binding.scope)
+            pull_requests.forget(tx, binding.scope)
+            audit.forget_conversation(tx, binding.scope, key, "expired" if expired else "asked")
+            at_work = any(one.has_work or (one.run and one.run.held) for one in threads)
+            session_table.erase(tx, self._tell_gateways(tx, binding, FORGOTTEN if at_work else ""))
+        await asyncio.to_thread(erasing.uploads, self._folders, binding, uploads)
+        await asyncio.to_thread(erasing.conversation, self._folders, binding, keep_branch=expired)
+        if binding.conversation.channel == "web" and self._folders.web.exists():
             from channels.web.channel import forget
 
-            await forget(self._folders.web, stored.where)
+            await forget(self._folders.web, binding.conversation)
         return True
 
-    async def where_they_spoke(self, person: str) -> list[Stored]:
-        sql = """
-            SELECT * FROM conversations WHERE scope IN (SELECT conversation FROM audit
-            WHERE person = ?) OR key IN (SELECT conversation FROM asides WHERE person = ?)"""
-        return [Stored.of(row) for row in await self._database.fetch(sql, person, person)]
+    async def find_person(self, person: str) -> list[Presence]:
+        """Reads every conversation, since anybody may be quoted in any of them."""
+        database, found = self._storage.database, []
+        overheard = await background.conversations_of(database, person)
+        async for binding in conversations.idle_since(database, math.inf):
+            speakers, where = turns.Speakers(), binding.conversation
+            for thread in await conversations.threads(database, binding):
+                await speakers.add(database, thread)
+            # A card's copy lets somebody be quoted in a direct chat that is not theirs.
+            is_own = where.direct and (person in speakers.authors or where.place == person)
+            if is_own or person in speakers.authors | speakers.quoted or binding.id in overheard:
+                found.append(Presence(binding, is_own))
+        return found
 
     async def person(self, person: str) -> None:
         """Their direct chats go whole. Elsewhere their turns go, and other people's stay."""
-        for stored in await self.where_they_spoke(person):
-            # A card's copy lets somebody decide in a direct chat that is not theirs.
-            if stored.where.direct and await self._has_asked(person, stored):
-                await self.conversation(stored)
+        for presence in await self.find_person(person):
+            if presence.is_their_own:
+                await self.conversation(presence.binding)
             else:
-                await self._their_part(person, stored)
-        async with self._database.transaction() as tx:
-            _drop_schedules(tx, "person", person)
-            for table in ("asides", "members", "pairings"):
-                tx.execute(f"DELETE FROM {table} WHERE person = ?", person)
-            tx.execute("UPDATE audit SET details = NULL WHERE person = ?", person)
-            audit.record(tx, "forget", name=person, outcome="asked")
+                await self._their_part(person, presence.binding)
+        async with self._storage.database.transaction() as tx:
+            await schedules.forget_person(tx, person)
+            for owner in (background, pairing, audit):
+                owner.forget_person(tx, person)
 
-    async def scrub(self) -> None:
-        """SQLite overwrites what is deleted, but its write-ahead log still holds the old pages."""
-        if not self._cluster.is_shared:
-            await self._database.fetch("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    async def _has_asked(self, person: str, stored: Stored) -> bool:
-        sql = """
-            SELECT 1 FROM audit WHERE conversation = ? AND person = ?
-            AND (kind = 'request' OR kind = 'command' AND name NOT IN ('approve', 'deny'))"""
-        return bool(await self._database.fetch(f"{sql} LIMIT 1", stored.scope, person))
-
-    async def _their_part(self, person: str, stored: Stored) -> None:
-        key = stored.where.key
-        async with self._database.transaction() as tx:
-            tx.lock(stored.resource_id)
-            stored = await conversations.find(tx, key) or stored
-            removal = await turns.Removal.of(tx, person, stored.scope)
-            for thread in await stored.threads(tx):
+    async def _their_part(self, person: str, binding: Binding) -> None:
+        removal = turns.Removal(person)
+        async with self._storage.database.transaction() as tx:
+            tx.lock(binding.resource_id)
+            binding = await bindings.find(tx, binding.id) or binding
+            for thread in await conversations.threads(tx, binding):
                 await removal.apply(tx, thread)
-            for call_id in removal.open_calls:
-                await _drop_cards(tx, "call_id", call_id)
-            for row in await tx.fetch("SELECT key FROM posts WHERE conversation = ?", key):
-                if row["key"].partition(":")[2] in removal.ids:
-                    sql = "DELETE FROM posts WHERE conversation = ? AND key = ?"
-                    tx.execute(sql, key, row["key"])
-            session = self._changed(tx, stored)
-            if removal.has_work:
-                Timers().set(tx, WAKE, session, time.time())
-        await asyncio.to_thread(self._drop_uploads, stored, removal.texts)
+            for card in await cards.in_conversation(tx, binding.id):
+                if card.call_id in removal.ids:
+                    cards.forget(tx, card)
+            await posts.forget_about(tx, binding.id, removal.ids)
+            audit.forget_results(tx, binding.scope, removal.answered)
+            session = self._tell_gateways(tx, binding, WAKE if removal.interrupted else "")
+            event_table.erase_session(tx, session)
+        await asyncio.to_thread(erasing.uploads, self._folders, binding, removal.uploads)
 
-    def _changed(self, tx: Transaction, stored: Stored) -> str:
-        """Drop the session's events and tell the other processes. Returns its key."""
-        key = session_key(CONTROLLER, stored.resource_id, stored.scope)
-        tx.execute("DELETE FROM events WHERE session = ?", key)
-        self._cluster.signal(tx, f"advance:{CONTROLLER}", key)
-        return key
-
-    def _drop_uploads(self, stored: Stored, texts: Iterable[str]) -> None:
-        names = [name for text in texts for name in _UPLOAD.findall(text)]
-        own = self._folders.own(stored.resource_id, stored.scope)
-        checkouts = self._folders.checkouts(stored.resource_id, stored.scope)
-        for root in (self._folders.shared, own, *(checkout / "files" for checkout in checkouts)):
-            if root and not (folder := root / ".uploads").is_symlink():  # a command may make one
-                for name in names:
-                    if (folder / name).is_file():
-                        (folder / name).unlink()
+    def _tell_gateways(self, tx: Transaction, binding: Binding, timer: str) -> str:
+        """Signal that the conversation's session has changed. Returns the session's key."""
+        session = session_table.session_key(CONTROLLER, binding.resource_id, binding.scope)
+        Store(self._storage, CONTROLLER).signal(tx, session)
+        if timer:
+            Timers().set(tx, timer, session, time.time(), binding.id)
+        return session
 
 
-async def _with_uploads(tx: Transaction, thread_id: str) -> list[str]:
-    sql = "SELECT body FROM messages WHERE thread_id = ? AND body LIKE ?"
-    read = TypeAdapter(Message).validate_json
-    messages = (read(row["body"]) for row in await tx.fetch(sql, thread_id, "%.uploads/%"))
-    return [text_of(message) for message in messages if message.role == "user"]
-
-
-async def _drop_cards(tx: Transaction, column: str, value: str) -> None:
-    sql = f"DELETE FROM cards WHERE {column} = ? RETURNING id, conversation, copy"
-    for card in await tx.fetch(sql, value):
-        sql = "DELETE FROM posts WHERE conversation IN (?, ?) AND key = ?"
-        tx.execute(sql, card["conversation"], card["copy"], f"{cards.PREFIX}:{card['id']}")
-        sql = "DELETE FROM timers WHERE kind IN (?, ?) AND key = ?"
-        tx.execute(sql, waiting.REMIND, waiting.EXPIRE, card["id"])
-
-
-def _drop_schedules(tx: Transaction, column: str, value: str | None) -> None:
-    chosen = f"FROM schedules WHERE {column} = ?"
-    tx.execute(
-        f"DELETE FROM timers WHERE kind = ? AND key IN (SELECT id {chosen})", schedules.TIMER, value
+async def _is_in_use(
+    tx: Transaction, binding: Binding, threads: list[ThreadRecord], since: float
+) -> bool:
+    """A card that waits belongs to a run, so it counts as one."""
+    return bool(
+        binding.active_at >= since
+        or any(thread.run or thread.queued for thread in threads)
+        or await posts.count_due(tx, binding.id)
+        or await schedules.of_scope(tx, binding.scope)
     )
-    tx.execute(f"DELETE {chosen}", value)
 
 
-def _remove(folder: Path) -> None:
-    if folder.is_symlink() or not folder.is_dir():
-        return
-    pending = [folder]
-    while pending:  # some build tools leave read-only folders, which cannot be emptied
-        (inner := pending.pop()).chmod(0o700)
-        pending += [one for one in inner.iterdir() if not one.is_symlink() and one.is_dir()]
-    shutil.rmtree(folder)
+async def _uploads(tx: Transaction, threads: list[ThreadRecord]) -> list[str]:
+    found = [path for thread in threads if thread.run for path in thread.run.input.uploads]
+    for thread in threads:
+        found += [path async for one in conversations.messages(tx, thread) for path in one.uploads]
+    return found

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from gateway.chat.approvals import store as cards
+from gateway.chat.approvals.waiting import reopen
 from gateway.controller import permissions
 from gateway.controller.records import ThreadRecord
 from gateway.controller.store import thread_table
 from gateway.operations import archive
 from gateway.operations.backup import MANIFEST, Backup, Manifest, back_up
 from gateway.operations.folders import Folders
-from gateway.storage import Storage, StorageError, Transaction
+from gateway.storage import Storage, StorageError, Transaction, meta
 from gateway.storage.database import NotSetUp
 from gateway.storage.sqlite import unused
 from gateway.team import audit
@@ -57,9 +59,13 @@ async def distrust(tx: Transaction, moved: tuple[Path, Path] | None = None) -> N
 
     `moved` is where the data folder was then, and where it is now.
     """
+    waiting = {card.call_id: card for card in await cards.everywhere(tx)}
     async for thread in thread_table.every(tx):
         if thread.grants or thread.run:
             _distrust_thread(thread, moved)
+            for call in thread.run.pending if thread.run else ():
+                if card := waiting.get(call.request.id):
+                    await reopen(tx, card, call)
             thread_table.save(tx, thread)
     audit.record(tx, "restore", name="backup", outcome="restored")
 
@@ -86,8 +92,9 @@ async def _stage_database(backup: Backup, staged: Folders, folders: Folders) -> 
     except NotSetUp:
         raise StorageError(f"{backup.database} is not a backup of the gateway") from None
     async with storage, storage.database.transaction() as tx:
-        rows = await tx.fetch("DELETE FROM meta WHERE key = ? RETURNING value", MANIFEST)
-        manifest = Manifest.model_validate_json(rows[0]["value"]) if rows else None
+        text = await meta.get(tx, MANIFEST)
+        manifest = Manifest.model_validate_json(text) if text else None
+        meta.remove(tx, MANIFEST)
         await distrust(tx, (manifest.data, folders.data.resolve()) if manifest else None)
     return manifest
 

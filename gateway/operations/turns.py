@@ -3,116 +3,127 @@
 A turn is a message and all that the agent did about it, so calls and results stay in pairs.
 """
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from gateway.chat.approvals.waiting import SENT_BACK
+from gateway.chat.conversations.origin import Origin
 from gateway.controller.records import Input, Run, ThreadRecord
-from gateway.controller.store import message_table
-from gateway.models.messages import Message, ToolResult
-from gateway.models.wording import text_of
-from gateway.storage import Transaction
+from gateway.controller.store import input_table, message_table, thread_table
+from gateway.models.messages import Message, Quote, ToolResult
+from gateway.operations import conversations
+from gateway.storage import Database, Transaction
 
 _GONE = "(Removed at its author's request.)"
-# Quotes carry a name and no id, and names are not unique, so all of them go.
-_BACKGROUND = re.compile(r"\A\[Background from this chat.*\n(?:>.*\n)*\[End of background.*\n?")
+
+
+@dataclass
+class Speakers:
+    """The people whose words a conversation holds."""
+
+    authors: set[str | None] = field(default_factory=set)  # of messages to the agent
+    quoted: set[str | None] = field(default_factory=set)  # as background, or in a call's result
+
+    async def add(self, database: Database, thread: ThreadRecord) -> None:
+        """Look through a thread, its queue and its run."""
+        async for message in conversations.messages(database, thread):
+            self._add(message)
+            self.quoted.update(result.by for result in message.tool_results)
+        if thread.queued:
+            async with database.transaction() as tx:
+                for input in (await input_table.of_thread(tx, thread.id)).values():
+                    self._add(input)
+        if thread.run:
+            self._add(thread.run.input)
+            self.quoted.update(call.result.by for call, _ in thread.run.calls() if call.result)
+
+    def _add(self, said: Message | Input) -> None:
+        self.authors.add(said.author_id)
+        self.quoted.update(quote.author_id for quote in said.background)
 
 
 @dataclass
 class Removal:
-    person: str
-    runs: set[str]  # theirs; a run has the id of the message that began it
-    answers: set[str]  # calls whose results quote them
-    ids: set[str] = field(default_factory=set)  # of the messages and calls that went
-    texts: list[str] = field(default_factory=list)  # of their messages
-    open_calls: list[str] = field(default_factory=list)  # of the runs that went
-    has_work: bool = False
+    """Rewrites threads, and collects what the caller must then remove elsewhere."""
 
-    @classmethod
-    async def of(cls, tx: Transaction, person: str, scope: str | None) -> "Removal":
-        """A stored message has only a name for its author, so the audit trail says whose it is."""
-        rows = await tx.fetch(
-            "SELECT kind, run_id, call_id, details FROM audit WHERE conversation = ? "
-            "AND person = ? AND kind IN ('run', 'decision')",
-            *(scope, person),
-        )
-        runs = {row["run_id"] for row in rows if row["kind"] == "run"}
-        worded = (row for row in rows if row["kind"] == "decision" and row["details"] != "{}")
-        answers = {row["call_id"] for row in worded}
-        for call_id in answers:  # the entry for the call's end repeats their reason
-            sql = "UPDATE audit SET details = NULL WHERE conversation = ? AND call_id = ?"
-            tx.execute(f"{sql} AND kind = 'tool_end'", scope, call_id)
-        return cls(person, runs, answers)
+    person: str
+    ids: set[str] = field(default_factory=set)  # of the runs, messages and calls that went
+    answered: set[str] = field(default_factory=set)  # the calls whose results quoted the person
+    uploads: list[str] = field(default_factory=list)
+    interrupted: bool = False  # a gateway has a run to drop or to take up
 
     async def apply(self, tx: Transaction, thread: ThreadRecord) -> None:
-        if thread.run and self._is_theirs(thread.run.input):
-            self.runs.add(thread.run.id)
-            self.open_calls += [call.request.id for call in thread.run.pending]
-            self.ids.add(thread.run.cursor.message_id)
+        """Take the person out of a thread, and store it."""
+        self.interrupted |= bool(thread.run or thread.queued)
+        if (run := thread.run) and run.input.author_id == self.person:
+            self.ids.update((run.id, run.cursor.message_id))
+            self.ids.update(call.request.id for call, _ in run.calls())
+            self.uploads += run.input.uploads
             thread.run = None
         thread.queued = await self._sift_queue(tx, thread.id)
-        thread.length = await self._rewrite(tx, thread.id)
-        working = await self._sift_run(tx, thread.run, thread.length) if thread.run else []
-        for row in await tx.fetch("SELECT id FROM threads WHERE parent_id = ?", thread.id):
-            if row["id"] not in working:  # a subagent's finished thread is never read again
-                tx.execute("DELETE FROM messages WHERE thread_id = ?", row["id"])
-                tx.execute("DELETE FROM threads WHERE id = ?", row["id"])
+        thread.length = await self._sift_messages(tx, thread.id)
+        at_work = await self._sift_run(tx, thread.run, thread.length) if thread.run else set()
+        for child in await thread_table.children(tx, thread.id):
+            if child.id not in at_work:  # a subagent's finished thread is never read again
+                await thread_table.erase(tx, child.id)
         # The memory's notes are written anew from the messages that are left.
         thread.observations, thread.tasks, thread.title = None, (), None
-        thread.created_at += 0.001  # a gateway keeps recent transcripts by this and the id
-        self.has_work |= thread.has_work
-        sql = "UPDATE threads SET body = ? WHERE id = ?"
-        tx.execute(sql, thread.model_dump_json(exclude_none=True), thread.id)
-        if not thread.has_work:
-            tx.execute("UPDATE threads SET busy_session = NULL WHERE id = ?", thread.id)
+        thread.revision += 1
+        thread_table.save(tx, thread)
 
     async def _sift_queue(self, tx: Transaction, thread_id: str) -> int:
         kept = 0
-        for row in await tx.fetch("SELECT id, body FROM inputs WHERE thread_id = ?", thread_id):
-            if self._is_theirs(input := Input.model_validate_json(row["body"])):
-                tx.execute("DELETE FROM inputs WHERE id = ?", row["id"])
+        for row_id, input in (await input_table.of_thread(tx, thread_id)).items():
+            if input.author_id == self.person:
+                input_table.remove(tx, row_id)
             else:
-                body = _unquoted(input).model_dump_json()
-                tx.execute("UPDATE inputs SET body = ? WHERE id = ?", body, row["id"])
+                input_table.replace(tx, row_id, self._sifted_input(input))
                 kept += 1
         return kept
 
-    async def _sift_run(self, tx: Transaction, run: Run, length: int) -> list[str]:
-        """Somebody else's run. Returns the threads of its subagents."""
-        run.input, run.cursor.length = _unquoted(run.input), length
-        run.claim = ""  # a turn that has read their words is replaced by one that has not
-        children = []
+    async def _sift_run(self, tx: Transaction, run: Run, length: int) -> set[str]:
+        """Somebody else's run goes on. Returns the ids of its subagents' threads."""
+        run.input, run.cursor.length = self._sifted_input(run.input), length
+        run.claim = ""  # the model call under way has read the person's words, so it is made again
+        SENT_BACK.set(run, None)
+        children = set()
         for call, _ in run.calls():
-            call.result = call.result and self._unanswered(call.result)
+            call.result = call.result and self._sifted_result(call.result)
             if call.child:
-                call.child.length = await self._rewrite(tx, call.child.thread_id)
-                children.append(call.child.thread_id)
+                call.child.length = await self._sift_messages(tx, call.child.thread_id)
+                children.add(call.child.thread_id)
         return children
 
-    async def _rewrite(self, tx: Transaction, thread_id: str) -> int:
-        kept: list[Message] = []
-        theirs = False
-        for message in await message_table.newest(tx, thread_id, None):
-            if message.role == "user":
-                theirs = message.id in self.runs
-                self.texts += [text_of(message)] if theirs else []
-            if theirs:
-                self.ids.update([message.id, *(call.id for call in message.tool_calls)])
-            else:
-                results = tuple(map(self._unanswered, message.tool_results))
-                text = _BACKGROUND.sub("", message.text)
-                kept.append(replace(message, text=text, background=(), tool_results=results))
-        tx.execute("DELETE FROM messages WHERE thread_id = ?", thread_id)
-        for seq, message in enumerate(kept):
-            message_table.append(tx, thread_id, seq, message)
+    async def _sift_messages(self, tx: Transaction, thread_id: str) -> int:
+        kept = [*self._others_turns(await message_table.read(tx, thread_id))]
+        message_table.replace_all(tx, thread_id, kept)
         return len(kept)
 
-    def _is_theirs(self, input: Input) -> bool:
-        return input.request_context.get("user") == self.person
+    def _others_turns(self, messages: list[Message]) -> Iterator[Message]:
+        is_theirs = False
+        for message in messages:
+            if message.role == "user":
+                is_theirs = message.author_id == self.person
+            if is_theirs:
+                self.ids.update([message.id, *(call.id for call in message.tool_calls)])
+                self.uploads += message.uploads
+            else:
+                results = tuple(map(self._sifted_result, message.tool_results))
+                background = self._sifted_quotes(message.background)
+                yield replace(message, background=background, tool_results=results)
 
-    def _unanswered(self, result: ToolResult) -> ToolResult:
-        return replace(result, result=_GONE) if result.tool_call_id in self.answers else result
+    def _sifted_input(self, input: Input) -> Input:
+        input.background = self._sifted_quotes(input.background)
+        if origin := Origin.of(input):  # the plan that it revises may have been the person's
+            input.origin = origin.model_copy(update={"revises": None}).stored()
+        return input
 
+    def _sifted_quotes(self, quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:
+        """The first release stored no author's id with a quote, so such a quote goes too."""
+        return tuple(quote for quote in quotes if quote.author_id not in (self.person, None))
 
-def _unquoted(input: Input) -> Input:
-    input.background = ()
-    return input
+    def _sifted_result(self, result: ToolResult) -> ToolResult:
+        if result.by != self.person:
+            return result
+        self.answered.add(result.tool_call_id)
+        return replace(result, result=_GONE, by=None)

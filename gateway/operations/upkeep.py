@@ -1,33 +1,46 @@
-"""What a running gateway removes by itself."""
+"""A running gateway's share of forgetting: retention, and what follows a `gateway forget`."""
 
 import asyncio
-import json
 import logging
 import time
 from datetime import timedelta
 
-from gateway.chat.service import ChatService
-from gateway.operations.conversations import Stored
+from gateway.chat import address
+from gateway.chat.conversations import store as bindings
+from gateway.chat.conversations.sessions import Sessions
+from gateway.chat.inbound import background
+from gateway.chat.port import Conversation
+from gateway.chat.settings import ChatThread
+from gateway.controller.store.session_table import split_key
+from gateway.operations import conversations, erasing
 from gateway.operations.folders import Folders
-from gateway.operations.forgetting import WAKE, Forgetter
+from gateway.operations.forgetting import FORGOTTEN, WAKE, Forgetter
 from gateway.storage import Storage
-from gateway.storage.timers import Timer
+from gateway.storage.timers import Timer, Timers
 
-_EVENT_SECONDS = 600  # listeners in other processes read them at once, or after a reconnection
 _SWEEP_SECONDS = 300
-_PAGE = 200
 
 log = logging.getLogger(__name__)
 
 
 class Upkeep:
+    """`keep_for` is how long an unused conversation is kept, or None for ever."""
+
     def __init__(
-        self, hub: ChatService, storage: Storage, folders: Folders, keep_for: timedelta | None
+        self,
+        storage: Storage,
+        sessions: Sessions,
+        timers: Timers,
+        folders: Folders,
+        keep_for: timedelta | None,
     ) -> None:
-        self._hub, self._storage, self._folders, self._keep_for = hub, storage, folders, keep_for
-        hub.timers.handle(WAKE, self._wake)
+        self._storage, self._sessions = storage, sessions
+        self._folders, self._keep_for = folders, keep_for
+        timers.handle(WAKE, self._wake)
+        timers.handle(FORGOTTEN, self._end_forgotten_work)
 
     async def run(self) -> None:
+        """Sweep until cancelled."""
         while True:
             try:
                 await self.sweep()
@@ -36,30 +49,33 @@ class Upkeep:
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def sweep(self) -> None:
-        now = time.time()
-        if self._hub.engine.cluster.is_shared:
-            await self._hub.storage.database.execute(
-                "DELETE FROM events WHERE at < ?", now - _EVENT_SECONDS
-            )
-        if self._keep_for:
-            await self._expire(now - self._keep_for.total_seconds())
-
-    async def _expire(self, before: float) -> None:
-        database, forgetter = self._storage.database, Forgetter(self._storage, self._folders)
-        await database.execute("DELETE FROM asides WHERE at < ?", before)
-        sql = "SELECT * FROM conversations WHERE active_at < ? AND key > ? ORDER BY key LIMIT ?"
-        last, count = "", 0
-        while rows := await database.fetch(sql, before, last, _PAGE):
-            for stored in map(Stored.of, rows):
-                count += await forgetter.conversation(stored, idle_since=before)
-            last = rows[-1]["key"]
+        """Forget the conversations and the background that are older than `keep_for`."""
+        if not self._keep_for:
+            return
+        before, database = time.time() - self._keep_for.total_seconds(), self._storage.database
+        async with database.transaction() as tx:
+            background.prune(tx, before)
+        forgetter, count = Forgetter(self._storage, self._folders), 0
+        async for binding in conversations.idle_since(database, before):
+            count += await forgetter.conversation(binding, idle_since=before)
         if count:
-            await forgetter.scrub()
+            await database.scrub()
             log.info("retention removed %d conversations", count)
 
     async def _wake(self, timer: Timer) -> None:
-        """Serve whoever was queued behind a run that has been forgotten."""
-        _, resource_id, scope = json.loads(timer.key)
-        async with (await self._hub.sessions.reopen(resource_id, scope)).change() as change:
-            if change.bound and change.bound.has_work:
-                change.wake()
+        """Drop a forgotten person's run, and serve whoever was queued behind it."""
+        _, resource_id, scope = split_key(timer.key)
+        await self._sessions.wake(resource_id, scope)
+
+    async def _end_forgotten_work(self, timer: Timer) -> None:
+        """Stop a forgotten conversation's commands, and remove what they have written since."""
+        _, resource_id, scope = split_key(timer.key)
+        thread = ChatThread(Conversation(*address.split(timer.detail)), resource_id, scope)
+        if (core := self._sessions.stored(thread)).is_open:
+            lease = core.view.lease
+            await core.refresh()
+            if lease and lease.task:
+                await asyncio.wait([lease.task])
+            await core.cleaned_up(core.view.run_id)
+        if not await bindings.find(self._storage.database, thread.id):
+            await asyncio.to_thread(erasing.conversation, self._folders, thread)

@@ -149,6 +149,10 @@ class Database(ABC):
         return None
 
     @abstractmethod
+    async def scrub(self) -> None:
+        """Take deleted rows off the disk now, as far as the database allows."""
+
+    @abstractmethod
     async def has_other_gateways(self, tx: Transaction) -> bool:
         """Whether a gateway in another process is running on this database."""
 

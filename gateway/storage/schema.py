@@ -4,6 +4,7 @@ import importlib.util
 import re
 from pathlib import Path
 
+from gateway.storage import meta
 from gateway.storage.database import Database, InUse, NotSetUp, StorageError, Transaction
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -16,8 +17,7 @@ async def migrate(database: Database, create: bool) -> None:
         tx.lock("schema")
         version = 0
         if await database.has_table(tx, "meta"):
-            [row] = await tx.fetch("SELECT value FROM meta WHERE key = 'schema'")
-            version = int(row["value"])
+            version = int(await meta.get(tx, "schema") or 0)
         elif not create:
             raise NotSetUp("the database is empty; `gateway run` sets it up")
         if version > len(steps):
@@ -30,7 +30,7 @@ async def migrate(database: Database, create: bool) -> None:
             raise InUse("an older threadgate is running on this database; stop it before upgrading")
         for number, name in enumerate(steps[version:], version + 1):
             await _apply(name, database, tx)
-            tx.execute("UPDATE meta SET value = ? WHERE key = 'schema'", str(number))
+            meta.put(tx, "schema", str(number))
 
 
 def _steps() -> list[str]:

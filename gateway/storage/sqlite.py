@@ -144,6 +144,10 @@ class Sqlite(Database):
         """Whether the table exists."""
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
+    async def scrub(self) -> None:
+        """Deleted rows are overwritten at once, but the write-ahead log holds their old pages."""
+        await self.fetch("PRAGMA wal_checkpoint(TRUNCATE)")
+
     async def has_other_gateways(self, tx: Transaction) -> bool:
         """Whether another process holds the file's lock."""
         try:

@@ -1,8 +1,8 @@
-"""The audit trail. An entry is written in the transaction of its deed, so neither exists alone."""
+"""The table `audit`. Each entry commits together with what it records."""
 
 import json
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,31 +22,29 @@ FIELDS = (
 KINDS = (
     *("request", "command", "card", "vote", "decision", "grant", "revoke"),
     *("tool_start", "tool_end", "run", "mode", "model", "schedule", "member", "forget", "restore"),
+    *("network", "setup", "pull_request"),
     *("network", "setup"),
 )
 _ADD = """
     INSERT INTO audit (at, kind, person, place, conversation, thread_id, run_id, call_id, name,
     outcome, details) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_BLANK = "UPDATE audit SET details = NULL WHERE"
 _PAGE = 500
 _LONGEST_ERROR = 1000
 
 
 class Audit(Extension):
-    def on_note(self, change: UnitOfWork, kind: str, by: str | None, facts: dict[str, Any]) -> None:
-        facts = dict(facts)
-        if (where := facts.pop("where", None)) and where.key != change.core.scope:
-            facts["from"] = where.key  # a card's copy, say
-        name, call_id = facts.pop("name", None), facts.pop("tool_call_id", None)
-        outcome = facts.pop("outcome", None) or facts.pop("choice", None)
-        _add(change, kind, by, facts, call_id, name, outcome)
+    """Writes an entry for each event and fact of a session."""
 
     def on_fact(self, change: UnitOfWork, fact: Fact) -> None:
+        """Record a fact. Its own fields become the details."""
         details = fact.details
         if fact.source and fact.source != change.core.scope:
-            details["from"] = fact.source  # a card's copy, say
+            details["from"] = fact.source  # such as the conversation that has a card's copy
         _add(change, fact.kind, fact.by, details, fact.call_id, fact.name, fact.outcome)
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
+        """Record cards, decisions, calls, and changes of mode or model."""
         match event:
             case events.CallEvent(tool_call_id=call_id, parent_call_id=parent):
                 kind = "tool_start" if isinstance(event, events.ToolStart) else "card"
@@ -64,18 +62,38 @@ class Audit(Extension):
                 _add(change, "model", None, {}, name=event.model_id)
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
-        """A run's id is its message's, so this entry also says whose that message is."""
+        """Record how the run ended."""
         _add(change, "run", _asker(change), {}, outcome=reason)
 
 
 def record(
     tx: Transaction, kind: str, *, conversation: str | None = None, name: str, outcome: str
 ) -> None:
-    """What the operator did, outside any session."""
+    """Record what the operator did, outside any session."""
     place = conversation and place_of(conversation)
     tx.execute(
         _ADD, time.time(), kind, None, place, conversation, None, None, None, name, outcome, "{}"
     )
+
+
+def forget_conversation(tx: Transaction, scope: str | None, key: str, why: str) -> None:
+    """Take the words out of a conversation's entries, and record that."""
+    tx.execute(f"{_BLANK} conversation = ?", scope)
+    record(tx, "forget", conversation=scope, name=key, outcome=why)
+
+
+def forget_person(tx: Transaction, person: str) -> None:
+    """Take the words out of a person's entries, and record that."""
+    tx.execute(f"{_BLANK} person = ?", person)
+    record(tx, "forget", name=person, outcome="asked")
+
+
+def forget_results(tx: Transaction, scope: str | None, call_ids: Iterable[str]) -> None:
+    """Take the words out of these calls' ends, which repeat the reason for a refusal."""
+    for call_id in call_ids:
+        tx.execute(
+            f"{_BLANK} conversation = ? AND call_id = ? AND kind = 'tool_end'", scope, call_id
+        )
 
 
 async def entries(
@@ -139,7 +157,7 @@ def _add(
 
 
 def _asker(change: UnitOfWork) -> str | None:
-    return change.run.input.request_context.get("user")
+    return change.run.input.author_id
 
 
 def _request(change: UnitOfWork, call_id: str) -> tuple[str | None, Mapping[str, Any]]:
@@ -148,7 +166,7 @@ def _request(change: UnitOfWork, call_id: str) -> tuple[str | None, Mapping[str,
 
 
 def _masked(value: Any) -> Any:
-    """Before JSON's escapes can disguise a secret."""
+    """Mask every string, before JSON's escapes can disguise a secret."""
     if isinstance(value, Mapping):
         return {_masked(key): _masked(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

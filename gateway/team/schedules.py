@@ -10,25 +10,29 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator
 
 from gateway.chat.approvals import cards
+from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.origin import origin_of
+from gateway.chat.conversations.places import Places
+from gateway.chat.conversations.sessions import Sessions
 from gateway.chat.markdown import code_span, escape
+from gateway.chat.outbox.store import Outbox
 from gateway.chat.port import ChannelError, Conversation, Person
-from gateway.chat.request import Refused, Request
+from gateway.chat.request import Handler, Refused, Request
 from gateway.chat.rules import Speaker
-from gateway.chat.service import ChatService
+from gateway.chat.turns import Turns
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Record
 from gateway.controller.tool_context import ToolContext
 from gateway.facts import Fact
 from gateway.masking import storable
-from gateway.storage import Database, Transaction
-from gateway.storage.timers import Timer
+from gateway.storage import Database, Storage, Transaction
+from gateway.storage.timers import Timer, Timers
 from gateway.team.settings import known_zone
 from gateway.tools.tool import ToolError, as_tool
 
 TIMER = "schedule"
-MOST = 20  # in one conversation
+LIMIT = 20  # in one conversation
 _LONGEST_PROMPT = 4000
 _RETRY_SECONDS = 60
 _SAVE = """
@@ -44,6 +48,8 @@ class Scheduled(Fact):
 
 
 class Schedule(Record):
+    """A row of `schedules`."""
+
     id: str
     cron: str
     timezone: str
@@ -52,16 +58,19 @@ class Schedule(Record):
     scope: str
     conversation: Conversation
     asker: Person
-    paused: bool = False  # its asker was not allowed last time, and the chat has been told
+    paused: bool = False  # the asker was not allowed at the last firing, and the chat has been told
 
     @property
     def owner(self) -> Speaker:
+        """The asker, with no rights: those are looked up at each firing."""
         return Speaker(self.conversation.channel, self.asker)
 
     def next_after(self, moment: float) -> datetime:
+        """The first firing after that time."""
         return _next(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone)))
 
     def save(self, tx: Transaction) -> None:
+        """Add or replace the row."""
         tx.execute(_SAVE, self.id, self.scope, self.owner.id, self.model_dump_json())
 
 
@@ -89,13 +98,25 @@ def _prompt(text: str) -> str:
 
 
 class Schedules(Extension):
-    def __init__(self, hub: ChatService) -> None:
-        self._hub = hub
+    """The `schedule` tool, the `/schedules` command, and the firing."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        timers: Timers,
+        sessions: Sessions,
+        turns: Turns,
+        access: Access,
+        places: Places,
+        outbox: Outbox,
+    ) -> None:
+        self._storage, self._timers, self._sessions, self._turns = storage, timers, sessions, turns
+        self._access, self._places, self._outbox = access, places, outbox
         self.tools = [
             as_tool(self.schedule, category="other", always_asks=True, while_planning=True)
         ]
-        hub.commands["schedules"] = self._command
-        hub.timers.handle(TIMER, self._fire)
+        self.commands: dict[str, Handler] = {"schedules": self._command}
+        timers.handle(TIMER, self._fire)
 
     async def schedule(
         self,
@@ -111,8 +132,8 @@ class Schedules(Extension):
                 raise ToolError("Only a person in a chat can have a schedule.")
             if not (run and run.find(context.tool_call_id)):
                 raise ToolError("The run was stopped.")
-            if len(await _listed(change.tx, context.scope)) >= MOST:
-                raise ToolError(f"There are {MOST} schedules here already. /schedules cancels.")
+            if len(await of_scope(change.tx, context.scope)) >= LIMIT:
+                raise ToolError(f"There are {LIMIT} schedules here already. /schedules cancels.")
             new = Schedule(
                 id=secrets.token_hex(6),
                 cron=cron,
@@ -134,63 +155,60 @@ class Schedules(Extension):
         if words and (words[0] != "cancel" or len(words) != 2):
             raise Refused("Send /schedules to list them, or /schedules cancel ID.")
         async with request.change() as change:
-            listed = await _listed(change.tx, change.core.scope)
+            listed = await of_scope(change.tx, change.core.scope)
             if not words:
                 request.say(change, _listing(listed))
                 return
             if not (chosen := next((one for one in listed if one.id == words[1]), None)):
                 raise Refused("No schedule here has that id. /schedules lists them.")
-            human = self._hub.access.human
+            human = self._access.human
             if not speaker.may_approve and human(speaker.id) != human(chosen.owner.id):
                 raise Refused("Only an approver, or the person who asked for it, can cancel that.")
-            change.tx.execute("DELETE FROM schedules WHERE id = ?", chosen.id)
-            self._hub.timers.cancel(change.tx, TIMER, chosen.id)
+            await _remove(change.tx, "id", chosen.id)
             change.record(Scheduled(by=speaker.id, name=chosen.id, outcome="cancelled"))
             request.say(change, f"Schedule {code_span(chosen.id)} is cancelled.")
 
     async def _fire(self, timer: Timer) -> None:
-        hub = self._hub
-        row = await hub.storage.database.fetch_one(
-            "SELECT body FROM schedules WHERE id = ?", timer.key
-        )
+        sql = "SELECT body FROM schedules WHERE id = ?"
+        row = await self._storage.database.fetch_one(sql, timer.key)
         if not row:
             return
         schedule = Schedule.model_validate_json(row["body"])
-        where = hub.places.current(schedule.conversation)
+        where = self._places.current(schedule.conversation)
         speaker = await self._standing(schedule.asker, where)
-        async with (
-            await hub.sessions.reopen(schedule.resource_id, schedule.scope)
-        ).change() as change:
+        core = await self._sessions.reopen(schedule.resource_id, schedule.scope)
+        async with core.change() as change:
             if not await timer.claim(change.tx):
                 return
             if not speaker:
-                hub.timers.set(change.tx, TIMER, schedule.id, time.time() + _RETRY_SECONDS)
+                self._timers.set(change.tx, TIMER, schedule.id, time.time() + _RETRY_SECONDS)
                 return
             # From now, so that all the times missed in a downtime come to this one.
             self._set_timer(change.tx, schedule, max(time.time(), timer.due_at))
             if not speaker.may_talk:
                 self._pause(change, schedule, where)
-            elif await hub.turns.is_open(change, schedule.id) or not self._start(
-                change, schedule, speaker
-            ):
+            elif not await self._start(change, schedule, speaker):
                 change.record(Scheduled(by=speaker.id, name=schedule.id, outcome="skipped"))
 
     async def _standing(self, asker: Person, where: Conversation) -> Speaker | None:
-        """As it is now. None while the platform cannot be asked."""
+        """The asker's rights as they are now. None while the platform cannot be asked."""
         try:
-            return await self._hub.access.standing(replace(asker, groups=()), where)
+            return await self._access.standing(replace(asker, groups=()), where)
         except ChannelError:
             return None
 
-    def _start(self, change: UnitOfWork, schedule: Schedule, speaker: Speaker) -> bool:
+    async def _start(self, change: UnitOfWork, schedule: Schedule, speaker: Speaker) -> bool:
+        """False if the last firing is still under way, or the queue is full."""
+        if await self._turns.is_open(change, schedule.id):
+            return False
         now = _when(datetime.now(ZoneInfo(schedule.timezone)))
         content = f"[It is {now}, and their schedule fires. Do this once, now.]\n{schedule.prompt}"
-        if not self._hub.turns.start(change, content, source=schedule.id, asker=speaker):
+        if not self._turns.start(change, content, source=schedule.id, asker=speaker):
             return False
         if schedule.paused:
             schedule.model_copy(update={"paused": False}).save(change.tx)
         prompt = escape(cards.clipped(schedule.prompt, 100))
-        self._hub.outbox.reply(change, f"⏰ Schedule {code_span(schedule.id)}: {prompt}")
+        self._outbox.reply(change, f"⏰ Schedule {code_span(schedule.id)}: {prompt}")
         return True
 
     def _pause(self, change: UnitOfWork, schedule: Schedule, where: Conversation) -> None:
@@ -199,17 +217,33 @@ class Schedules(Extension):
             change.record(Scheduled(by=schedule.owner.id, name=schedule.id, outcome="paused"))
             who = escape(schedule.owner.name)
             text = f"⏸️ Schedule {code_span(schedule.id)} is paused while {who} is not allowed here."
-            self._hub.outbox.say(change.tx, where, text)
+            self._outbox.say(change.tx, where, text)
 
     def _set_timer(self, tx: Transaction, schedule: Schedule, after: float) -> datetime:
         due = schedule.next_after(after)
-        self._hub.timers.set(tx, TIMER, schedule.id, due.timestamp())
+        self._timers.set(tx, TIMER, schedule.id, due.timestamp())
         return due
 
 
-async def _listed(database: Database | Transaction, scope: str | None) -> list[Schedule]:
+async def of_scope(database: Database | Transaction, scope: str | None) -> list[Schedule]:
+    """A conversation's schedules."""
     rows = await database.fetch("SELECT body FROM schedules WHERE scope = ? ORDER BY id", scope)
     return [Schedule.model_validate_json(row["body"]) for row in rows]
+
+
+async def forget_conversation(tx: Transaction, scope: str | None) -> None:
+    """Remove a conversation's schedules."""
+    await _remove(tx, "scope", scope)
+
+
+async def forget_person(tx: Transaction, person: str) -> None:
+    """Remove the schedules that a person asked for."""
+    await _remove(tx, "person", person)
+
+
+async def _remove(tx: Transaction, column: str, value: str | None) -> None:
+    for row in await tx.fetch(f"DELETE FROM schedules WHERE {column} = ? RETURNING id", value):
+        Timers().cancel(tx, TIMER, row["id"])
 
 
 def _listing(schedules: list[Schedule]) -> str:

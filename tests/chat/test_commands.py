@@ -128,7 +128,9 @@ async def test_help_lists_the_commands_and_an_unknown_one_reaches_no_model():
     async with running() as stage:
         dm = stage.dm()
         await tell(dm, "/start")
-        assert all(f"/{name}" in dm.text for name in COMMANDS if name in stage.hub.commands)
+        assert all(
+            f"/{name}" in dm.text for name in COMMANDS if name in stage.gateway.chat.commands
+        )
         await tell(dm, "/frobnicate")
         assert "/help" in dm.messages[-1].text
         assert not stage.model.requests

@@ -207,7 +207,7 @@ async def test_a_conversation_whose_records_were_deleted_elsewhere_starts_afresh
     async with running() as stage:
         dm = stage.dm()
         await prompt(dm, text="maple")
-        async with stage.hub.storage.database.transaction() as tx:
+        async with stage.gateway.storage.database.transaction() as tx:
             for table in ("conversations", "sessions", "threads", "messages", "events"):
                 tx.execute(f"DELETE FROM {table}")
         assert "maple" not in await prompt(dm)
@@ -225,7 +225,7 @@ async def test_a_card_that_is_on_no_record_says_so_and_loses_its_buttons(platfor
     async with running(platform, env=BUILD) as stage:
         thread = stage.thread()
         await ask(thread, command("log"), say("done"))
-        async with stage.hub.storage.database.transaction() as tx:
+        async with stage.gateway.storage.database.transaction() as tx:
             for table in ("cards", "posts", "threads"):
                 tx.execute(f"DELETE FROM {table}")
         await click(thread, "Approve", by=stage.bob)

@@ -84,7 +84,7 @@ async def test_a_stranger_gets_one_code_and_is_let_in_by_it_until_removed(platfo
         dm, thread, database = (
             direct(stage, stage.mallory),
             stage.thread(),
-            stage.hub.storage.database,
+            stage.gateway.storage.database,
         )
         await give(dm, "help")
         await tell(dm, "let me in")
@@ -224,7 +224,7 @@ async def test_a_card_is_recalled_once_and_then_expires_as_denied(database):
     async with running(toml=toml, env=BUILD, database=database) as stage:
 
         async def hours_pass(hours):
-            async with stage.hub.storage.database.transaction() as tx:
+            async with stage.gateway.storage.database.transaction() as tx:
                 tx.execute("UPDATE timers SET due_at = due_at - ?", hours * 3600.0)
             await stage.restart()
             await stage.idle()

@@ -86,7 +86,7 @@ async def test_the_vote_of_someone_who_is_no_longer_an_approver_lapses(how):
     if how != "settings":
         env["GATEWAY_APPROVERS"] = "$alice,$carol" + ",discord:role:77" * (how == "role")
     async with running(Server() if how == "role" else "telegram", toml=TWO, env=env) as stage:
-        thread, bob, database = stage.thread(), stage.bob, stage.hub.storage.database
+        thread, bob, database = stage.thread(), stage.bob, stage.gateway.storage.database
         if how == "role":
             stage.chat.set_roles(bob, "77")
         if how == "pairing":
@@ -159,7 +159,7 @@ async def test_a_turn_that_nobody_asked_for_starts_in_plan_mode_with_no_grants(e
         await give(dm := stage.dm(), "mode", "build")
         await ask(dm, command())
         await click(dm, "Always allow")
-        [row], chat = await stage.rows("SELECT * FROM conversations"), stage.hub
+        [row], chat = await stage.rows("SELECT * FROM conversations"), stage.gateway.chat
         async with (
             await chat.sessions.reopen(row["resource_id"], row["scope"])
         ).change() as change:

@@ -185,8 +185,8 @@ def instrument():
     @wrap(wiring.Gateway, "__init__")
     def made(call, gateway, *args):
         call(gateway, *args)
-        life.hub = gateway.hub
-        for link in gateway.hub.channels.values():
+        life.hub = gateway.chat
+        for link in gateway.chat.channels.values():
             for name in filter(functools.partial(hasattr, link.channel), _WRITES):
                 wrap(link.channel, name)(_counted(name))
             wrap(link.channel, "pace")(lambda pace, to: dict.fromkeys(pace(to), 0.01))

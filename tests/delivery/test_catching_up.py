@@ -63,7 +63,7 @@ async def refused(stage, host, messages):
         raise StorageError("the database is away")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stage.hub.access, "speaker", away)
+        patch.setattr(stage.gateway.chat.access, "speaker", away)
         for message in messages:
             with pytest.raises(StorageError):
                 await host.receive(message)
@@ -75,7 +75,7 @@ def history_reads(stage):
 
 def catch_host(hosts):
     def prepare(gateway):
-        [link] = gateway.hub.channels.values()
+        [link] = gateway.chat.channels.values()
         listen = link.channel.listen
         link.channel.listen = lambda host: hosts.append(host) or listen(host)
 
@@ -101,7 +101,7 @@ async def test_a_second_gap_during_the_catching_up_is_filled_too(platform):
     async with running(platform, prepare=catch_host(hosts)) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))
-        hold_history(stage.hub.channels[platform], fetched, go_on)
+        hold_history(stage.gateway.chat.channels[platform], fetched, go_on)
         await unheard(dm, "first")
         await hosts[-1].connected()
         await fetched.wait()
@@ -181,7 +181,7 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
     async with running(platform, prepare=catch_host(hosts)) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))
-        hold_history(stage.hub.channels[platform], fetched, go_on)
+        hold_history(stage.gateway.chat.channels[platform], fetched, go_on)
         await unheard(dm, "missed")
         await hosts[-1].connected()
         await fetched.wait()
@@ -196,7 +196,7 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
 async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
     hosts, fetched = [], asyncio.Event()
     async with running("slack", prepare=catch_host(hosts)) as stage:
-        dm, link = stage.dm(), stage.hub.channels["slack"]
+        dm, link = stage.dm(), stage.gateway.chat.channels["slack"]
         [first] = await held_back(dm, hosts[-1], "before")
         await hosts[-1].receive(first)
         *backlog, new = await held_back(dm, hosts[-1], "one", "two", "new")
@@ -233,7 +233,7 @@ async def test_a_missed_message_that_cannot_be_handled_blocks_no_other(request, 
     async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))
-        stage.hub.commands["status"] = broken
+        stage.gateway.chat.commands["status"] = broken
         stage.chat.workspace.store(
             dm.conversation.channel, "", {"user": dm.user.id, "text": "/status"}
         )
@@ -254,7 +254,7 @@ async def test_a_history_that_cannot_be_read_blocks_no_new_message():
             raise KeyError("messages")
             yield
 
-        stage.hub.channels["slack"].history.missed = missed
+        stage.gateway.chat.channels["slack"].history.missed = missed
         await hosts[-1].connected()
         await dm.turn()
 
@@ -296,7 +296,7 @@ async def test_a_backlog_is_no_flood_if_it_was_written_slowly():
 async def test_what_a_hook_refused_is_not_obeyed_once_the_hook_relents():
     async with running("slack") as stage:
         await ask(dm := stage.dm(), say("before"))
-        sessions = stage.hub.sessions
+        sessions = stage.gateway.chat.sessions
         sessions._hooks = replace(sessions._hooks, resolve_session=lambda *_: None)
         await ask(dm, say("refused"))
         await stage.restart()

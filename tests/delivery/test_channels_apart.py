@@ -24,7 +24,7 @@ async def test_a_login_that_is_rate_limited_waits_as_long_as_it_is_told():
     tries = []
 
     def limited_once(gateway):
-        channel = gateway.hub.channels["slack"].channel
+        channel = gateway.chat.channels["slack"].channel
         log_in = channel.open
 
         async def open():

@@ -28,7 +28,7 @@ async def test_fifty_answers_at_once_all_arrive_whole(platform):
 @pytest.mark.parametrize("platform", PLATFORMS)
 async def test_a_message_is_stored_ahead_of_commits_that_no_platform_waits_for(platform):
     async with running(platform) as stage:
-        dm, database = stage.dm(), stage.hub.storage.database
+        dm, database = stage.dm(), stage.gateway.storage.database
         await dm.turn()
         await stage.idle()
 

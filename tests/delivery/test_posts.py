@@ -24,7 +24,7 @@ MARK = "This may be a repeat"
 
 def spoil(stage, method, error, *, when=lambda to, part: True, times=None, after=False):
     """Make the channel's `method` raise, before or `after` it has had its effect."""
-    channel = stage.hub.channels[stage.chat.name].channel
+    channel = stage.gateway.chat.channels[stage.chat.name].channel
     real, moments = getattr(channel, method), []
 
     async def spoilt(to, *rest):
@@ -41,7 +41,7 @@ def spoil(stage, method, error, *, when=lambda to, part: True, times=None, after
 
 
 def without_edits(stage):
-    stage.hub.channels[stage.chat.name].edits = None
+    stage.gateway.chat.channels[stage.chat.name].edits = None
 
 
 @everywhere
@@ -122,7 +122,7 @@ async def test_a_post_that_is_refused_in_every_form_holds_up_nothing():
         await dm.ask(say("bad"))
         await ask(dm, say("good"))
         assert dm.text == "good"
-        assert stage.hub.channels["telegram"].errors["undeliverable"] == 1
+        assert stage.gateway.chat.channels["telegram"].errors["undeliverable"] == 1
 
 
 @pytest.mark.parametrize("error", [Unreachable("deleted"), RateLimited(600), OutcomeUnknown("?")])
@@ -188,8 +188,10 @@ async def test_an_answer_whose_last_progress_edit_found_it_gone_is_posted_again(
         to = Conversation("slack", dm.conversation.channel, direct=True)
 
         async def put(text, **how):
-            async with stage.hub.storage.database.transaction() as tx:
-                stage.hub.outbox.put(tx, "answer:1", Notice(to=to, sections=(text,), **how))
+            async with stage.gateway.storage.database.transaction() as tx:
+                stage.gateway.chat.outbox.put(
+                    tx, "answer:1", Notice(to=to, sections=(text,), **how)
+                )
             await stage.idle()
 
         await put("half", progress="answer", final=False)

@@ -85,10 +85,6 @@ class InProcess(Stage):
     def gateway(self):
         return self.bot.gateway
 
-    @property
-    def hub(self):
-        return self.gateway.hub
-
     def on(self, platform):
         """The same gateway, with another platform's chat and people."""
         return self._views[platform]
@@ -98,7 +94,7 @@ class InProcess(Stage):
         return f"{self.chat.name}:{user.id}"
 
     async def rows(self, sql, *values):
-        return await self.hub.storage.database.fetch(sql, *values)
+        return await self.gateway.storage.database.fetch(sql, *values)
 
     async def start(self, *, without=()):
         """Returns once every channel listens, but for those named in `without`."""
@@ -171,7 +167,7 @@ class _Bot:
         settings = load_settings({name: value for name, value in self.env.items() if value})
         config = load_config(settings)
         self.gateway = gateway = Gateway(settings, config)
-        for link in gateway.hub.channels.values():
+        for link in gateway.chat.channels.values():
             self._listen_in(link.channel)
         if self._prepare:
             self._prepare(gateway)
@@ -179,7 +175,7 @@ class _Bot:
             chat.connected.clear()
         server = serving(
             settings,
-            routes=gateway.hub.routes(),
+            routes=gateway.chat.routes(),
             problems=gateway.problems,
             metrics=gateway.metrics.render,
             body_limit=config.limits.webhook_bytes,
@@ -188,7 +184,8 @@ class _Bot:
         for part in (gateway.storage, server, gateway.controller):
             await self._stack.enter_async_context(part)
         gateway.announce()
-        links, chats = gateway.hub.channels, [c for c in self._stage.chats if c.name not in without]
+        links = gateway.chat.channels
+        chats = [chat for chat in self._stage.chats if chat.name not in without]
         await self._stage.until(
             lambda: all(chat.connected.is_set() and not links[chat.name].problem for chat in chats),
             "the channels to listen",
@@ -240,7 +237,11 @@ class _Bot:
         return not (self._unheard or self._hearing)
 
     async def is_idle(self):
-        hub = self.gateway.hub
-        if not self.has_heard() or hub.engine.leases or getattr(hub.engine.cluster, "_tasks", None):
+        chat = self.gateway.chat
+        if (
+            not self.has_heard()
+            or chat.engine.leases
+            or getattr(chat.engine.cluster, "_tasks", None)
+        ):
             return False
-        return not await hub.storage.database.fetch(_BUSY, time.time())
+        return not await chat.storage.database.fetch(_BUSY, time.time())

@@ -18,7 +18,7 @@ everywhere = pytest.mark.parametrize("platform", ["telegram", *_OTHERS])
 
 def _hurried(started):
     """Progress edits need not wait seconds for their turn: the simulators' limits are off."""
-    for link in started.hub.channels.values():
+    for link in started.chat.channels.values():
         link.paced = SimpleNamespace(pace=lambda to: {to.key: 0.02})
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from fakes.command import command, json_lines
 from fakes.repository import Upstream, git
-from fakes.talk import BUILD, NO_SANDBOX, ask, click, plan, ran, running
+from fakes.talk import BUILD, NO_SANDBOX, ask, click, plan, ran, running, tell
 from fakes.talk import command as logging
 from gateway.app.config.errors import SettingsError
 from rig.script import call, marker, say, together
@@ -42,7 +42,8 @@ async def test_history_cards_and_folders_come_back_and_the_rest_is_set_aside(tmp
         await command(stage, "backup", tmp_path / "copy.db")
 
         assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
-        await ask(stage.dm(), say("later"), text=later)
+        await click(chat, "Reject")
+        await ask(chat, say("later"), text=later)
         (folder / ".uploads/a.txt").write_text(later)
         with pytest.raises(SettingsError, match="is running"):
             await command(stage, "restore", tmp_path / "copy.db")
@@ -109,7 +110,7 @@ async def test_an_approved_call_that_had_not_started_does_not_run_again(tmp_path
 
         assert ran(stage) == ["ran", "ran"]
         ends = await json_lines(stage, "audit", "--kind", "tool_end")
-        assert [end["outcome"] for end in ends] == ["ok", "unknown", "unknown"]
+        assert [end["outcome"] for end in ends] == ["ok", "unknown", "unknown", "denied"]
 
 
 async def test_grants_are_dropped_and_a_waiting_call_is_marked_as_in_doubt(tmp_path):
@@ -125,6 +126,23 @@ async def test_grants_are_dropped_and_a_waiting_call_is_marked_as_in_doubt(tmp_p
 
         await ask(granted, logging("first"))
         assert granted.labelled("Approve") and ran(stage) == ["first", "second"]
+        await waiting.button("Approve")
+        assert "backup" in waiting.text
+
+
+@pytest.mark.slow
+async def test_an_approval_that_was_typed_since_is_not_caught_up_on(tmp_path):
+    async with running("slack", toml=NO_SANDBOX, env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, logging())
+        await command(stage, "backup", tmp_path / "copy.db")
+        await tell(thread, "/approve", mention=True)
+        assert ran(stage) == ["ran"]
+
+        await restore(stage, tmp_path / "copy.db")
+
+        await thread.until(lambda: "did not count" in thread.screen, "the refusal")
+        assert ran(stage) == ["ran"]
 
 
 @pytest.mark.parametrize("damaged", ["copy.db", "copy.db.folders.tar.gz"])

@@ -1,5 +1,4 @@
 import subprocess
-import time
 
 import aiohttp
 import pytest
@@ -147,6 +146,37 @@ async def test_the_memorys_notes_and_quoted_asides_go_too():
         assert await holders(stage, secret) == []
 
 
+async def test_a_person_who_was_only_quoted_goes_and_other_quotes_stay():
+    async with running() as stage:
+        group, secret, kept = stage.thread(), marker(), marker()
+        await group.say(secret, by=stage.bob, mention=False)
+        await group.say(kept, by=stage.carol, mention=False)
+        assert secret in (await stage.asked(await group.turn())).text
+        await stage.idle()
+
+        said = await command(stage, "forget", "--person", stage.id(stage.bob), "--yes")
+
+        assert "in 1 conversation" in said and await holders(stage, secret) == []
+        assert kept in (await stage.asked(await group.turn())).text
+
+
+async def test_a_forgotten_conversations_command_is_stopped_and_its_files_go(monkeypatch):
+    monkeypatch.setattr(timers, "_POLL_SECONDS", 0.1)
+    toml = 'sandbox.mode = "off"\npermissions.tools.execute_command = "allow"'
+    async with running(toml=toml, env=OWN_FOLDERS | {"GATEWAY_DEFAULT_MODE": "build"}) as stage:
+        secret = marker()
+        loop = f"for n in $(seq 300); do mkdir -p $PWD; echo {secret} > $PWD/kept; sleep 0.1; done"
+        await stage.dm().ask(call("execute_command", command=loop), text=secret)
+        await stage.until(lambda: list(stage.bot.data.glob("workspaces/*/kept")), "the command")
+
+        await command(stage, "forget", await conversation_of(stage, secret), "--yes")
+        await stage.idle()
+
+        await command(stage, "backup", stage.bot.home / "copy.db")
+        assert not list(stage.bot.data.glob("workspaces/*"))
+        assert secret.encode() not in (stage.bot.home / "copy.db").read_bytes()
+
+
 async def test_forget_needs_one_thing_that_exists():
     async with running() as stage:
         for words in ((), ("telegram:1", "--person", "telegram:1"), ("telegram:404",)):
@@ -186,7 +216,7 @@ async def test_retention_removes_only_what_is_old_and_has_nothing_left_to_do(dat
         await planned.ask(ask, text=words[2])
         await planned.click("Approve")
         await stage.idle()
-        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = ?", 1e9)
+        await stage.gateway.storage.database.execute("UPDATE conversations SET active_at = ?", 1e9)
         await fresh.turn(text=words[3])
         await stage.idle()
 
@@ -199,20 +229,15 @@ async def test_retention_removes_only_what_is_old_and_has_nothing_left_to_do(dat
         await old.turn()
 
 
-async def test_old_events_are_pruned_and_without_retention_nothing_else_is(database):
-    async with running(database=database) as stage:
+async def test_without_retention_nothing_is_removed():
+    async with running() as stage:
         chat, word = stage.dm(), marker()
         await chat.turn(text=word)
         await stage.idle()
-        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = 0")
-        await stage.hub.storage.database.execute("UPDATE events SET at = ?", time.time() - 3600)
-        await chat.turn()
-        await stage.idle()
+        await stage.gateway.storage.database.execute("UPDATE conversations SET active_at = 0")
 
         await stage.gateway.upkeep.sweep()
 
-        ends = await stage.rows("SELECT 1 FROM events WHERE type = 'agent_end'")
-        assert len(ends) == ("://" in database)  # SQLite has no other process to tell
         assert word in (await stage.asked(await chat.turn())).text
 
 
@@ -239,7 +264,7 @@ async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
         await chat.ask(write, say("done"), files={"a.txt": upload.encode()})
         await stage.idle()
         assert files_holding(stage, upload)
-        await stage.hub.storage.database.execute("UPDATE conversations SET active_at = 0")
+        await stage.gateway.storage.database.execute("UPDATE conversations SET active_at = 0")
         await stage.gateway.upkeep.sweep()
         assert not files_holding(stage, upload) and files_holding(stage, work)
 
@@ -254,7 +279,7 @@ async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
 async def test_the_web_chat_is_backed_up_and_forgotten_with_the_rest(tmp_path):
     async with running(env={"GATEWAY_WEB": "true"}) as stage:
         secret, key = marker(), (stage.bot.data / "web" / "secret").read_text()
-        await stage.until(lambda: not stage.hub.channels["web"].problem, "the web chat")
+        await stage.until(lambda: not stage.gateway.chat.channels["web"].problem, "the web chat")
         headers = {"Authorization": f"Bearer {key}", "Origin": stage.bot.url}
         async with aiohttp.ClientSession(stage.bot.url, headers=headers) as http:
             typed = {"id": "m1", "thread": "t1", "text": f"{secret} {key}"}

@@ -41,5 +41,5 @@ async def test_the_gateway_carries_on_from_a_database_of_the_first_schema():
         assert stage.file("log") == "granted\n"  # in build mode, and with no card
         assert "heron" in (await stage.asked(word)).text
         await mallory.turn()
-        await stage.hub.storage.database.execute("UPDATE timers SET due_at = ?", time.time())
+        await stage.gateway.storage.database.execute("UPDATE timers SET due_at = ?", time.time())
         await alice.sees("on schedule")

@@ -16,7 +16,7 @@ async def spend(stage, **amounts):
     """As another process would: in the database alone."""
     await stage.idle()
     for column, amount in amounts.items():
-        await stage.hub.storage.database.execute(f"UPDATE spending SET {column} = ?", amount)
+        await stage.gateway.storage.database.execute(f"UPDATE spending SET {column} = ?", amount)
 
 
 async def test_one_warning_then_no_model_call_until_the_places_next_day(database, monkeypatch):

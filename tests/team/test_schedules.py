@@ -24,8 +24,8 @@ async def scheduled(stage, chat, prompt, by=None):
 
 
 async def comes_due(stage, id, ago=0):
-    async with stage.hub.storage.database.transaction() as tx:
-        stage.hub.timers.set(tx, "schedule", id, time.time() - ago)
+    async with stage.gateway.storage.database.transaction() as tx:
+        stage.gateway.chat.timers.set(tx, "schedule", id, time.time() - ago)
     await stage.idle()
 
 
@@ -42,8 +42,8 @@ async def test_it_asks_first_and_then_fires_once_however_long_the_downtime(datab
         due = datetime.fromtimestamp(first["due_at"], ZoneInfo("Asia/Tokyo"))
         assert (due.month, due.day, due.hour) == (2, 29, 9)
 
-        await stage.hub.pause()
-        await stage.hub.storage.database.execute("UPDATE timers SET due_at = ?", 1e9)
+        await stage.gateway.chat.pause()
+        await stage.gateway.storage.database.execute("UPDATE timers SET due_at = ?", 1e9)
         await stage.restart()
         await chat.sees("the summary")
         await stage.idle()
@@ -61,7 +61,7 @@ async def test_two_firings_of_one_timer_make_one_run(database):
         chat, prompt = stage.dm(), script(say("the summary"))
         await scheduled(stage, chat, prompt)
         [row] = await stage.rows("SELECT * FROM timers")
-        fire = stage.hub.timers._handlers["schedule"]
+        fire = stage.gateway.chat.timers._handlers["schedule"]
 
         await asyncio.gather(fire(Timer(**row)), fire(Timer(**row)))
         await stage.idle()
@@ -126,7 +126,7 @@ async def test_its_asker_or_an_approver_may_cancel_it_and_nobody_else(database):
 
 
 async def test_a_wrong_schedule_gets_no_card_and_there_is_a_limit(monkeypatch):
-    monkeypatch.setattr(schedules, "MOST", 1)
+    monkeypatch.setattr(schedules, "LIMIT", 1)
     good = {"cron": YEARLY, "timezone": "UTC", "prompt": "hello"}
     async with running() as stage:
         chat = stage.dm()

@@ -62,12 +62,12 @@ class Toolbox:
         config = self._config
         return [name for server in config.mcp for name in tool_names.plan_tools(config, server)]
 
-    def attach(self, hub: ChatService) -> None:
+    def attach(self, chat: ChatService) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
         if self._config.repositories:
             from gateway.team.repository.lifecycle import attach
 
-            attach(hub, self._home_of)
+            attach(chat, self._home_of)
 
     def workspace(self, context: Context) -> Workspace:
         if home := self._home_of(context.resource_id, context.scope):

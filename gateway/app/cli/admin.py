@@ -14,6 +14,7 @@ from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
 from gateway.chat.approvals import store as waiting
 from gateway.chat.conversations import pairing
+from gateway.chat.conversations import store as bindings
 from gateway.chat.policy import Duration
 from gateway.chat.rules import is_one_person
 from gateway.controller.store import thread_table
@@ -46,6 +47,7 @@ def sqlite_file(settings: Settings) -> Path:
 
 
 async def pair(settings: Settings, code: str, approver: bool) -> None:
+    """Let in whoever was given the code, or promote somebody who is paired."""
     async with opened(settings) as storage:
         if ":" in code:
             person = _checked(ids.person, code)
@@ -65,6 +67,7 @@ async def pair(settings: Settings, code: str, approver: bool) -> None:
 
 
 async def users(settings: Settings, remove: str | None) -> None:
+    """List who may talk and approve, or undo one pairing."""
     listed = _from_settings(settings)
     async with opened(settings) as storage:
         database = storage.database
@@ -100,6 +103,7 @@ def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
 
 
 async def pending(settings: Settings, as_json: bool) -> None:
+    """List the cards that wait."""
     async with opened(settings) as storage:
         cards = await waiting.everywhere(storage.database)
     if as_json:
@@ -126,6 +130,7 @@ async def trail(
     kinds: Sequence[str],
     as_csv: bool,
 ) -> None:
+    """Print the audit entries that pass every filter."""
     kinds = [kind.lower() for given in kinds for kind in ids.entries(given)]
     async with opened(settings) as storage:
         if unknown := [kind for kind in kinds if kind not in audit.KINDS]:
@@ -144,23 +149,25 @@ async def trail(
             print(output.csv_line(entry.values()) if as_csv else output.json_line(entry))
 
 
-async def listing(settings: Settings, place: str | None, most: int) -> None:
+async def listing(settings: Settings, place: str | None, limit: int) -> None:
+    """List the latest conversations with their threads."""
     async with opened(settings) as storage:
         database = storage.database
         rows = [
-            (stored.where.key, thread.id, output.moment(thread.created_at), thread.length)
-            for stored in await conversations.latest(database, place and _place(place), most)
-            for thread in reversed(await stored.threads(database))
+            (stored.id, thread.id, output.moment(thread.created_at), thread.length)
+            for stored in await bindings.latest(database, place and _place(place), limit)
+            for thread in reversed(await conversations.threads(database, stored))
         ]
     head = ("CONVERSATION", "THREAD", "BEGUN", "MESSAGES")
     print(output.table(head, rows) if rows else "There are no conversations.")
 
 
 async def export(settings: Settings, name: str) -> None:
+    """Print the messages of a thread, or of a conversation's present thread."""
     async with opened(settings) as storage:
         database = storage.database
         if not (thread := await thread_table.find(database, name.strip())):
-            stored = await conversations.find(database, _place(name))
+            stored = await bindings.find_by_any_name(database, _place(name))
             thread = await thread_table.find(database, stored.thread_id or "") if stored else None
         if not thread:
             raise SettingsError(f"there is no thread {name!r}; `gateway threads` lists them")
@@ -171,6 +178,7 @@ async def export(settings: Settings, name: str) -> None:
 async def forget(
     settings: Settings, name: str | None, person: str | None, confirm: Callable[[], object]
 ) -> None:
+    """Say what would be removed, call `confirm`, and remove it."""
     if bool(name) == bool(person):
         raise SettingsError("name either a conversation or --person ID")
     async with opened(settings) as storage:
@@ -179,23 +187,23 @@ async def forget(
             if not is_one_person(person := _checked(ids.person, person)):
                 raise SettingsError(f"{person} is not one person's id")
             accounts = _accounts(settings, person)
-            found = {one for id in accounts for one in await forgetter.where_they_spoke(id)}
+            found = {one.binding.id for id in accounts for one in await forgetter.find_person(id)}
             count = f"{len(found)} conversation{'' if len(found) == 1 else 's'}"
             print(f"This removes what {' and '.join(accounts)} said in {count}.")
             confirm()
             for account in accounts:
                 await forgetter.person(account)
-        elif stored := await conversations.find(storage.database, _place(name or "")):
+        elif stored := await bindings.find_by_any_name(storage.database, _place(name or "")):
             own = settings.folders.own(stored.resource_id, stored.scope)
             checkouts = settings.folders.checkouts(stored.resource_id, stored.scope)
             parts = {"its folder": own.exists(), "its checkout and local branch": bool(checkouts)}
             also = "".join(f", and {part}" for part, exists in parts.items() if exists)
-            print(output.line(f"This removes all of {stored.where.key}{also}."))
+            print(output.line(f"This removes all of {stored.id}{also}."))
             confirm()
             await forgetter.conversation(stored)
         else:
             raise SettingsError(f"there is no conversation {name!r}; `gateway threads` lists them")
-        await forgetter.scrub()
+        await storage.database.scrub()
     pushed = ", pushed branches" if settings.folders.repositories.exists() else ""
     print(f"Forgotten. Backups{pushed} and the platform's own copy are untouched.")
 

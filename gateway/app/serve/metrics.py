@@ -1,66 +1,76 @@
 """The figures behind `/metrics`. Counts are this process's; depths are the whole database's."""
 
-import bisect
 import time
 from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gateway.chat.service import ChatService
+from gateway.chat.address import channel_of
+from gateway.chat.approvals import store as cards
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.outbox import store as posts
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Reason
+from gateway.controller.store import input_table
 from gateway.models.messages import Usage
+from gateway.storage import Storage
 
 if TYPE_CHECKING:
-    from prometheus_client import Metric
+    from prometheus_client import Histogram, Metric
 
-_BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, float("inf"))
-_DEPTHS = {
-    "queued_messages": ("Messages that wait for their run", "inputs"),
-    "outbox_posts": ("Posts that have yet to reach their chat", "posts WHERE due = 1"),
-    "waiting_cards": ("Cards that wait for a person", "cards"),
-}
+_BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_DEPTHS = (
+    ("queued_messages", "Messages that wait for their run", input_table.count),
+    ("outbox_posts", "Posts that have yet to reach their chat", posts.count_due),
+    ("waiting_cards", "Cards that wait for a person", cards.count),
+)
 
 
 class Metrics(Extension):
-    """Plain counters, so that the Prometheus client is loaded only if somebody asks."""
+    """The Prometheus client is imported on first use, so that it does not slow the start."""
 
-    def __init__(self, hub: ChatService) -> None:
-        self._hub = hub
+    def __init__(self, storage: Storage, channels: Mapping[str, ChannelHandle]) -> None:
+        self._storage, self._channels = storage, channels
         self._runs: Counter[tuple[str, str]] = Counter()
         self._tokens: Counter[tuple[str, str]] = Counter()
-        self._latencies: dict[str, tuple[list[int], float]] = {}
-        self._depths: dict[str, int] = {}
+        self._depths: list[tuple[str, str, int]] = []
 
-    async def begin(self, turn: RunLease) -> None:
-        began, channel = time.monotonic(), _channel(turn.core.scope)
-        if turn.task:
-            turn.task.add_done_callback(lambda _: self._took(channel, time.monotonic() - began))
+    async def begin(self, lease: RunLease) -> None:
+        """Time the run until it ends or parks."""
+        began, channel = time.monotonic(), channel_of(lease.core.scope or "")
+        if lease.task:
+            lease.task.add_done_callback(
+                lambda _: self._seconds.labels(channel).observe(time.monotonic() - began)
+            )
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
-        change.tx.after_commit(lambda: self._runs.update([(_channel(change.core.scope), reason)]))
+        """Count the run, once its end has committed."""
+        labels = (channel_of(change.core.scope or ""), reason)
+        change.tx.after_commit(lambda: self._runs.update([labels]))
 
     def on_usage(self, change: UnitOfWork, model_id: str, usage: Usage) -> None:
-        channel = _channel(change.core.scope)
+        """Count a model call's tokens."""
+        channel = channel_of(change.core.scope or "")
         self._tokens[channel, "prompt"] += usage.prompt_tokens
         self._tokens[channel, "completion"] += usage.completion_tokens
 
     async def render(self) -> bytes:
+        """Every metric, in Prometheus's text format."""
         from prometheus_client import generate_latest
 
-        for name, (_, rows) in _DEPTHS.items():
-            [row] = await self._hub.storage.database.fetch(f"SELECT count(*) AS count FROM {rows}")
-            self._depths[name] = row["count"]
+        database = self._storage.database
+        self._depths = [(name, about, await count(database)) for name, about, count in _DEPTHS]
         return generate_latest(self)
 
     def collect(self) -> "Iterator[Metric]":
+        """What the Prometheus client asks of a collector."""
         from prometheus_client import core
 
-        links = self._hub.channels.values()
-        errors = {(link.name, kind): n for link in links for kind, n in link.errors.items()}
+        channels = self._channels.values()
+        errors = {(one.name, kind): n for one in channels for kind, n in one.errors.items()}
         for name, about, label, counts in (
             ("turns", "Runs that have ended", "outcome", self._runs),
             ("tokens", "Tokens that models have reported", "kind", self._tokens),
@@ -70,20 +80,15 @@ class Metrics(Extension):
             for labels, count in counts.items():
                 counter.add_metric(labels, count)
             yield counter
+        yield from self._seconds.collect()
+        for name, about, depth in self._depths:
+            yield core.GaugeMetricFamily(f"gateway_{name}", about, depth)
+
+    @cached_property
+    def _seconds(self) -> "Histogram":
+        from prometheus_client import Histogram
+
         about = "Time from taking a run to its end or its next card"
-        histogram = core.HistogramMetricFamily("gateway_turn_seconds", about, labels=["channel"])
-        bounds = [*map(str, _BUCKETS[:-1]), "+Inf"]
-        for channel, (buckets, total) in self._latencies.items():
-            histogram.add_metric([channel], [*zip(bounds, accumulate(buckets), strict=True)], total)
-        yield histogram
-        for name, depth in self._depths.items():
-            yield core.GaugeMetricFamily(f"gateway_{name}", _DEPTHS[name][0], depth)
-
-    def _took(self, channel: str, seconds: float) -> None:
-        buckets, total = self._latencies.get(channel, ([0] * len(_BUCKETS), 0))
-        buckets[bisect.bisect_left(_BUCKETS, seconds)] += 1
-        self._latencies[channel] = (buckets, total + seconds)
-
-
-def _channel(scope: str | None) -> str:
-    return (scope or "").partition(":")[0]
+        return Histogram(
+            "gateway_turn_seconds", about, ["channel"], registry=None, buckets=_BUCKETS
+        )

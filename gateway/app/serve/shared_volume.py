@@ -10,16 +10,17 @@ from pathlib import Path
 
 from gateway.app.config.settings import Settings
 from gateway.chat.plugin import Finding
-from gateway.chat.service import ChatService
 from gateway.storage import Storage, StorageError
+from gateway.tasks import Tasks
 
 _ASK, _ANSWER = "volume?", "volume!"
 _TIMEOUT_SECONDS = 5
 _RUNNING = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '5 s'"
 
 
-def answer_doctors(hub: ChatService, settings: Settings) -> None:
-    cluster = hub.engine.cluster
+def answer_doctors(storage: Storage, tasks: Tasks, settings: Settings) -> None:
+    """Tell each `gateway doctor` that asks which of its marks this process can see."""
+    cluster = storage.cluster
 
     async def answer(mark: str) -> None:
         seen = {
@@ -28,10 +29,10 @@ def answer_doctors(hub: ChatService, settings: Settings) -> None:
             if await asyncio.to_thread(_is_in, folder, mark)
         }
         with contextlib.suppress(StorageError):
-            async with hub.storage.database.transaction() as tx:
+            async with storage.database.transaction() as tx:
                 cluster.signal(tx, _ANSWER, json.dumps([mark, socket.gethostname(), seen]))
 
-    cluster.on_signal(_ASK, lambda mark: mark and hub.tasks.spawn(answer(mark)))
+    cluster.on_signal(_ASK, lambda mark: mark and tasks.spawn(answer(mark)))
 
 
 async def check_volume(storage: Storage, settings: Settings) -> list[Finding]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gateway.chat import address
 from gateway.chat.policy import Approvals, Place
 from gateway.chat.port import Conversation
-from gateway.storage import Database, Transaction
+from gateway.storage import Database, Transaction, meta
 
 _UNLISTED = Place()
 _MOVED = "moved:"  # starts a key of `meta`, whose value is the room's new id
@@ -35,14 +35,12 @@ class Places:
 
     async def load(self, database: Database) -> None:
         """Read which rooms have moved."""
-        sql = "SELECT key, value FROM meta WHERE key LIKE ?"
-        for row in await database.fetch(sql, f"{_MOVED}%"):
-            self._remember(row["key"].removeprefix(_MOVED), row["value"])
+        for place, room in (await meta.with_prefix(database, _MOVED)).items():
+            self._remember(place, room)
 
     def record_move(self, tx: Transaction, place: str, room: str) -> None:
         """Store that the place's room has a new id."""
-        sql = "INSERT INTO meta (key, value) VALUES (?, ?) ON CONFLICT DO NOTHING"
-        tx.execute(sql, f"{_MOVED}{place}", room)
+        meta.put(tx, f"{_MOVED}{place}", room)
         tx.after_commit(lambda: self._remember(place, room))
 
     def _remember(self, place: str, room: str) -> None:

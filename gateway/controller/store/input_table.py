@@ -1,7 +1,7 @@
 """`inputs`: the messages that wait behind a thread's run, oldest first."""
 
 from gateway.controller.records import Input
-from gateway.storage import Transaction
+from gateway.storage import Database, Transaction
 
 
 def add(tx: Transaction, thread_id: str, input: Input) -> None:
@@ -48,3 +48,8 @@ def remove(tx: Transaction, row_id: int) -> None:
 def erase(tx: Transaction, thread_id: str) -> None:
     """Empty a thread's queue."""
     tx.execute("DELETE FROM inputs WHERE thread_id = ?", thread_id)
+
+
+async def count(database: Database) -> int:
+    """How many inputs wait, in all threads."""
+    return int((await database.fetch("SELECT count(*) AS count FROM inputs"))[0]["count"])

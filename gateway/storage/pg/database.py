@@ -97,6 +97,9 @@ class Postgres(Database):
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
         return bool(await tx.fetch(sql, name))
 
+    async def scrub(self) -> None:
+        """The server's own vacuum does that."""
+
     async def has_other_gateways(self, tx: Transaction) -> bool:
         """Whether any worker's heartbeat is recent."""
         sql = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '10 s'"

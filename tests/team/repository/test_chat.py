@@ -124,9 +124,9 @@ async def test_stopped_work_is_committed_under_its_own_name_before_an_undo(githu
 
 async def test_an_idle_checkout_goes_and_comes_back_but_not_while_a_card_waits(github):
     async def time_passes():
-        async with stage.hub.storage.database.transaction() as tx:
+        async with stage.gateway.storage.database.transaction() as tx:
             [row] = await tx.fetch("SELECT key FROM timers WHERE kind = 'idle checkout'")
-            stage.hub.timers.set(tx, "idle checkout", row["key"], 0)
+            stage.gateway.chat.timers.set(tx, "idle checkout", row["key"], 0)
         await stage.idle()
 
     async with team(github, env=BUILD) as stage:
