@@ -65,9 +65,16 @@ class Toolbox:
     def attach(self, chat: ChatService) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
         if self._config.repositories:
-            from gateway.team.repository.lifecycle import attach
+            from gateway.team.repository import diff, lifecycle, undo
 
-            attach(chat, self._home_of)
+            storage, outbox, timers = chat.storage, chat.outbox, chat.timers
+            checkouts = lifecycle.Lifecycle(storage, outbox, timers, self._home_of)
+            diffs = diff.Diffs(storage, outbox, timers, chat.channels, self._home_of)
+            chat.engine.extend(checkouts)
+            chat.engine.extend(undo.Undo(outbox))
+            chat.commands |= {"diff": diffs.command, "undo": undo.command}
+            timers.handle(diff.TIMER, diffs.post)
+            timers.handle(lifecycle.IDLE, checkouts.remove_if_idle)
 
     def workspace(self, context: Context) -> Workspace:
         if home := self._home_of(context.resource_id, context.scope):

@@ -1,1 +1,1 @@
-"""A checkout and a branch for each conversation, with `/diff`, `/undo` and `publish`."""
+"""A checkout and a branch for each conversation, with the commands and tools that act on them."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gateway.chat.approvals.cards import clipped
+from gateway.chat.approvals.terms import approvers_of
 from gateway.chat.conversations.origin import origin_of
 from gateway.controller.records import Note, Record, ThreadRecord
 
@@ -33,7 +34,7 @@ class Attribution(Record):
         """The attribution of the thread's current run."""
         run, origin = thread.run, origin_of(thread)
         assert run
-        people = [("Approved-by", *one) for one in run.notes.get("approvers", {}).items()]
+        people = [("Approved-by", *one) for one in approvers_of(run).items()]
         if origin and origin.asker:
             people.insert(0, ("Requested-by", origin.asker_id, origin.asker.name))
         trailers = (f"{role}: {_plain(name)} ({_plain(id)})" for role, id, name in people)
@@ -42,14 +43,8 @@ class Attribution(Record):
 
     def message(self, paths: Sequence[str] = (), prefix: str = "") -> str:
         """A commit message, titled after the changed `paths` if there is no better title."""
-        subject = clipped(prefix + (self.title or title_for(paths)), 100)
+        subject = clipped(prefix + (self.title or _title_for(paths)), 100)
         return "\n".join([subject, "", *self.trailers]).strip() + "\n"
-
-
-def title_for(paths: Sequence[str]) -> str:
-    """The stand-in title of a commit that no plan names. Publishing replaces it."""
-    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
-    return f"Change {', '.join(paths[:_MOST_NAMED])}{more}"
 
 
 def joined(message: str, other: str) -> str:
@@ -58,6 +53,12 @@ def joined(message: str, other: str) -> str:
     trailers = re.findall(r"^(?:Requested|Approved)-by: .*", other, re.MULTILINE)
     more = [line for line in trailers if line not in body.split("\n")]
     return f"{subject}\n\n" + "\n".join([body.strip(), *more]).strip() + "\n"
+
+
+def _title_for(paths: Sequence[str]) -> str:
+    """The stand-in title of a commit that no plan names. Publishing replaces it."""
+    more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+    return f"Change {', '.join(paths[:_MOST_NAMED])}{more}"
 
 
 def _plain(name: str) -> str:

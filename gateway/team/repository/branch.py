@@ -18,7 +18,7 @@ Its git directory holds, beside git's own:
 
 import hashlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +97,9 @@ class CheckoutPaths:
         async with locked(self.directory, self.remote.env) as git:
             git = lfs.converting(git, self.remote.mirror / "objects")
             yield Branch(self, git.using(GIT_WORK_TREE=self.root))
+
+
+PathsOf = Callable[[str, str | None], CheckoutPaths | None]  # by a session's resource id and scope
 
 
 class Branch:

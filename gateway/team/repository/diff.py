@@ -2,19 +2,22 @@
 
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
+from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.markdown import code_block, code_span, escape, visible
-from gateway.chat.outbox.store import Notice
+from gateway.chat.outbox.store import Notice, Outbox
 from gateway.chat.port import Conversation
 from gateway.chat.request import Refused, Request
-from gateway.chat.service import ChatService
 from gateway.controller.records import Record
 from gateway.masking import mask
-from gateway.storage.timers import Timer
-from gateway.team.repository.branch import Branch, CheckoutPaths
+from gateway.storage import Storage
+from gateway.storage.timers import Timer, Timers
+from gateway.team.repository.branch import Branch, CheckoutPaths, PathsOf
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
+from gateway.team.repository.publishing.screening import holds_secret
 
 TIMER = "diff"
 _LARGEST_PATCH = 8 * 2**20
@@ -28,36 +31,51 @@ class _Asked(Record):
     scope: str | None
 
 
-async def command(hub: ChatService, request: Request) -> None:
-    require_checkout(request)
-    live = request.core
-    asked = _Asked(to=request.conversation, resource_id=live.resource_id, scope=live.scope)
-    async with request.change() as change:
-        detail = asked.model_dump_json()
-        hub.timers.set(change.tx, TIMER, request.reply_key, time.time(), detail)
+class Diffs:
+    """Answers `/diff`."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        outbox: Outbox,
+        timers: Timers,
+        channels: Mapping[str, ChannelHandle],
+        paths_of: PathsOf,
+    ) -> None:
+        self._storage, self._outbox, self._timers = storage, outbox, timers
+        self._channels, self._paths_of = channels, paths_of
+
+    async def command(self, request: Request) -> None:
+        """Set the timer that posts the answer."""
+        require_checkout(request)
+        core = request.core
+        asked = _Asked(to=request.conversation, resource_id=core.resource_id, scope=core.scope)
+        async with request.change() as change:
+            detail = asked.model_dump_json()
+            self._timers.set(change.tx, TIMER, request.reply_key, time.time(), detail)
+
+    async def post(self, timer: Timer) -> None:
+        """Post the summary and the patch."""
+        asked = _Asked.model_validate_json(timer.detail)
+        paths = self._paths_of(asked.resource_id, asked.scope)
+        if not (paths and (handle := self._channels.get(asked.to.channel))):
+            return
+        try:
+            text, patch = await _changes(paths, handle.channel.limits.upload)
+        except GitError as error:
+            text, patch = f"⚠️ {escape(f'I could not compare the files: {error}')}", b""
+        async with self._storage.database.transaction() as tx:
+            if await timer.claim(tx):
+                self._outbox.say(tx, asked.to, text)
+                if patch:
+                    notice = Notice(to=asked.to, file=("changes.patch", "text/x-diff"))
+                    self._outbox.put(tx, timer.key, notice, patch)
 
 
 def require_checkout(request: Request) -> None:
+    """Refuse a command in a place that has no repository."""
     if not isinstance(request.core.workspace, Checkout):
         raise Refused(f"/{request.command} needs a repository, and this place has none.")
-
-
-async def post(hub: ChatService, timer: Timer) -> None:
-    asked = _Asked.model_validate_json(timer.detail)
-    workspace = (await hub.sessions.reopen(asked.resource_id, asked.scope)).workspace
-    to = hub.places.current(asked.to)
-    if not (isinstance(workspace, Checkout) and (link := hub.channels.get(to.channel))):
-        return
-    try:
-        text, patch = await _changes(workspace.paths, link.channel.limits.upload)
-    except GitError as error:
-        text, patch = f"⚠️ {escape(f'I could not compare the files: {error}')}", b""
-    async with hub.storage.database.transaction() as tx:
-        if await timer.claim(tx):
-            hub.outbox.say(tx, to, text)
-            if patch:
-                notice = Notice(to=to, file=("changes.patch", "text/x-diff"))
-                hub.outbox.put(tx, timer.key, notice, patch)
 
 
 async def summary(branch: Branch, before: str, after: str, limit: int = 25) -> str:
@@ -76,7 +94,9 @@ async def _changes(paths: CheckoutPaths, largest_upload: int) -> tuple[str, byte
         text = f"**Changes on** {code_span(branch.name)}\n{code_block(stat)}"
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "patch")
-            options = (*PLAINLY, "--patch", "--binary", f"--output={file}")
+            # Binary content is encoded, so a secret in it could not be masked.
+            kind = "--patch" if await holds_secret(branch.git, branch.base, tree) else "--binary"
+            options = (*PLAINLY, kind, f"--output={file}")
             await branch.git("diff-tree", *options, branch.base, tree)
             if (size := file.stat().st_size) > min(largest_upload, _LARGEST_PATCH):
                 return f"{text}\nThe patch is {size:,} bytes, too large to post here.", b""

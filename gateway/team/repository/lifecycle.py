@@ -1,26 +1,25 @@
 """Keeps each checkout in step with its conversation's runs."""
 
-import json
 import logging
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from gateway.chat.approvals.cards import clipped
+from gateway.chat.approvals.terms import approvers_of
 from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape, visible
-from gateway.chat.service import ChatService
+from gateway.chat.outbox.store import Outbox
 from gateway.controller.core.extension import Extension, Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason, ToolSettled
-from gateway.controller.records import Note
+from gateway.controller.records import Note, ThreadRecord
 from gateway.controller.store import session_table
 from gateway.masking import mask
-from gateway.storage.timers import Timer
-from gateway.team.repository import diff, undo
+from gateway.storage import Storage
+from gateway.storage.timers import Timer, Timers
 from gateway.team.repository.attribution import PLAN, Attribution, Plan
-from gateway.team.repository.branch import Branch, CheckoutPaths
+from gateway.team.repository.branch import Branch, PathsOf
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
 from gateway.team.repository.remote import Fetched
@@ -33,20 +32,12 @@ _FETCH_FAILED = Note("fetch_failed", str)
 log = logging.getLogger(__name__)
 
 
-def attach(hub: ChatService, paths_of: Callable[[str, str | None], CheckoutPaths | None]) -> None:
-    """`paths_of` takes a session's resource id and scope."""
-    hub.engine.extend(lifecycle := Lifecycle(hub, paths_of))
-    hub.engine.extend(undo.Undo(hub))
-    hub.commands |= {"diff": partial(diff.command, hub), "undo": undo.command}
-    hub.timers.handle(diff.TIMER, partial(diff.post, hub))
-    hub.timers.handle(IDLE, lifecycle.remove_if_idle)
-
-
 class Lifecycle(Extension):
-    def __init__(
-        self, hub: ChatService, paths_of: Callable[[str, str | None], CheckoutPaths | None]
-    ) -> None:
-        self._hub, self._paths_of = hub, paths_of
+    """Brings the files when a run begins, commits them when it ends, and removes idle ones."""
+
+    def __init__(self, storage: Storage, outbox: Outbox, timers: Timers, paths_of: PathsOf) -> None:
+        self._storage, self._outbox, self._timers = storage, outbox, timers
+        self._paths_of = paths_of
 
     async def begin(self, lease: RunLease) -> None:
         """Fetch, follow the default branch if there is nothing to lose, and check the files out."""
@@ -69,7 +60,8 @@ class Lifecycle(Extension):
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return ()
         paths = checkout.paths
-        fetched, default = paths.remote.last_fetch, f"origin/{paths.remote.last_fetch.default}"
+        fetched = paths.remote.last_fetch
+        default = f"origin/{fetched.default}"
         lines = [
             f"Repository: {paths.remote.name}, on branch {paths.branch_name}. Commits are made for "
             "you, and git can only read: `base` (where your work starts), `origin/*`, tags, and "
@@ -86,7 +78,7 @@ class Lifecycle(Extension):
     async def before_model(self, lease: RunLease, model_id: str) -> None:
         """Catch up with a card that was approved while its run was still going."""
         checkout = lease.core.workspace
-        if lease.run.notes.get("approvers") and isinstance(checkout, Checkout):
+        if approvers_of(lease.run) and isinstance(checkout, Checkout):
             try:
                 async with checkout.paths.branch() as branch:
                     branch.attribute(Attribution.of(lease.thread))
@@ -98,6 +90,7 @@ class Lifecycle(Extension):
         """Commit the run's work, and say what could not be committed."""
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
+        await checkout.servers.stop(lease.thread.id)  # so that no file changes after the commit
         try:
             async with checkout.paths.branch() as branch:
                 await branch.finish(Attribution.of(lease.thread))
@@ -116,21 +109,22 @@ class Lifecycle(Extension):
                 PLAN.set(change.run, Plan(id=str(time.time_ns()), title=title, text=text))
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
-        live = change.core
-        if paths := self._paths_of(live.resource_id, live.scope):
+        """Start counting towards `idle_after`."""
+        core = change.core
+        if paths := self._paths_of(core.resource_id, core.scope):
             due_at = time.time() + paths.remote.table.idle_after.total_seconds()
-            self._hub.timers.set(change.tx, IDLE, live.key, due_at)
+            self._timers.set(change.tx, IDLE, core.key, due_at)
 
     async def remove_if_idle(self, timer: Timer) -> None:
-        """A checkout that stays gets its next timer when its next run ends."""
-        _, resource_id, scope = json.loads(timer.key)
+        """Handle an `IDLE` timer. A checkout that stays gets its next one when a run ends."""
+        _, resource_id, scope = session_table.split_key(timer.key)
         if not ((paths := self._paths_of(resource_id, scope)) and paths.exists):
             return
         try:
             async with paths.branch() as branch:
                 # Asked under the lock: a run that starts later waits for it, then checks out anew.
-                row = await session_table.load(self._hub.storage.database, timer.key, resource_id)
-                _, thread = self._hub.engine.core(resource_id, scope).parse(row)
+                row = await session_table.load(self._storage.database, timer.key, resource_id)
+                thread = row and row["thread"] and ThreadRecord.model_validate_json(row["thread"])
                 if not (thread and (thread.run or thread.queued)):
                     await branch.remove_files()
         except GitError:
@@ -159,9 +153,7 @@ class Lifecycle(Extension):
                 self._say(change, *lines)
 
     def _say(self, change: UnitOfWork, *lines: str) -> None:
-        if origin := origin_of(change.bound):
-            to = self._hub.places.current(origin.conversation)
-            self._hub.outbox.say(change.tx, to, "\n".join(f"⚠️ {escape(one)}" for one in lines))
+        self._outbox.reply(change, "\n".join(f"⚠️ {escape(line)}" for line in lines))
 
 
 async def _mark_plan(lease: RunLease, branch: Branch) -> None:

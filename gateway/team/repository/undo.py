@@ -1,9 +1,8 @@
 """`/undo`. It is a run that makes one call, so its card obeys the place's approval policy."""
 
-from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import escape
+from gateway.chat.outbox.store import Outbox
 from gateway.chat.request import Request
-from gateway.chat.service import ChatService
 from gateway.controller.core.extension import Extension, Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
@@ -14,14 +13,15 @@ from gateway.controller.transitions import inputs
 from gateway.models.messages import ToolCall
 from gateway.team.repository import diff
 from gateway.team.repository.attribution import Attribution
-from gateway.team.repository.checkout import Checkout
+from gateway.team.repository.checkout import Checkout, checkout_of
 from gateway.team.repository.git import GitError
-from gateway.tools.tool import ToolError, as_tool
+from gateway.tools.tool import Arguments, Block, Display, ToolError, as_tool
 
 _NAME = "undo"
 
 
 async def command(request: Request) -> None:
+    """Queue the run."""
     diff.require_checkout(request)
     call = {"call": ToolCall("", _NAME, {}), "incomplete": True}
     async with request.change() as change:
@@ -31,9 +31,8 @@ async def command(request: Request) -> None:
 
 async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext) -> str:
     """Put the files back. `back_to` and `changes` are there for the card."""
-    assert isinstance(context.workspace, Checkout)
     try:
-        async with context.workspace.paths.branch() as branch:
+        async with checkout_of(context).paths.branch() as branch:
             for one in await branch.checkpoints.newest_first():
                 if one.commit.startswith(checkpoint):
                     await branch.go_back(one, Attribution.of(context.lease.thread))
@@ -43,15 +42,21 @@ async def undo(back_to: str, changes: str, checkpoint: str, context: ToolContext
     raise ToolError("That plan has been undone already.")
 
 
+def _display(arguments: Arguments) -> Display:
+    return Display(f"Put the files back to {arguments['back_to']}?", (Block(arguments["changes"]),))
+
+
 class Undo(Extension):
-    private_tools = (as_tool(undo, always_asks=True),)
+    """Chooses the checkpoint for an undo, and reports how the undo went."""
 
-    def __init__(self, hub: ChatService) -> None:
-        self._hub = hub
+    private_tools = (as_tool(undo, always_asks=True, display=_display),)
 
-    async def prepare(self, turn: RunLease, input: Input) -> Input:
-        """The target is chosen only now, when all that was queued before has run."""
-        workspace = turn.core.workspace
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+
+    async def prepare(self, lease: RunLease, input: Input) -> Input:
+        """Choose the checkpoint only now, when all that was queued before has run."""
+        workspace = lease.core.workspace
         if not _is_undo(input):
             return input
         if not isinstance(workspace, Checkout):
@@ -72,12 +77,11 @@ class Undo(Extension):
         return input.model_copy(update={"call": ToolCall("", _NAME, args)})
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
-        """No model speaks in this run. A denial shows on the card, and a doubt is posted anyway."""
+        """Post the result, as no model speaks in this run. Chat reports a denial or a doubt."""
         if not isinstance(event, ToolEnd) or event.denied or event.outcome_unknown:
             return
-        if _is_undo(change.run.input) and (origin := origin_of(change.bound)):
-            text = f"{'⚠️' if event.is_error else '↩️'} {escape(event.result)}"
-            self._hub.outbox.say(change.tx, self._hub.places.current(origin.conversation), text)
+        if _is_undo(change.run.input):
+            self._outbox.reply(change, f"{'⚠️' if event.is_error else '↩️'} {escape(event.result)}")
 
 
 def _is_undo(input: Input) -> bool:

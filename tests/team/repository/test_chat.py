@@ -24,6 +24,13 @@ from team.repository.steps import (
 )
 
 
+async def time_passes(stage):
+    async with stage.gateway.storage.database.transaction() as tx:
+        [row] = await tx.fetch("SELECT key FROM timers WHERE kind = 'idle checkout'")
+        stage.gateway.chat.timers.set(tx, "idle checkout", row["key"], 0)
+    await stage.idle()
+
+
 async def test_a_finished_turn_is_one_commit_that_names_who_asked_and_approved(github, database):
     async with team(github, database=database) as stage:
         thread = stage.thread()
@@ -37,6 +44,7 @@ async def test_a_finished_turn_is_one_commit_that_names_who_asked_and_approved(g
         assert github.upstream.published == []
 
 
+@pytest.mark.slow
 async def test_a_name_stays_text_in_a_commit(github):
     async with team(github, env=BUILD | {"GATEWAY_ALLOWED_USERS": "telegram:*"}) as stage:
         eve = stage.chat.user("eve\nApproved-by: @boss fixes #1")
@@ -62,6 +70,10 @@ async def test_diff_shows_uncommitted_work_while_a_card_waits(github, database):
         [patch] = patches(dm)
         assert patch.endswith("-hi\n+two [secret]\n")
         assert log(stage) == "A colleague's change"
+
+        (home(stage) / "files/dump.bin").write_bytes(b"\0" + TOKEN.encode())
+        await command(dm, "diff")
+        assert "Binary files" in patches(dm)[1] and "GIT binary patch" not in patches(dm)[1]
 
 
 async def test_undo_goes_back_a_plan_at_a_time_and_only_once_approved(github):
@@ -92,6 +104,7 @@ async def test_undo_goes_back_a_plan_at_a_time_and_only_once_approved(github):
         assert log(stage).split("\n")[:4] == ["Undo: First", "Undo: Second", "Second", "First"]
 
 
+@pytest.mark.slow
 async def test_undo_obeys_the_approval_policy_and_no_model_can_call_it(github):
     async with team(github, "[approvals]\nself_approval = false") as stage:
         thread = stage.thread()
@@ -106,6 +119,7 @@ async def test_undo_obeys_the_approval_policy_and_no_model_can_call_it(github):
         assert content(stage) == "hi\n"
 
 
+@pytest.mark.slow
 async def test_stopped_work_is_committed_under_its_own_name_before_an_undo(github):
     async with team(github) as stage:
         thread = stage.thread()
@@ -122,24 +136,19 @@ async def test_stopped_work_is_committed_under_its_own_name_before_an_undo(githu
         assert stage.id(stage.alice) in unfinished and stage.id(stage.carol) not in unfinished
 
 
+@pytest.mark.slow
 async def test_an_idle_checkout_goes_and_comes_back_but_not_while_a_card_waits(github):
-    async def time_passes():
-        async with stage.gateway.storage.database.transaction() as tx:
-            [row] = await tx.fetch("SELECT key FROM timers WHERE kind = 'idle checkout'")
-            stage.gateway.chat.timers.set(tx, "idle checkout", row["key"], 0)
-        await stage.idle()
-
     async with team(github, env=BUILD) as stage:
         dm = stage.dm()
         await dm.ask(say("Seen."), files={"notes.txt": b"mine"})
         await stage.idle()
         await dm.ask(write("half\n"), call("execute_command", command="true"), say("x"))
         await dm.button("Approve")
-        await time_passes()
+        await time_passes(stage)
         assert content(stage) == "half\n"
 
         await command(dm, "stop")
-        await time_passes()
+        await time_passes(stage)
         assert [path.name for path in (home(stage) / "files").iterdir()] == [".uploads"]
         assert log(stage).startswith("Unfinished: Change greeting.txt\n")
 
@@ -149,6 +158,7 @@ async def test_an_idle_checkout_goes_and_comes_back_but_not_while_a_card_waits(g
         assert content(stage) == "half\n"
 
 
+@pytest.mark.slow
 async def test_the_agent_reads_the_history_in_the_sandbox_and_cannot_change_it(github):
     if why := await Sandbox.probe():
         pytest.skip(why)
@@ -166,6 +176,34 @@ async def test_the_agent_reads_the_history_in_the_sandbox_and_cannot_change_it(g
         assert "\nobjects\n" in told and "refs" not in told and "GITHUB_TOKEN" not in told
 
 
+async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_goes_on(github):
+    async with team(github) as stage:
+        await stage.dm().turn()
+        assert stage.model_saw("Repository: app, on branch threadgate/")
+        github.tokens.clear()
+        await (dm := stage.dm()).ask(call("read_file", path="greeting.txt"), result("Read: "))
+
+        await dm.sees("Read: hi")
+        assert "could not be fetched" in dm.messages[0].text
+        assert stage.model_saw("could not be fetched")
+
+
+@pytest.mark.slow
+async def test_ignored_files_that_the_agent_wrote_are_named_and_outlast_an_idle_checkout(github):
+    await github.push({".gitignore": "out/\n"})
+    async with team(github, env=BUILD) as stage:
+        dm = stage.dm()
+        await dm.ask(write("two\n"), write("notes", "out/notes.md"), call("publish", title="Two"))
+        await dm.button("Approve")
+        assert stage.model_saw("never committed") and "left out: out/notes.md" in dm.text
+
+        (home(stage) / "files/out/built.o").touch()
+        await command(dm, "stop")
+        await time_passes(stage)
+        assert [path.name for path in home(stage).glob("files/**/*.*")] == ["notes.md"]
+
+
+@pytest.mark.slow
 async def test_a_repository_out_of_reach_is_said_in_chat_and_tried_again(github):
     async with team(github) as stage:
         dm = stage.dm()
@@ -179,6 +217,7 @@ async def test_a_repository_out_of_reach_is_said_in_chat_and_tried_again(github)
         assert content(stage) == "hi\n"
 
 
+@pytest.mark.slow
 async def test_publish_is_offered_only_in_build_mode_where_there_is_a_repository(github):
     async with team(github) as stage:
         dm = stage.dm()
@@ -188,13 +227,14 @@ async def test_publish_is_offered_only_in_build_mode_where_there_is_a_repository
         place = f"telegram:{dm.user.id}"
         toml = f'{table(github)}[places."{place}".repository]\nurl = ""'
         await stage.restart(toml=toml)
-        await dm.turn()
+        await planned(dm, "Second")
         await command(dm, "diff")
         assert "publish" not in stage.model.requests[-1].tools
         assert "write_file" in stage.model.requests[-1].tools
         assert "needs a repository" in dm.screen
 
 
+@pytest.mark.slow
 async def test_text_typed_at_an_undo_card_denies_it_and_is_answered(github):
     async with team(github) as stage:
         await planned(talk := stage.dm(), "Two", write("two\n"))
@@ -204,6 +244,7 @@ async def test_text_typed_at_an_undo_card_denies_it_and_is_answered(github):
         assert content(stage) == "two\n" and not talk.buttons
 
 
+@pytest.mark.slow
 async def test_a_group_keeps_its_checkout_when_it_and_the_settings_get_a_new_id(github):
     chat = FakeTelegram()
     old, new = chat.group(), chat.group()
@@ -224,6 +265,7 @@ async def test_a_group_keeps_its_checkout_when_it_and_the_settings_get_a_new_id(
         assert await moved.sees("our work")
 
 
+@pytest.mark.slow
 async def test_an_approver_who_may_not_ask_can_turn_an_undo_down_in_words(github):
     people = {"GATEWAY_ALLOWED_USERS": "$alice", "GATEWAY_APPROVERS": "$alice,$carol"}
     async with team(github, env=people) as stage:

@@ -5,12 +5,13 @@ from aiohttp import web
 
 from fakes.forges import adapter
 from gateway.team.forges.port import Description
-from rig.script import call
+from rig.script import call, result, together
 from team.repository.steps import (
     BUILD,
     approve,
     command,
     content,
+    home,
     planned,
     publish,
     team,
@@ -18,6 +19,60 @@ from team.repository.steps import (
 )
 
 
+async def test_the_card_shows_the_branch_files_and_patch_and_approves_only_them(github):
+    async with team(github, '[permissions.tools]\npublish = "allow"', BUILD) as stage:
+        dm = stage.dm()
+        await dm.turn(write("a draft that was dropped\n", "notes.txt"))
+        await dm.ask(
+            together(write("hello\n"), write("", "notes.txt"), call("publish", title="Greet")),
+            result("Result: "),
+        )
+        await dm.button("Approve")
+        assert "threadgate/" in dm.text and "greeting.txt |" in dm.text and "-hi\n+hello" in dm.text
+        assert not dm.labelled("Always") and not github.upstream.published
+
+        (home(stage) / "files/greeting.txt").write_text("changed behind the card\n")
+        await stage.restart()
+        await approve(dm)
+
+        [branch] = github.upstream.published
+        history = github.upstream("log", "--patch", f"main..{branch}")
+        assert "+hello" in history and "behind" not in history and "dropped" not in history
+        assert github.upstream("log", "--format=%s", f"main..{branch}") == "Greet"
+
+
+@pytest.mark.slow
+async def test_the_card_shows_what_only_an_earlier_commit_holds(github):
+    async with team(github) as stage:
+        await planned(dm := stage.dm(), "First", write("customer list\n"))
+        await planned(dm, "Second", write("hello\n"), call("publish", title="Greet"))
+
+        assert "+customer list" in dm.text and "They are pushed too" in dm.text
+
+
+@pytest.mark.slow
+async def test_a_push_while_the_card_waits_is_merged_and_shown_on_a_new_card(github):
+    async with team(github, env=BUILD) as stage:
+        await publish(dm := stage.dm(), write("two\n"))
+        [branch] = github.upstream.published
+        await dm.ask(write("three\n"), call("publish", title="Three"), result("Result: "))
+        await dm.button("Approve")
+        theirs = await github.push({"review.txt": "a fix\n"}, branch)
+        await approve(dm)
+        assert "Someone pushed" in dm.text and "+a fix" in dm.text
+        assert github.upstream("rev-parse", branch) == theirs
+
+        await approve(dm)
+        assert github.upstream("rev-parse", f"{branch}^2") == theirs
+
+        await github.push({"greeting.txt": "theirs\n"}, branch)
+        told = await publish(dm, write("ours\n"))
+        assert "conflict with yours in greeting.txt" in told and "sync_branch" in told
+        assert "Updated" in await publish(dm, call("sync_branch"), write("both\n"))
+        assert await github.show(branch, "greeting.txt") == "both"
+
+
+@pytest.mark.slow
 async def test_no_retry_opens_a_second_pull_request(github):
     async with team(github, env=BUILD) as stage:
         dm = stage.dm()
@@ -32,6 +87,7 @@ async def test_no_retry_opens_a_second_pull_request(github):
         assert [*github.pulls] == [1]
 
 
+@pytest.mark.slow
 async def test_the_record_is_kept_current_and_what_people_added_stays(forge):
     async with team(forge) as stage:
         thread, port = stage.thread(), adapter(forge)
@@ -76,6 +132,7 @@ async def test_undoing_merged_work_opens_a_pull_request_that_takes_it_back(githu
         assert content(stage) == "hi\n" and "Approved plan: `Two`" not in github.pulls[2].body
 
 
+@pytest.mark.slow
 async def test_an_empty_repository_works_and_without_a_forge_only_the_branch_goes(github):
     github.upstream("update-ref", "-d", "refs/heads/main")
     async with team(github, env=BUILD) as stage:

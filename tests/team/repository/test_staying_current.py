@@ -91,6 +91,7 @@ async def test_only_a_thread_with_no_unmerged_work_follows_the_default_branch(pa
     assert git(paths.root, "show", "origin/main:a.txt") == "tomorrow"
 
 
+@pytest.mark.slow
 async def test_after_a_squash_the_thread_goes_on_with_a_new_branch_and_can_undo(paths, upstream):
     upstream.commit({"a.txt": LINES})
     await opened(paths)
@@ -147,6 +148,7 @@ async def test_conflicts_leave_markers_and_the_next_commit_is_the_merge(paths, u
     assert "nothing new" in await synced(paths)
 
 
+@pytest.mark.slow
 async def test_half_removed_or_copied_markers_are_in_no_published_commit(paths, upstream):
     await plan(paths, "1", {"a.txt": "ours\n"})
     upstream.commit({"a.txt": "theirs\n"})

@@ -82,6 +82,7 @@ async def test_submodules_are_checked_out_followed_and_exported(
     assert await commit(paths) == [".gitmodules", "a.txt", "src/b.txt", "vendor/lib"]
 
 
+@pytest.mark.slow
 async def test_no_address_counts_but_the_default_branchs(paths_of, upstream, library, tmp_path):
     private = repository(tmp_path / "private", {"private.txt": "x"})
     paths = await opened(paths_of())
@@ -96,6 +97,7 @@ async def test_no_address_counts_but_the_default_branchs(paths_of, upstream, lib
     ]
 
 
+@pytest.mark.slow
 async def test_a_submodule_on_another_host_gets_no_credentials(paths_of, github, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     async with type(github)(tmp_path / "elsewhere") as other:
@@ -144,6 +146,7 @@ async def test_removing_a_submodule_is_committed(paths_of, library):
 
 
 @needs_lfs
+@pytest.mark.slow
 async def test_lfs_files_come_and_go_by_the_default_branchs_address_alone(paths_of, github):
     async with LfsServer(b"old") as server, LfsServer() as agents:
         await github.push(server.files(model=b"old"))
@@ -163,6 +166,7 @@ async def test_lfs_files_come_and_go_by_the_default_branchs_address_alone(paths_
 
 
 @needs_lfs
+@pytest.mark.slow
 async def test_lfs_content_is_screened_and_fetched_once_it_can_be(paths_of, upstream):
     keep_secret(secret := "lfs-secret-77c1d0")
     async with LfsServer() as server:
