@@ -15,11 +15,13 @@ WORKSPACE = (
     *("write_file", "edit_file", "delete_file", "execute_command"),
     *("try_command", "read_process"),
 )
+_OF_A_REPOSITORY = ("publish", "sync_branch", "read_issue", "read_pull_request", "comment")
 # Also those that are switched off, so that a rule may stand ready for them.
 BUILT_IN = (
     *WORKSPACE,
     *builtins.NAMES,
-    *("send_file", "schedule", "publish", "sync_branch", "undo", "fetch_url"),
+    *("send_file", "schedule", "undo", "fetch_url"),
+    *_OF_A_REPOSITORY,
     *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
 )
 
@@ -31,7 +33,7 @@ def own_tools(config: Config, file: str) -> list[Tool]:
     except (TypeError, ValueError) as error:
         raise SettingsError(f"{file}: {error}") from None
     own = [tool.name for tool in tools]
-    known = {"workspace_tools": WORKSPACE, "tools": (*own, "publish", "sync_branch")}
+    known = {"workspace_tools": WORKSPACE, "tools": (*own, *_OF_A_REPOSITORY)}
     for keys, name in _named(config):
         choices = known[keys[-1]] if keys[0] == "subagents" else (*BUILT_IN, *own)
         served = choices is not WORKSPACE and any(_is_of(server, name) for server in config.mcp)

@@ -44,6 +44,7 @@ class Toolbox:
             "ask_before_trials": False,
         }
         self._tools = tool_names.own_tools(config, settings.config.name)
+        self._repository_tools: list[Tool] = []  # `attach` makes them
         self._fetch = fetch_tool(table.hosts)
         self._unchecked = set(config.mcp)
         try:
@@ -65,7 +66,10 @@ class Toolbox:
     def attach(self, chat: ChatService) -> None:
         """Add the commands and duties that come with a repository, if any place has one."""
         if self._config.repositories:
-            from gateway.team.repository import diff, lifecycle, undo
+            from gateway.team.pull_requests.reporter import Reporter
+            from gateway.team.pull_requests.watches import Watches
+            from gateway.team.repository import diff, lifecycle, sync, undo
+            from gateway.team.repository.publishing.tool import publish_tool
 
             storage, outbox, timers = chat.storage, chat.outbox, chat.timers
             checkouts = lifecycle.Lifecycle(storage, outbox, timers, self._home_of)
@@ -75,6 +79,9 @@ class Toolbox:
             chat.commands |= {"diff": diffs.command, "undo": undo.command}
             timers.handle(diff.TIMER, diffs.post)
             timers.handle(lifecycle.IDLE, checkouts.remove_if_idle)
+            chat.engine.extend(reporter := Reporter(chat.sessions, outbox, chat.turns))
+            watches = Watches(storage, timers, reporter, self._home_of)
+            self._repository_tools = [publish_tool(watches.start), sync.SYNC_BRANCH]
 
     def workspace(self, context: Context) -> Workspace:
         if home := self._home_of(context.resource_id, context.scope):
@@ -88,11 +95,10 @@ class Toolbox:
     async def tools(self, context: Context) -> list[Tool]:
         offered = await asyncio.gather(*map(self._served_by, self._servers))
         found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
-        if self._repository(context.scope):
-            from gateway.team.repository.publishing.tool import publish_tool
-            from gateway.team.repository.sync import SYNC_BRANCH
+        if paths := self._home_of(context.resource_id, context.scope):
+            from gateway.team.pull_requests.tools import tools_for
 
-            found += [publish_tool(), SYNC_BRANCH]
+            found += [*self._repository_tools, *tools_for(paths.remote)]
         return found
 
     async def aclose(self) -> None:

@@ -56,7 +56,7 @@ class GitHub(GitHubStyle):
         await self.recently_changed()
         if isinstance(self._credentials, App):
             return self._credentials.verify()
-        if not rights.get("push", True):
+        if not rights.get("push", True) and await self.account():
             raise self._cannot_push()
         return None
 

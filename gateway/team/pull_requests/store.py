@@ -50,9 +50,15 @@ async def is_any(tx: Transaction, site: str) -> bool:
     return bool(await tx.fetch("SELECT 1 FROM pull_requests WHERE site = ? LIMIT 1", site))
 
 
-async def find(source: Database | Transaction, key: Key) -> Watch | None:
+async def is_known(database: Database, watch: Watch) -> bool:
+    """Whether the pull request is watched already, under its number or as about to be opened."""
+    sql = "SELECT 1 FROM pull_requests WHERE site = ? AND branch = ? AND number IN (?, ?)"
+    return bool(await database.fetch(sql, *watch.key, UNOPENED))
+
+
+async def find(tx: Transaction, key: Key) -> Watch | None:
     """The watch with this key."""
-    row = await source.fetch_one(f"SELECT body FROM pull_requests WHERE {_KEY}", *key)
+    row = await tx.fetch_one(f"SELECT body FROM pull_requests WHERE {_KEY}", *key)
     return Watch.model_validate_json(row["body"]) if row else None
 
 

@@ -1,16 +1,20 @@
 """The agent's tools for the forge: `read_issue`, `read_pull_request` and `comment`."""
 
-import re
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from gateway.controller.tool_context import ToolContext
 from gateway.masking import mask
+from gateway.team.forges.connect import NoForge
 from gateway.team.forges.port import Check, Forge, ForgeError, PullRequest, Subject, Unavailable
 from gateway.team.pull_requests import wording
 from gateway.team.pull_requests.voices import signed, sort_voices
+from gateway.team.repository.checkout import checkout_of
+from gateway.team.repository.remote import Remote
+from gateway.tools.sandbox.capture import plain_text
 from gateway.tools.tool import (
     MAX_OUTPUT,
     Arguments,
@@ -29,88 +33,82 @@ Body = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 _PAGE = MAX_OUTPUT - 1000  # characters, which leaves room for the lines around them
 _LOGS = 5  # of the failed checks
 _LOG_END = 5000  # characters of each
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-class ForgeTools:
-    """The tools for one repository."""
+async def read_issue(number: Number, context: ToolContext, page: Page = 1) -> str:
+    """Read an issue of this repository, with its comments."""
+    with _forge_of(context) as forge:
+        issue = await forge.issue(number)
+        comments = await _part("comments", _comments(forge, "issue", number))
+    labels = f"\nLabels: {', '.join(issue.labels)}" if issue.labels else ""
+    opening = f"{issue.author.login} opened it: {issue.title}{labels}\n\n{issue.body}"
+    heading = f"Issue #{number} is {'open' if issue.is_open else 'closed'}: {issue.url}"
+    return _page(heading, [wording.quoted(opening), *comments], page)
 
-    def __init__(self, forge: Forge) -> None:
-        self._forge = forge
-        self.all: list[Tool] = [
-            as_tool(self.read_issue, category="read", read_only=True, display="number"),
-            as_tool(self.read_pull_request, category="read", read_only=True, display="number"),
-            as_tool(
-                self.comment, category="other", while_planning=True, always_asks=True, display=_card
-            ),
-        ]
 
-    async def read_issue(self, number: Number, page: Page = 1) -> str:
-        """Read an issue of this repository, with its comments."""
-        with _as_tool_error():
-            issue = await self._forge.issue(number)
-            comments = await self._comments("issue", number)
-        labels = f"\nLabels: {', '.join(issue.labels)}" if issue.labels else ""
-        opening = f"{issue.author.login} opened it: {issue.title}{labels}\n\n{issue.body}"
-        heading = f"Issue #{number} is {'open' if issue.is_open else 'closed'}: {issue.url}"
-        return _page(heading, [wording.quoted(opening), *comments], page)
+async def read_pull_request(number: Number, context: ToolContext, page: Page = 1) -> str:
+    """Read a pull request: its checks with failed jobs' logs, reviews, comments and diff."""
+    with _forge_of(context) as forge:
+        pull = await forge.pull_request(number)
+    opening = f"{pull.author.login} wants to merge {pull.branch} into {pull.base}: {pull.title}"
+    parts = [
+        wording.quoted(f"{opening}\n\n{pull.body}"),
+        *await _part("checks", _checks(forge, pull)),
+        *await _part("comments", _comments(forge, "pull_request", number)),
+        *await _part("diff", _diff(forge, number)),
+    ]
+    state = "a draft" if pull.draft and pull.state == "open" else pull.state
+    heading = (
+        f"Pull request #{number} is {state}{' and has conflicts' * bool(pull.conflicts)}: "
+        f"{pull.url}\nIts head is {pull.commit[:12]}, which git has as pull/{number}/head."
+    )
+    return _page(heading, parts, page)
 
-    async def read_pull_request(self, number: Number, page: Page = 1) -> str:
-        """Read a pull request: its checks with failed jobs' logs, reviews, comments and diff."""
-        with _as_tool_error():
-            pull = await self._forge.pull_request(number)
-        opening = f"{pull.author.login} wants to merge {pull.branch} into {pull.base}: {pull.title}"
-        parts = [
-            wording.quoted(f"{opening}\n\n{pull.body}"),
-            *await _part("checks", self._checks(pull)),
-            *await _part("comments", self._comments("pull_request", number)),
-            *await _part("diff", self._diff(number)),
-        ]
-        state = "a draft" if pull.draft and pull.state == "open" else pull.state
-        heading = (
-            f"Pull request #{number} is {state}{' and has conflicts' * bool(pull.conflicts)}: "
-            f"{pull.url}\nIts head is {pull.commit[:12]}, which git has as pull/{number}/head."
-        )
-        return _page(heading, parts, page)
 
-    async def comment(self, number: Number, body: Body, on: Subject = "pull_request") -> Output:
-        """Post a comment on a pull request or an issue. It asks first."""
-        with _as_tool_error():
-            try:
-                url = await self._forge.comment(on, number, signed(mask(body)))
-            except Unavailable as error:
-                text = f"{error} The comment may have been posted: read before you try again."
-                return Output(text, is_error=True, in_doubt=True)
-        return Output(f"Posted: {url}")
+async def comment(
+    number: Number, body: Body, context: ToolContext, on: Subject = "pull_request"
+) -> Output:
+    """Post a comment on a pull request or an issue. It asks first."""
+    with _forge_of(context) as forge:
+        try:
+            url = await forge.comment(on, number, signed(mask(body)))
+        except Unavailable as error:
+            text = f"{error} The comment may have been posted: read before you try again."
+            return Output(text, is_error=True, in_doubt=True)
+    return Output(f"Posted: {url}")
 
-    async def _comments(self, subject: Subject, number: int) -> list[str]:
-        comments = await self._forge.comments(subject, number)
-        voices = await sort_voices(self._forge, comments)
-        own, heard = set(voices.own), set(voices.heard)
-        shown = [wording.said(it, is_own=it in own) for it in comments if it in own or it in heard]
-        count = f"Comments and reviews: {len(shown)}."
-        if voices.left_out:
-            count += f" Left out: {voices.left_out} by bots and by people who may not write here."
-        return [count, *map(wording.quoted, shown)]
 
-    async def _checks(self, pull: PullRequest) -> list[str]:
-        checks = await self._forge.checks(pull)
-        failed = [check for check in checks if check.state == "failed"]
-        others = [f"{check.name}: {check.state}" for check in checks if check.state != "failed"]
-        parts = [f"Checks: {len(checks)}, of which {len(failed)} failed."]
-        for position, check in enumerate(failed):
-            parts.append(wording.quoted(wording.result(check)))
-            if position < _LOGS:
-                parts += await _part("log", self._log(check))
-        return [*parts, wording.quoted("\n".join(others))]
+async def _comments(forge: Forge, subject: Subject, number: int) -> list[str]:
+    comments = await forge.comments(subject, number)
+    voices = await sort_voices(forge, comments)
+    own, heard = set(voices.own), set(voices.heard)
+    shown = [wording.said(it, is_own=it in own) for it in comments if it in own or it in heard]
+    count = f"Comments and reviews: {len(shown)}."
+    if voices.left_out:
+        count += f" Left out: {voices.left_out} by bots and by people who may not write here."
+    return [count, *map(wording.quoted, shown)]
 
-    async def _log(self, check: Check) -> list[str]:
-        if not (log := await self._forge.log(check)):
-            return ["The forge keeps no log of that check."]
-        return ["Its log ends:", wording.quoted(mask(_ESCAPES.sub("", log))[-_LOG_END:])]
 
-    async def _diff(self, number: int) -> list[str]:
-        return ["Diff:", wording.quoted(await self._forge.diff(number))]
+async def _checks(forge: Forge, pull: PullRequest) -> list[str]:
+    checks = await forge.checks(pull)
+    failed = [check for check in checks if check.state == "failed"]
+    others = [f"{check.name}: {check.state}" for check in checks if check.state != "failed"]
+    parts = [f"Checks: {len(checks)}, of which {len(failed)} failed."]
+    for position, check in enumerate(failed):
+        parts.append(wording.quoted(wording.result(check)))
+        if position < _LOGS:
+            parts += await _part("log", _log(forge, check))
+    return [*parts, wording.quoted("\n".join(others))]
+
+
+async def _log(forge: Forge, check: Check) -> list[str]:
+    if not (log := await forge.log(check)):
+        return ["The forge keeps no log of that check."]
+    return ["Its log ends:", wording.quoted(mask(plain_text(log))[-_LOG_END:])]
+
+
+async def _diff(forge: Forge, number: int) -> list[str]:
+    return ["Diff:", wording.quoted(await forge.diff(number))]
 
 
 def _card(arguments: Arguments) -> Display:
@@ -124,9 +122,10 @@ def _card(arguments: Arguments) -> Display:
 
 
 @contextmanager
-def _as_tool_error() -> Iterator[None]:
+def _forge_of(context: ToolContext) -> Iterator[Forge]:
+    """The conversation's forge. Its errors become the tool's."""
     try:
-        yield
+        yield checkout_of(context).paths.remote.forge()
     except ForgeError as error:
         raise ToolError(str(error)) from None
 
@@ -152,3 +151,19 @@ def _page(heading: str, parts: Sequence[str], number: int) -> str:
     if number < count:
         lines.append(f"[This is page {number} of {count}. Pass page={number + 1} for the next.]")
     return "\n".join(lines)
+
+
+_TOOLS = (
+    as_tool(read_issue, category="read", read_only=True, display="number"),
+    as_tool(read_pull_request, category="read", read_only=True, display="number"),
+    as_tool(comment, category="other", while_planning=True, always_asks=True, display=_card),
+)
+
+
+def tools_for(remote: Remote) -> Sequence[Tool]:
+    """The tools, or none if the repository has no forge to use."""
+    try:
+        remote.forge()
+    except NoForge:
+        return ()
+    return _TOOLS

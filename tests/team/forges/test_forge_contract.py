@@ -95,7 +95,7 @@ async def test_checks_give_their_latest_result_over_many_pages(forge):
     assert await api.checks(pull) == []
     await forge.report(pull.commit, "lint", "pending")
     await forge.report(pull.commit, "tests", "pending")
-    for number in range(101):
+    for number in range(shards := api.page_size[1] + 1):
         await forge.report(pull.commit, f"shard-{number}", "passed")
     await forge.report(pull.commit, "lint", "failed", "Two errors")
 
@@ -105,7 +105,7 @@ async def test_checks_give_their_latest_result_over_many_pages(forge):
     assert (lint.state, lint.summary) == ("failed", "Two errors")
     assert lint.url == "https://ci.example.com/lint" and await api.log(lint) == ""
     assert checks.pop("tests").state == "pending"
-    assert [it.state for it in checks.values()] == ["passed"] * 101
+    assert [it.state for it in checks.values()] == ["passed"] * shards
 
 
 async def test_a_wrong_token_is_named_by_its_variable(forge):
