@@ -9,6 +9,7 @@ from fakes.talk import (
     command,
     everywhere,
     plan,
+    ran,
     running,
     tell,
 )
@@ -102,3 +103,16 @@ async def test_a_secret_reaches_neither_the_chat_nor_the_model():
         await click(dm, "Approve")
         assert dm.messages[-1].text == "[secret]"
         assert not any("sk_live" in str(call.params) for call in stage.chat.calls)
+
+
+@everywhere
+async def test_a_command_longer_than_a_post_can_be_read_whole_and_its_card_settles(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread, parts = stage.thread(), [f"w{number:05d}" for number in range(700)]
+        await ask(thread, command(" ".join(parts)), say("finished"))
+        assert thread.words("w") == parts
+        assert thread.messages[-1].buttons
+        await click(thread, "Approve")
+        assert ran(stage) == thread.words("w") == parts
+        assert not thread.buttons
+        assert not stage.violations()

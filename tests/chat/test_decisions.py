@@ -231,3 +231,72 @@ async def test_a_card_that_a_grant_settled_returns_if_that_is_revoked_before_it_
 
         await click(dm, "Approve")
         assert ran(stage) == ["same", "same", "last"] and not dm.buttons
+
+
+@everywhere
+async def test_a_card_outlives_a_restart_and_runs_its_command_once(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, command())
+        approve = await thread.button("Approve")
+        await stage.restart()
+        pressed = await thread.press(approve)
+        await stage.idle()
+        await stage.chat.redeliver(pressed)
+        await thread.press(approve, by=stage.carol)
+        await thread.until(lambda: "no longer" in seen_by(thread, stage.carol), "a private word")
+        await stage.idle()
+        assert ran(stage) == ["ran"]
+        assert not thread.buttons
+        assert "by alice" in thread.text
+
+
+async def test_a_card_for_a_workspace_that_is_gone_says_so_and_loses_its_buttons(tmp_path):
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        await ask(dm, command())
+        await stage.restart(env={"GATEWAY_WORKSPACE": str(tmp_path)})
+        await click(dm, "Approve")
+        assert "another workspace" in dm.messages[0].text
+        assert "Approved" not in dm.text
+        assert not (dm.buttons or ran(stage) or (tmp_path / "log").exists())
+
+
+@everywhere
+async def test_one_who_may_not_approve_is_told_and_the_card_still_works(platform):
+    async with running(platform, env=BUILD) as stage:
+        thread, bob = stage.thread(), stage.bob
+        await ask(thread, command(), command())
+        for label in ("Approve", "Always allow", "Deny"):
+            await click(thread, label, by=bob)
+        assert "only an approver" not in seen_by(thread, stage.alice)
+        await give(thread, "approve", by=bob)
+        await thread.until(lambda: seen_by(thread, bob).count("only an approver") == 4, "4 words")
+        assert not ran(stage)
+        await click(thread, "Approve")
+        assert ran(stage) == ["ran"]
+        assert len(codes(thread)) == 1, "nothing was granted, so the second call asks"
+
+
+async def test_of_three_cards_only_the_one_that_is_pressed_is_settled():
+    async with running(env=BUILD) as stage:
+        thread = stage.thread()
+        await ask(thread, together(*map(command, ("one", "two", "three"))))
+        first, _, third = codes(thread)
+        await thread.press(thread.labelled("Approve")[1])
+        await stage.idle()
+        assert codes(thread) == [first, third]
+        await tell(thread, "not those")
+        assert not (ran(stage) or thread.buttons), "a refusal stops the calls behind it"
+
+
+async def test_always_allow_covers_no_more_than_the_card_said():
+    async with running(env=BUILD) as stage:
+        dm = stage.dm()
+        commands = ("ls -l", "ls -l", "rm -r build", "ls; rm -r build")
+        await ask(dm, *(call("execute_command", command=line) for line in commands))
+        assert "Always allow covers" in dm.text
+        await click(dm, "Always allow")
+        assert "rm -r build" in dm.buttons[0].message.text
+        await click(dm, "Deny")
+        assert "ls; rm -r build" in dm.buttons[0].message.text
