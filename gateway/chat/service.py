@@ -80,7 +80,7 @@ class ChatService:
                 channels, access, outbox, settings.limits.attachment_bytes, settings.transcribe
             ),
             cards,
-            Presenter(outbox),
+            Presenter(channels, outbox),
             Progress(channels, storage, places, outbox, tasks),
             SendFile(channels, outbox),
         ):

@@ -221,11 +221,14 @@ def _listed(phrases: Sequence[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def closed(markdown: str) -> str:
+    """With its last code block closed, which would otherwise take in the lines that follow."""
+    followed = f"{markdown}\n\nmore"
+    return markdown + close_open(followed)[len(followed) :]
+
+
 def _written(markdown: str) -> str:
-    """The model's own Markdown. A code block left open would take in the card's last lines."""
-    text = visible(markdown)
-    followed = f"{text}\n\nmore"
-    return text + close_open(followed)[len(followed) :]
+    return closed(visible(markdown))
 
 
 def _names(card: Card) -> str:

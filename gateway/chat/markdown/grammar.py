@@ -37,6 +37,7 @@ def outline(text: str) -> list[Token]:
 
 
 def inline(text: str) -> list[Token]:
+    """The parser's tokens for one paragraph."""
     return _parser.inline.parse(text, _parser, {}, [])
 
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """A run of text in one style."""
+
     text: str
     styles: tuple[str, ...] = ()  # outermost first: "bold", "italic", "strikethrough", "link"
     url: str = ""  # of the "link" style
     code: bool = False
 
     def bold(self) -> "Span":
+        """The span with bold as its outermost style."""
         others = (style for style in self.styles if style != "bold")
         return Span(self.text, ("bold", *others), self.url, self.code)
 
@@ -32,11 +35,14 @@ class Prose:
 
     @property
     def is_rule(self) -> bool:
+        """Whether the block is a horizontal rule."""
         return not (self.spans or self.marker)
 
 
 @dataclass(frozen=True, slots=True)
 class Code:
+    """A code block."""
+
     text: str
     language: str = ""
     gap: bool = True
@@ -44,12 +50,15 @@ class Code:
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """A table whose cells hold spans."""
+
     rows: tuple[tuple[Spans, ...], ...]  # the header first; rows may differ in length
     aligns: str  # "<", "^" or ">" for each cell of the header
     gap: bool = True
 
     @property
     def columns(self) -> int:
+        """The length of the longest row."""
         return max(map(len, self.rows))
 
 
@@ -57,4 +66,5 @@ Block = Prose | Code | Table
 
 
 def text_of(spans: Iterable[Span]) -> str:
+    """The spans' text without their styles."""
     return "".join(span.text for span in spans)

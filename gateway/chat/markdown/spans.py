@@ -22,6 +22,7 @@ _WEB = re.compile(r"https?://[\w-]+\.[\w.-]+(?::\d+)?(?:[/?#]|$)")
 
 
 def read_spans(source: str) -> Spans:
+    """Parse inline Markdown. Text with no markup never loads the parser."""
     if not _MARKUP.search(source):
         return (Span(source),) if source else ()
     from gateway.chat.markdown.grammar import inline

@@ -10,11 +10,14 @@ _EMPHASIS = {"*", "**", "***", "_", "~~"}
 
 
 class Mark(NamedTuple):
+    """An opening mark, and its position in the text."""
+
     at: int
     text: str
 
 
 def unix_lines(text: str) -> str:
+    """The text with every line ending as a line feed."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -66,4 +69,5 @@ def open_marks(text: str) -> list[Mark]:
 
 
 def closing(marks: list[Mark]) -> str:
+    """The text that closes these open marks. An open link is left as it is."""
     return "".join(mark.text for mark in reversed(marks) if mark.text != "[")

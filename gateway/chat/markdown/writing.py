@@ -19,6 +19,8 @@ def utf16(text: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """How one platform's Markdown differs from the rest."""
+
     escape: Callable[[str], str]  # text; list and heading marks are escaped here
     link: Callable[[str, str], str]  # a written label, or "" for a bare address, and the URL
     unsafe_code: re.Pattern[str]  # inline code that holds this is written as escaped text
@@ -26,6 +28,7 @@ class Dialect:
     rule: str
 
     def prose(self, block: Prose) -> str:
+        """A paragraph, heading, list item or rule."""
         if block.is_rule:
             return self.rule
         if not block.heading:
@@ -39,9 +42,12 @@ class Dialect:
         return f"{quote}{' ' * block.indent}{block.marker}" + text.replace("\n", hang)
 
     def line(self, spans: Iterable[Span]) -> str:
+        """The spans on one line."""
         return self.inline(spans).replace("\n", " ")
 
     def inline(self, spans: Iterable[Span], depth: int = 0) -> str:
+        """The spans with their marks. The first `depth` styles have been written already."""
+
         def outer(span: Span) -> tuple[str, str]:
             style = span.styles[depth] if depth < len(span.styles) else ""
             return style, span.url if style == "link" else ""

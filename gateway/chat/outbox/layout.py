@@ -17,7 +17,7 @@ _IN_FILE = "*That is only the start. The whole text is in the file above.*"
 def lay_out(
     notice: Notice, file: bytes | None, channel: Channel, *, files: bool, plain: bool
 ) -> list[Part]:
-    """The notice's posts and files. Sections share a post wherever they fit.
+    """The notice's files, then its posts. Sections share a post wherever they fit.
 
     Buttons come last, so that nobody can press one before all that it decides is shown.
     `plain` is for a notice that the platform has refused: no formatting, buttons or mention.
@@ -31,30 +31,30 @@ def lay_out(
         fits = 0 < len(file) <= largest
         parts.append(Upload(name, file, media_type) if fits else Post(_unsent(name), plain=True))
 
-    longest = min(LONG, 2 * room) if notice.compact else LONG
-    texts: list[str | Upload] = []
+    longest, start = (min(LONG, room), _START // 2) if notice.compact else (LONG, _START)
+    texts: list[str] = []
     for section in notice.sections:
         if notice.progress == "answer":
             section = close_open(section[:LONG])
         elif len(section.strip()) > longest and _needs_file(section, largest, room, channel):
-            texts.append(Upload("message.md", section.encode(), "text/markdown"))
-            section = f"{split(section.lstrip()[: 2 * _START], _START, len)[0]}\n\n{_IN_FILE}"
+            name = f"message-{len(parts) + 1}.md" if parts else "message.md"
+            parts.append(Upload(name, section.encode(), "text/markdown"))
+            section = f"{split(section.lstrip()[: 2 * start], start, len)[0]}\n\n{_IN_FILE}"
         _append(texts, section, room, channel)
     footer = notice.footer
     if notice.buttons and not has_buttons:
         footer = f"{footer}\n\n{notice.without_buttons}".strip()
     _append(texts, footer, room, channel)
 
-    parts += [Post(text, plain=plain) if isinstance(text, str) else text for text in texts]
+    parts += [Post(text, plain=plain) for text in texts]
     if parts and isinstance(last_part := parts[-1], Post):
         buttons, notify = notice.buttons if has_buttons else (), None if plain else notice.notify
         parts[-1] = replace(last_part, buttons=buttons, notify=notify)
     return parts
 
 
-def _append(texts: list[str | Upload], text: str, room: int, channel: Channel) -> None:
-    last = texts[-1] if texts else None
-    if text and isinstance(last, str) and channel.measure(both := f"{last}\n\n{text}") <= room:
+def _append(texts: list[str], text: str, room: int, channel: Channel) -> None:
+    if text and texts and channel.measure(both := f"{texts[-1]}\n\n{text}") <= room:
         texts[-1] = both
     elif text:
         texts += split(text, room, channel.measure)

@@ -47,7 +47,7 @@ class Notice(Record):
     to: Conversation
     # Markdown that leaves no code block open. One that is very long goes in a file by itself.
     sections: tuple[str, ...] = ()
-    compact: bool = False  # a section goes in a file once it needs more than two posts
+    compact: bool = False  # a section goes in a file unless it fits in one post
     footer: str = ""
     buttons: tuple[Button, ...] = ()
     without_buttons: str = ""  # what to type where buttons cannot be shown

@@ -1,10 +1,11 @@
 """Turns a session's events into notices, inside the change that causes them. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 
 from gateway.chat.approvals import cards
+from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.origin import origin_of
 from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import Notice, Outbox
@@ -13,18 +14,26 @@ from gateway.controller import events
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
-from gateway.controller.records import Call, Note, Record, Task
+from gateway.controller.records import Call, Note, Record, Run, Task
 from gateway.models.messages import Message
 
 _SHOWN = (events.MessageEnd, events.CallEvent, events.ToolEnd, events.TaskUpdated, events.Error)
+_SHORT_REMARK = 400  # characters; one that is longer starts a post of its own
+_ALL_REMARKS = 1700  # characters, which leaves room for the status line on every platform
 _TICKS = {"pending": "⬜", "in_progress": "▶️", "completed": "✅"}
 
 
 class _Activity(Record):
-    """The calls since the last card, which share one status line."""
+    """The calls since the last card, and the model's remarks between them. They share one post."""
 
-    key: str
+    key: str  # the id of the first call or remark
     uses: dict[str, int] = Field(default_factory=dict)  # by label
+    remarks: tuple[str, ...] = ()
+    is_answer: bool = False  # it began with a remark, in the post that may have streamed it
+
+    @property
+    def notice_key(self) -> str:
+        return answer_key(self.key) if self.is_answer else f"activity:{self.key}"
 
 
 STREAMED = Note("streamed", str)  # the id of the last message whose start was shown early
@@ -38,11 +47,17 @@ def answer_key(message_id: str) -> str:
     return f"answer:{message_id}"
 
 
+def may_join_activity(run: Run, text: str) -> bool:
+    """Whether the text, if calls follow it, will be added to the post that shows the activity."""
+    activity = _ACTIVITY.get(run) if len(text) <= _SHORT_REMARK else None
+    return bool(activity and sum(map(len, activity.remarks)) + len(text) <= _ALL_REMARKS)
+
+
 class Presenter(Extension):
     """Shows answers, tool activity, the to-do list and errors. Cards are `approvals.waiting`'s."""
 
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, channels: Mapping[str, ChannelHandle], outbox: Outbox) -> None:
+        self._channels, self._outbox = channels, outbox
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
         """Put the notice that shows the event, if any does."""
@@ -83,9 +98,22 @@ class Presenter(Extension):
         run, text = change.run, message.text.strip()
         if not (text or message.tool_calls or _SAID.get(run)):
             text = "Done." if run.cursor.steps > 1 else "The model's answer was empty."
-        if text or STREAMED.get(run) == message.id:
-            _SAID.set(run, True)
+        was_streamed = STREAMED.get(run) == message.id
+        if not (text or was_streamed):
+            return
+        _SAID.set(run, True)
+        can_edit = to.channel in self._channels and self._channels[to.channel].edits
+        is_remark = bool(can_edit and message.tool_calls and 0 < len(text) <= _ALL_REMARKS)
+        if was_streamed or not (is_remark and may_join_activity(run, text)):
+            self._close_activity(change, to)
+        if not is_remark:
             self._outbox.say(change.tx, to, text, answer_key(message.id))
+            return
+        activity = _ACTIVITY.get(run) or _Activity(key=message.id, is_answer=True)
+        activity.remarks += (cards.closed(text),)
+        _ACTIVITY.set(run, activity)
+        notice = Notice(to=to, sections=activity.remarks, final=False)
+        self._outbox.put(change.tx, activity.notice_key, notice)
 
     def _show_activity(self, change: UnitOfWork, to: Conversation, call: Call) -> None:
         activity = _ACTIVITY.get(change.run) or _Activity(key=call.request.id)
@@ -95,16 +123,21 @@ class Presenter(Extension):
         about = f" {code_span(cards.clipped(detail, 80))}" if detail else ""
         steps = sum(activity.uses.values())
         line = f"⚙️ {escape(label)}{about}{f' (step {steps})' if steps > 1 else ''}"
-        notice = Notice(to=to, sections=(line,), progress="status", final=False)
-        self._outbox.put(change.tx, f"activity:{activity.key}", notice)
+        notice = Notice(to=to, sections=(*activity.remarks, line), progress="status", final=False)
+        self._outbox.put(change.tx, activity.notice_key, notice)
 
     def _close_activity(self, change: UnitOfWork, to: Conversation) -> None:
-        if activity := _ACTIVITY.get(change.run):
-            _ACTIVITY.set(change.run, None)
-            uses = (f"{name} ({n})" if n > 1 else name for name, n in activity.uses.items())
-            line = f"⚙️ Used {escape(cards.clipped(', '.join(uses), 300))}"
-            notice = Notice(to=to, sections=(line,), progress="status")
-            self._outbox.amend(change.tx, f"activity:{activity.key}", notice)
+        if not (activity := _ACTIVITY.get(change.run)):
+            return
+        _ACTIVITY.set(change.run, None)
+        uses = ", ".join(f"{name} ({n})" if n > 1 else name for name, n in activity.uses.items())
+        line = uses and f"⚙️ Used {escape(cards.clipped(uses, 300))}"
+        notice = Notice(to=to, sections=(*activity.remarks, line))
+        if activity.remarks:
+            self._outbox.put(change.tx, activity.notice_key, notice)
+        else:  # a status line that never reached the chat is no longer worth a post
+            notice.progress = "status"
+            self._outbox.amend(change.tx, activity.notice_key, notice)
 
 
 def _checklist(to: Conversation, tasks: Sequence[Task], *, final: bool) -> Notice:

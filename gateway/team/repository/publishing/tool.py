@@ -99,7 +99,7 @@ async def _preview(arguments: Arguments, context: ToolContext) -> Preview:
     question = "Publish this as a draft?" if draft else "Publish this?"
     brief = tuple(one.model_copy(update={"output": ""}) for one in checks)
     return Preview(
-        Display(question, blocks, tuple(cautions), summary=f"publish: {title}"),
+        Display(question, blocks, tuple(cautions), summary=f"publish: {title}", quiet=True),
         proposal.model_copy(update={"checks": brief}).model_dump(mode="json"),
     )
 
