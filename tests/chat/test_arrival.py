@@ -83,7 +83,9 @@ async def test_a_silent_slack_socket_fails_readiness_and_is_replaced(monkeypatch
 
         def note(record):
             if "went silent" in record.getMessage():
-                when_logged.append(stage.gateway.chat.channels["slack"].problem)  # what /readyz answers with
+                when_logged.append(
+                    stage.gateway.chat.channels["slack"].problem
+                )  # what /readyz answers with
             return True
 
         monkeypatch.setattr(caplog.handler, "filter", note)
