@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Context:
+    """What a dynamic setting is told: the session, its state and the request's context."""
+
     resource_id: str
     scope: str | None
     state: Mapping[str, Any]

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.events import OMStatus, Reason
 from gateway.controller.records import Call, Task, Wait
-from gateway.controller.run.memory import status
 from gateway.models.messages import File, Message, Usage
 from gateway.tools.tool import Display
 
@@ -18,6 +17,8 @@ RunStatus = Literal[Reason, "queued", "ignored"]
 
 @dataclass(frozen=True)
 class OpenCall:
+    """A tool call that has no result yet."""
+
     tool_call_id: str
     tool_name: str
     args: Mapping[str, Any]
@@ -26,6 +27,7 @@ class OpenCall:
 
     @classmethod
     def of(cls, call: Call) -> "OpenCall":
+        """A copy of what is public in a stored call."""
         waits_for = call.waits_for if call.status == "pending" else None
         request = call.request
         return cls(request.id, request.name, deepcopy(request.args), waits_for, call.display)
@@ -33,6 +35,8 @@ class OpenCall:
 
 @dataclass(frozen=True)
 class QueuedMessage:
+    """A message that was waiting for its run."""
+
     content: str
     files: tuple[File, ...]
     author: str | None
@@ -49,6 +53,8 @@ class RunResult:
 
 @dataclass(frozen=True)
 class DisplayState:
+    """All that a user interface shows of a session at one moment."""
+
     is_running: bool = False
     current_message: Message | None = None
     active_tools: tuple[OpenCall, ...] = ()
@@ -61,6 +67,7 @@ class DisplayState:
 
 
 def display_state(core: SessionCore) -> DisplayState:
+    """The session as last committed, with the reply that is streaming in."""
     if not (thread := core.thread):
         return DisplayState()
     run, lease = thread.run, core.view.lease
@@ -80,5 +87,7 @@ def display_state(core: SessionCore) -> DisplayState:
         thread.queued,
         thread.tasks,
         thread.usage,
-        status(thread.observations, core.engine.om_config) if thread.observations else None,
+        OMStatus.of(thread.observations, core.definition.om_config)
+        if thread.observations
+        else None,
     )

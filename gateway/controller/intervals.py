@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class IntervalHandler:
+    """A callback that is called again `interval` after each call has returned."""
+
     id: str
     interval: timedelta | float
     handler: Callable[[], object]
@@ -26,25 +28,31 @@ class IntervalHandler:
 
     @property
     def seconds(self) -> float:
+        """The interval as a number."""
         interval = self.interval
         return interval.total_seconds() if isinstance(interval, timedelta) else interval
 
 
 class Intervals:
+    """The running handlers of one controller."""
+
     def __init__(self) -> None:
         self._running: dict[str, tuple[IntervalHandler, asyncio.Task[None]]] = {}
         self._stopping: set[asyncio.Task[None]] = set()
 
     def start(self, handler: IntervalHandler) -> None:
+        """Start a handler, once any with the same id has shut down."""
         old, stopping = self._running.get(handler.id), self._stop(handler.id)
         replaced = [old[1], stopping] if old and stopping else []
         self._running[handler.id] = (handler, asyncio.create_task(self._tick(handler, replaced)))
 
     async def stop(self, id: str) -> None:
+        """Stop a handler and wait for its `shutdown`."""
         if stopping := self._stop(id):
             await asyncio.wait([stopping])
 
     async def stop_all(self) -> None:
+        """Stop every handler and wait for their `shutdown`s."""
         for id in list(self._running):
             self._stop(id)
         if self._stopping:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from gateway.context import Dynamic
 from gateway.memory.settings import Memory
 from gateway.models.messages import Message
-from gateway.tools.tool import Tool
+from gateway.tools.tool import Tool, as_tool
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -20,6 +20,8 @@ Tools: TypeAlias = Collection[ToolLike] | Mapping[str, ToolLike]
 
 @dataclass(frozen=True)
 class Agent:
+    """A model with its instructions, tools and memory."""
+
     id: str
     _: KW_ONLY
     name: str | None = None
@@ -32,6 +34,8 @@ class Agent:
 
 @dataclass(frozen=True)
 class Mode:
+    """A way of working, such as planning: it adds instructions and limits the agent's tools."""
+
     id: str
     _: KW_ONLY
     name: str | None = None
@@ -91,6 +95,8 @@ class Mode:
 
 @dataclass(frozen=True)
 class Subagent:
+    """A helper to which the agent can hand a task, with the `subagent` tool."""
+
     id: str
     _: KW_ONLY
     name: str
@@ -113,6 +119,7 @@ class Subagent:
 
     @property
     def step_cap(self) -> int | None:
+        """The most model calls that it may make, or None for no limit."""
         return 50 if self.max_steps is None and self.stop_when is None else self.max_steps
 
 
@@ -141,12 +148,22 @@ class Modes:
         return self._by_id[mode_id]
 
     def get(self, mode_id: str | None) -> Mode | None:
+        """The mode with this id, if there still is one."""
         return self._by_id.get(mode_id or "")
 
     def agent_of(self, mode: Mode) -> Agent:
+        """The mode's own agent, or the controller's."""
         return self._agents[mode.id]
 
 
+def as_tools(tools: Tools) -> list[Tool]:
+    """Tools from a list of functions or tools, or from a mapping of them by name."""
+    if isinstance(tools, Mapping):
+        return [as_tool(tool, name=name) for name, tool in tools.items()]
+    return [as_tool(tool) for tool in tools]
+
+
 def refuse_repeats(kind: str, ids: Iterable[str]) -> None:
+    """Raise `ValueError` if an id occurs twice."""
     if repeated := [id for id, count in Counter(ids).items() if count > 1]:
         raise ValueError(f"duplicate {kind} id {repeated[0]!r}")

@@ -84,6 +84,7 @@ class PostgresThreadLock:
             self._sessions[thread_id] += 1
 
     async def release(self, thread_id: str, /) -> None:
+        """Let other processes have the thread, once no session of this one holds it."""
         async with self._turn:
             if self._sessions[thread_id] > 1:
                 self._sessions[thread_id] -= 1

@@ -135,7 +135,7 @@ class Call(Noted):
 
 
 class AgentCursor(Record):
-    """One agent's way through one transcript: the run's own, or a subagent's."""
+    """How far the agent, or a subagent, has come in its transcript."""
 
     thread_id: str
     message_id: str  # of the next reply, so that a retry takes the place of what broke off

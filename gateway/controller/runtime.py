@@ -15,21 +15,27 @@ if TYPE_CHECKING:
 class PubSub(Protocol):
     """Either method may be sync or async."""
 
-    def publish(self, topic: str, event: Any, /) -> object: ...
+    def publish(self, topic: str, event: Any, /) -> object:
+        """Send an event to the topic's listeners. The controller's topics are thread ids."""
 
-    def subscribe(self, topic: str, listener: Callable[[Any], object], /) -> object: ...
+    def subscribe(self, topic: str, listener: Callable[[Any], object], /) -> object:
+        """Have the listener called with each event of the topic."""
 
 
 class ThreadLock(Protocol):
     """Either method may be sync or async. `acquire` raises to refuse."""
 
-    def acquire(self, thread_id: str, /) -> object: ...
+    def acquire(self, thread_id: str, /) -> object:
+        """Called before a session binds the thread."""
 
-    def release(self, thread_id: str, /) -> object: ...
+    def release(self, thread_id: str, /) -> object:
+        """Called after a session has left the thread."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
+    """Storage, pub/sub, model gateways and tracing, for one controller or several."""
+
     storage: Storage = field(default_factory=Storage)
     pubsub: PubSub | None = None
     gateways: Sequence[ModelGateway] = ()
@@ -37,6 +43,7 @@ class Runtime:
 
 
 def span(runtime: Runtime, name: str, attributes: dict[str, str]) -> AbstractContextManager[Any]:
+    """A tracing span, or a context that does nothing if tracing is off."""
     if runtime.observability is None:
         return nullcontext()
     tracer = runtime.observability.get_tracer("threadgate")

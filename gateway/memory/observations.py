@@ -42,6 +42,8 @@ _MOST_TRANSCRIPT = 200_000  # of one request; a longer backlog is worked off ove
 
 @dataclass(frozen=True, slots=True)
 class OMRecord:
+    """A thread's notes, and how many of its messages they replace."""
+
     id: str
     thread_id: str
     resource_id: str
@@ -91,6 +93,7 @@ async def reflect(record: OMRecord, ask: Ask) -> OMRecord:
 
 
 def as_instructions(record: OMRecord) -> str:
+    """The notes, worded for the model's instructions."""
     if not record.observations:
         return ""
     return (

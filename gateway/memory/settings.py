@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+ROLES = ("observer", "reflector")  # the models of observational memory
+
 
 @dataclass(frozen=True)
 class Memory:
+    """Limits what the model is shown. Stored messages stay."""
+
     last_messages: int | None = None
     observational: bool = False
 

@@ -14,6 +14,7 @@ _CUT = "\n[… cut to fit …]\n"
 
 
 def text_tokens(text: str) -> int:
+    """An estimate of the tokens in a text."""
     # By bytes, because scripts that take more bytes also take more tokens.
     return (len(text if text.isascii() else text.encode(errors="replace")) + 3) // 4
 
@@ -45,6 +46,7 @@ def fit(
 
 
 def fit_text(text: str, most_tokens: int) -> str:
+    """The start and end of a text, in about so many tokens."""
     return shorten(text, len(text) * most_tokens // max(text_tokens(text), 1))
 
 

@@ -57,6 +57,7 @@ class History:
         self._size = 0
 
     def convert(self, messages: Sequence[Message], omit: Omit) -> list[ModelMessage]:
+        """The messages in pydantic-ai's form, without what the model has refused."""
         converted: list[ModelMessage] = []
         for message, after in zip(messages, [*messages[1:], None], strict=False):
             if message.role == "tool":

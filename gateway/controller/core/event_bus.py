@@ -49,6 +49,8 @@ class _Subscriber:
 
 
 class EventBus:
+    """Listeners and streams. It is true while anybody would hear an event."""
+
     def __init__(self) -> None:
         self._subscribers: list[_Subscriber] = []
         self._streams: weakref.WeakSet[EventStream] = weakref.WeakSet()
@@ -58,9 +60,11 @@ class EventBus:
 
     @property
     def has_listeners(self) -> bool:
+        """Whether any callback is subscribed. Streams do not count."""
         return bool(self._subscribers)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Add a listener. Returns the function that removes it."""
         subscriber = _Subscriber(listener)
         self._subscribers.append(subscriber)
 
@@ -70,10 +74,12 @@ class EventBus:
         return unsubscribe
 
     def stream(self, owner: object) -> "EventStream":
+        """A stream of the events from now on, which keeps `owner` alive."""
         self._streams.add(stream := EventStream(owner))
         return stream
 
     def publish(self, event: Event) -> None:
+        """Call each listener, and feed each stream."""
         for subscriber in tuple(self._subscribers):
             subscriber.tell(event)
         for stream in self._streams:
@@ -108,6 +114,7 @@ class EventStream:
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
+        """End the stream after the events that it has buffered."""
         self._owner = None
         self._events.put_nowait(None)
 

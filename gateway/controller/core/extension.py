@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Extension:
-    """Override what you need. The sync methods run inside a change, and commit with it.
+    """Override what you need. The sync methods run inside a unit of work, and commit with it.
 
     A `Halt` from `prepare`, `begin` or `before_model` ends the run with its text as the error.
     """
@@ -38,7 +38,7 @@ class Extension:
         return input
 
     async def accompany(self, lease: "RunLease") -> None:
-        """Runs beside a turn that is not over at once, and is cancelled with its end."""
+        """Runs beside a lease that does not end at once, and is cancelled when it ends."""
 
     async def situation(self, lease: "RunLease") -> Sequence[str]:
         """Lines that tell the model where it is working. It comes before every step: do no I/O.
@@ -54,9 +54,11 @@ class Extension:
     async def finish(self, lease: "RunLease") -> None:
         """The run is about to complete. A crash may repeat this."""
 
-    def on_event(self, change: "UnitOfWork", event: Event) -> None: ...
+    def on_event(self, change: "UnitOfWork", event: Event) -> None:
+        """An event is being committed."""
 
-    def on_usage(self, change: "UnitOfWork", model_id: str, usage: Usage) -> None: ...
+    def on_usage(self, change: "UnitOfWork", model_id: str, usage: Usage) -> None:
+        """A model call's usage is being committed."""
 
     def on_note(
         self, change: "UnitOfWork", kind: str, by: str | None, facts: dict[str, Any]

@@ -6,9 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from gateway.context import Context
-from gateway.controller.core.session_core import SessionCore, ThreadView
+from gateway.controller.core.presence import ThreadView
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import AgentCursor, Run, ThreadRecord
+from gateway.controller.runtime import Runtime
+from gateway.models.catalogue import Catalogue
 
 
 class Superseded(BaseException):
@@ -24,8 +27,18 @@ class Draft:
 
 
 class RunLease:
-    def __init__(self, core: SessionCore, view: ThreadView, claim: str) -> None:
-        self.core, self.engine, self.view = core, core.engine, view
+    """The right to commit for a run, which lasts while the run bears this lease's claim."""
+
+    def __init__(
+        self,
+        core: SessionCore,
+        view: ThreadView,
+        claim: str,
+        catalogue: Catalogue,
+        runtime: Runtime,
+    ) -> None:
+        self.core, self.definition, self.view = core, core.definition, view
+        self.catalogue, self.runtime = catalogue, runtime
         self.claim = claim
         self.draft: Draft | None = None
         self.tools_running = 0
@@ -34,6 +47,7 @@ class RunLease:
         self._letting_go = False
 
     def holds(self, thread: ThreadRecord | None) -> bool:
+        """Whether the thread's run still bears this lease's claim."""
         return bool(thread and thread.run and thread.run.claim == self.claim)
 
     @property
@@ -45,10 +59,12 @@ class RunLease:
 
     @property
     def run(self) -> Run:
+        """The run as last committed. Edit it only through `change`."""
         assert self.thread.run
         return self.thread.run
 
     def context(self) -> Context:
+        """What the run's dynamic settings and tools are told."""
         input, given = self.run.input, self.core.overrides
         return self.core.context(given.request_context if given else input.request_context)
 
@@ -62,12 +78,13 @@ class RunLease:
             self._letting_go = not self.holds(change.bound)
 
     def cancel(self) -> None:
+        """Stop driving the run, unless this lease has itself just ended or parked it."""
         if self.task and not self._letting_go:
             self.task.cancel()
 
 
 def cursor_of(run: Run, parent_id: str | None) -> AgentCursor:
-    """The run's own track, or that of the subagent under the call `parent_id`."""
+    """The run's own cursor, or that of the subagent under the call `parent_id`."""
     if parent_id is None:
         return run.cursor
     parent = run.find(parent_id)

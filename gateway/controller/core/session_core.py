@@ -3,13 +3,16 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from gateway.context import Context, resolve
+from gateway.controller.core.definition import Definition
 from gateway.controller.core.event_bus import EventBus
+from gateway.controller.core.presence import Presence, ThreadView
+from gateway.controller.core.tool_index import ToolIndex
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import (
     AgentEnd,
@@ -20,10 +23,11 @@ from gateway.controller.events import (
     ToolSettled,
 )
 from gateway.controller.modes import Mode
-from gateway.controller.records import SessionRecord, ThreadRecord
+from gateway.controller.records import Rules, SessionRecord, ThreadRecord
 from gateway.controller.resolving import Overrides
 from gateway.controller.store import event_table, session_table
 from gateway.controller.store.session_table import session_key
+from gateway.controller.store.store import Store
 from gateway.models.catalogue import model_id_of
 from gateway.storage import Row
 from gateway.tools.browser.browser import Browser
@@ -32,9 +36,7 @@ from gateway.tools.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
-    from gateway.controller.core.lease import RunLease
-    from gateway.controller.engine import Engine
-    from gateway.controller.session import Session
+    from gateway.controller.core.extension import Extension
 
 _ENDINGS = (ToolSettled, ToolEnd, SubagentEnd, MessageEnd, AgentEnd)
 _CLEANUP_SECONDS = 5
@@ -42,46 +44,27 @@ _CLEANUP_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-class ThreadView:
-    """A thread as last committed. Sessions that are bound to the same thread share one."""
-
-    def __init__(self) -> None:
-        self.record: ThreadRecord | None = None
-        self.lease: RunLease | None = None  # if this process is driving its run
-        self.awake = False  # it has had a job since this process started, or jobs outlive processes
-        self._changed = asyncio.Event()
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.awake and self.record and self.record.has_work)
-
-    @property
-    def run_id(self) -> str | None:
-        """The id of the thread's current run."""
-        return self.record.run.id if self.record and self.record.run else None
-
-    def show(self, record: ThreadRecord | None, *, awake: bool | None = None) -> None:
-        self.record, self.awake = record, self.awake if awake is None else awake
-        if self.lease and not self.lease.holds(record):
-            self.lease.cancel()
-        self.nudge()
-
-    def nudge(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-    async def changed(self) -> None:
-        await self._changed.wait()
-
-
 class SessionCore:
-    session: "Session"
+    """One resource and scope in this process. `Session` is its public face."""
+
+    facade: object  # its one `Session`, which lives exactly as long as it does
     default_workspace: Workspace  # the controller's, unless the session opened with its own
 
-    def __init__(self, engine: "Engine", resource_id: str, scope: str | None) -> None:
-        self.engine = engine
+    def __init__(
+        self,
+        resource_id: str,
+        scope: str | None,
+        *,
+        definition: Definition,
+        tools: ToolIndex,
+        store: Store,
+        presence: Presence,
+        extensions: "Sequence[Extension]",
+    ) -> None:
+        self.definition, self.tools, self.store = definition, tools, store
+        self.presence, self.extensions = presence, extensions
         self.move(resource_id, scope)
-        self._first_state = engine.states.initial()
+        self._first_state = definition.states.initial()
         self.record = self.blank()
         self.view = ThreadView()
         self.bus = EventBus()
@@ -96,32 +79,43 @@ class SessionCore:
         self._browser: tuple[object, Browser | None] = (None, None)  # the setting, and its result
 
     def move(self, resource_id: str, scope: str | None) -> None:
+        """Take on another resource and scope, and their key."""
         self.resource_id, self.scope = resource_id, scope
-        self.key = session_key(self.engine.id, resource_id, scope)
+        self.key = session_key(self.definition.id, resource_id, scope)
 
     def blank(self) -> SessionRecord:
-        id = self.engine.id
+        """The record of a session that has yet to be stored."""
+        id = self.definition.id
         return SessionRecord(id=id, owner_id=id, state=deepcopy(self._first_state))
 
     @property
     def thread(self) -> ThreadRecord | None:
+        """The bound thread as last committed. Edit it only through `change`."""
         return self.view.record
 
     @property
     def default_mode(self) -> Mode:
-        modes = self.engine.modes
-        return modes.get(self.engine.defaults(self.scope).mode_id) or modes.default
+        """The mode in which this session's threads start."""
+        modes = self.definition.modes
+        return modes.get(self.definition.defaults(self.scope).mode_id) or modes.default
+
+    @property
+    def rules(self) -> tuple[Rules, Rules]:
+        """The session's rules as last committed, then the controller's."""
+        return self.record.rules, self.definition.rules
 
     def mode_of(self, thread: ThreadRecord | None) -> Mode:
+        """The mode of the thread's run, else of the thread, else the default."""
         own = thread.run.mode_id if thread and thread.run else None
         mode_id = own or (thread.mode_id if thread else None)
-        return self.engine.modes.get(mode_id) or self.default_mode
+        return self.definition.modes.get(mode_id) or self.default_mode
 
     def model_of(self, thread: ThreadRecord | None, mode: Mode) -> "str | Model | None":
-        agent_model = self.engine.modes.agent_of(mode).model
+        """The thread's model for a mode, else the scope's, the mode's or the agent's."""
+        agent_model = self.definition.modes.agent_of(mode).model
         chosen = (
             (thread and thread.models.get(mode.id))
-            or self.engine.defaults(self.scope).model_id
+            or self.definition.defaults(self.scope).model_id
             or mode.default_model_id
         )
         # A model given as an object cannot be found again by its id.
@@ -129,14 +123,15 @@ class SessionCore:
         return agent_model if same or not chosen else chosen
 
     def context(self, request_context: Mapping[str, Any]) -> Context:
-        state = self.engine.states.load(self.record.state)
+        """What a dynamic setting is told about this session."""
+        state = self.definition.states.load(self.record.state)
         return Context(self.resource_id, self.scope, state, dict(request_context))
 
     @property
     def overrides(self) -> Overrides | None:
         """What the current run was given in memory."""
         run = self.thread and self.thread.run
-        return self.engine.overrides.get(run.input.context_key or "") if run else None
+        return self.presence.overrides.get(run.input.context_key or "") if run else None
 
     @property
     def workspace(self) -> Workspace:
@@ -152,7 +147,7 @@ class SessionCore:
 
     async def follow_browser(self, context: Callable[[], Context]) -> None:
         """Resolves the controller's browser once, and again after `set_browser`."""
-        setting = self.engine.browser
+        setting = self.definition.browser
         if not self.own_browser and self._browser[0] is not setting:
             self._browser = (setting, await resolve(setting, context()))
 
@@ -183,14 +178,14 @@ class SessionCore:
         """An idle session is only weakly held, unless it has something that no row can restore."""
         overrides = self.own_workspace or self.own_browser
         if self.bus.has_listeners or self.locked_thread or self.held or overrides:
-            self.engine.pinned.add(self)
+            self.presence.pinned.add(self)
         else:
-            self.engine.pinned.discard(self)
+            self.presence.pinned.discard(self)
 
     @asynccontextmanager
     async def change(self) -> AsyncIterator[UnitOfWork]:
         """Everything done to the change commits together, or not at all."""
-        async with self.engine.database.transaction() as tx:
+        async with self.store.database.transaction() as tx:
             tx.lock(self.resource_id)
             change = UnitOfWork(self, tx, await session_table.load(tx, self.key, self.resource_id))
             missed = []
@@ -202,13 +197,14 @@ class SessionCore:
 
     async def load(self) -> None:
         """Read the records, writing nothing."""
-        row = await session_table.load(self.engine.database, self.key, self.resource_id)
+        row = await session_table.load(self.store.database, self.key, self.resource_id)
         self.record, thread = self.parse(row)
-        self.view = self.engine.view_of(thread.id if thread else None)
-        if not (self.view.record and self.view.awake):  # else it may know of a later commit
-            self.view.show(thread, awake=self.engine.cluster.is_shared)
+        self.view = self.presence.view_of(thread.id if thread else None)
+        if not (self.view.record and self.view.awake):  # such a view may be newer than the row
+            self.view.show(thread, awake=self.store.cluster.is_shared)
 
     def parse(self, row: Row | None) -> tuple[SessionRecord, ThreadRecord | None]:
+        """The records in a row of `session_table.load`."""
         if not row:
             return self.blank(), None
         thread = ThreadRecord.model_validate_json(row["thread"]) if row["thread"] else None
@@ -220,18 +216,19 @@ class SessionCore:
             pass
 
     def publish(self, event: Event) -> None:
+        """Hand an event to the session's listeners and to the controller's."""
         self.bus.publish(event)
-        self.engine.bus.publish(event)
+        self.presence.bus.publish(event)
 
     def _adopt(self, change: UnitOfWork, missed: list[Event]) -> None:
         self.record = change.session
         if change.thread_id != (self.thread and self.thread.id):
-            left, self.view = self.view, self.engine.view_of(change.thread_id)
+            left, self.view = self.view, self.presence.view_of(change.thread_id)
             if left.lease and left.lease.core is self:
                 left.lease.cancel()
             left.nudge()
-        woke = change.woke or self.engine.cluster.is_shared
-        self.view.show(change.bound, awake=(woke and not self.engine.closing) or None)
+        woke = change.woke or self.store.cluster.is_shared
+        self.view.show(change.bound, awake=(woke and not self.presence.closing) or None)
         for event in missed:
             self.bus.publish(event)
         for event in change.events:

@@ -1,8 +1,8 @@
 """One step of a session: its records, edited in a transaction together with the events they cause.
 
-The database is the truth. A change reads the records anew and edits its own copy; the session
-sees that copy only after the commit. So a failed commit leaves nothing half done in memory, and
-it makes no difference whether another process wrote last.
+The database is the truth. A unit of work reads the records anew and edits its own copy; the
+session sees that copy only after the commit. So a failed commit leaves nothing half done in
+memory, and it makes no difference whether another process wrote last.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -20,54 +20,63 @@ if TYPE_CHECKING:
 
 
 class UnitOfWork:
+    """The session's and its thread's records for one transaction. Edits to them are saved."""
+
     def __init__(self, core: "SessionCore", tx: Transaction, row: Row | None) -> None:
-        self.core, self.engine, self.tx = core, core.engine, tx
+        self.core, self.definition, self.tx = core, core.definition, tx
         self._stored = (row["session"], row["thread"]) if row else (None, None)
         self.session, self.bound = core.parse(row)
-        self.first_thread_id = self._stored_thread_id = self.thread_id
+        self._stored_thread_id = self.thread_id
         self.events: list[Event] = []
         self.woke = False
         self.bystander: SessionCore | None = None  # another session, whose run this change ends
 
     @property
     def thread_id(self) -> str | None:
+        """The id of the bound thread, if there is one."""
         return self.bound.id if self.bound else None
 
     @property
     def thread(self) -> ThreadRecord:
+        """The bound thread, which must exist."""
         if not self.bound:
             raise RuntimeError("the session's thread has been deleted")
         return self.bound
 
     @property
     def run(self) -> Run:
+        """The thread's run, which must exist."""
         assert self.thread.run
         return self.thread.run
 
     @property
     def mode(self) -> Mode:
+        """The mode that the next step would be made in."""
         return self.core.mode_of(self.bound)
 
     @property
     def rules(self) -> tuple[Rules, Rules]:
         """The session's rules, then the controller's."""
-        return self.session.rules, self.engine.rules
+        return self.session.rules, self.definition.rules
 
     def emit(self, event: Event) -> None:
-        if self.engine.cluster.is_shared:  # the rows are how other processes' listeners hear of it
+        """Give an event to the extensions now, and to listeners once this commits."""
+        if (
+            self.core.store.cluster.is_shared
+        ):  # the rows are how other processes' listeners hear of it
             self.session.last_event += 1
             event_table.add(self.tx, self.core.key, self.session.last_event, event)
         self.events.append(event)
-        for extension in self.engine.extensions:
+        for extension in self.core.extensions:
             extension.on_event(self, event)
 
     def note(self, kind: str, by: str | None, /, **facts: Any) -> None:
-        for extension in self.engine.extensions:
+        for extension in self.core.extensions:
             extension.on_note(self, kind, by, facts)
 
     def record(self, fact: Fact) -> None:
         """Tell the extensions of something that is no event, in this transaction."""
-        for extension in self.engine.extensions:
+        for extension in self.core.extensions:
             extension.on_fact(self, fact)
 
     def announce(self, event: Event) -> None:
@@ -87,20 +96,28 @@ class UnitOfWork:
 
     def _keep_last(self, cursor: AgentCursor, message: Message) -> None:
         if cursor.thread_id == self.thread.id:
-            thread, seq, recent = self.thread, cursor.length - 1, self.engine.store.transcripts
+            thread, seq, recent = self.thread, cursor.length - 1, self.core.store.transcripts
             thread.length = cursor.length
             self.tx.after_commit(lambda: recent.put_last(thread, seq, message))
 
     def wake(self, session_key: str | None = None) -> None:
         """Have the thread advanced once this commits, by this session unless another is named."""
         key = session_key or self.core.key
-        here = self.engine.cores.get(key) in self.engine.pinned  # it has what others lack
-        self.engine.cluster.defer(self.tx, self.engine.store.job, self.thread.id, key, here=here)
+        here = (
+            self.core.presence.cores.get(key) in self.core.presence.pinned
+        )  # no row could restore it
+        self.core.store.cluster.defer(self.tx, self.core.store.job, self.thread.id, key, here=here)
         self.woke = True
 
+    def wake_if_due(self) -> None:
+        """`wake`, if the thread has work that waits for nobody."""
+        if self.bound and self.bound.has_work:
+            self.wake()
+
     def forget_context(self, input: Input) -> None:
+        """Drop an input's overrides from memory once this commits."""
         if key := input.context_key:
-            self.tx.after_commit(lambda: self.engine.overrides.pop(key, None))
+            self.tx.after_commit(lambda: self.core.presence.overrides.pop(key, None))
 
     def put(self, thread: ThreadRecord) -> None:
         """Store a thread that the session is not, or is no longer, bound to."""
@@ -115,5 +132,5 @@ class UnitOfWork:
         if session != self._stored[0] or self.thread_id != self._stored_thread_id:
             session_table.save(self.tx, key, self.thread_id, session)
         if (session, thread) != self._stored:
-            self.engine.store.signal(self.tx, key)
+            self.core.store.signal(self.tx, key)
         self._stored, self._stored_thread_id = (session, thread), self.thread_id

@@ -107,24 +107,24 @@ class Builtins:
         self, agent_type: str, task: str, model_id: str | None = None, forked: bool | None = None
     ) -> None:
         """Hand a task to a subagent and get its report. Unless forked, it sees only the task."""
-        change, call, engine = self._change, self._call, self._change.engine
-        if agent_type not in engine.subagents:
-            raise ToolError(f"agent_type must be one of: {', '.join(engine.subagents)}.")
+        change, call, definition = self._change, self._call, self._change.definition
+        if agent_type not in definition.subagents:
+            raise ToolError(f"agent_type must be one of: {', '.join(definition.subagents)}.")
         parent = change.thread
         thread = ThreadRecord(
-            id=f"{engine.new_id()}-{call.request.id}",  # unique, whatever the generator gives
+            id=f"{definition.new_id()}-{call.request.id}",  # unique, whatever the generator gives
             resource_id=parent.resource_id,
             parent_id=parent.id,
-            forked=engine.subagents[agent_type].forked if forked is None else forked,
+            forked=definition.subagents[agent_type].forked if forked is None else forked,
         )
         change.put(thread)
         call.status = "delegated"
         call.child = AgentCursor(
-            thread_id=thread.id, message_id=engine.new_id(), forked=thread.forked
+            thread_id=thread.id, message_id=definition.new_id(), forked=thread.forked
         )
         if thread.forked:
             call.child.length = message_table.copy(change.tx, parent, thread.id)
-        change.append(call.child, Message(engine.new_id(), "user", task))
+        change.append(call.child, Message(definition.new_id(), "user", task))
         change.emit(SubagentStart(parent.id, call.request.id, agent_type, task))
 
     def _store(self, tasks: list[Task]) -> None:
@@ -145,6 +145,7 @@ class Builtins:
 
 
 def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) -> dict[str, Tool]:
+    """The controller's own tools, by name."""
     if unknown := set(disabled) - set(NAMES):
         raise ValueError(f"{unknown.pop()!r} is no built-in tool; they are {', '.join(NAMES)}")
     unbound = Builtins.__new__(Builtins)  # only the signatures are read
@@ -167,6 +168,7 @@ def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) 
 
 
 def apply(change: UnitOfWork, call: Call, prompt: Prompt, arguments: dict[str, Any]) -> None:
+    """Carry out a call of a built-in tool."""
     try:
         getattr(Builtins(change, call, prompt), call.request.name)(**arguments)
     except ToolError as error:

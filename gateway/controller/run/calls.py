@@ -16,6 +16,7 @@ from gateway.controller.records import AgentCursor, Call, Terms
 from gateway.controller.run import builtins
 from gateway.controller.run.prompt import Prompt
 from gateway.controller.runtime import span
+from gateway.controller.session import session_of
 from gateway.controller.tool_context import ToolContext
 from gateway.controller.transitions import results, suspensions
 from gateway.facts import Fact
@@ -40,7 +41,7 @@ def admit(
     change: UnitOfWork, cursor: AgentCursor, requests: Sequence[ToolCall], prompt: Prompt
 ) -> None:
     """Decide each call: it is refused, waits for a person, or is ready to run."""
-    root, category_of = _root(change), change.engine.category_of
+    root, category_of = _root(change), change.core.tools.category_of
     cursor.mode_id = prompt.mode.id
     cursor.calls = [
         Call(request=one, category=category_of(one.name, prompt.tools.get(one.name)), root=root)
@@ -56,7 +57,7 @@ def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
     ahead: set[str] = set()  # the statuses of the calls before it
     for call in cursor.calls:
         name = call.request.name
-        only_keeps_records = name in lease.engine.builtins and name != "subagent"
+        only_keeps_records = name in lease.core.tools.builtins and name != "subagent"
         harmless = {"done", "delegated"} if name == "subagent" else {"done"}
         if call.status == "ready" and (only_keeps_records or ahead <= harmless):
             return call
@@ -66,7 +67,7 @@ def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
 
 async def run(lease: RunLease, call_id: str, prompt: Prompt) -> None:
     """Take a ready call one step on: to its result, or to its card."""
-    # Counted from before it is marked running, or closing could leave it in doubt for nothing.
+    # Counted before the call is marked running, so that closing waits instead of casting doubt.
     lease.tools_running += 1
     try:
         to_preview = await _run(lease, call_id, prompt)
@@ -89,14 +90,14 @@ async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
         request = call.request
         args, parent_id = deepcopy(request.args), change.run.parent_id(call)
         change.emit(ToolStart(change.thread.id, call_id, request.name, args, parent_id))
-        if tool is change.engine.builtins.get(request.name):
+        if tool is change.core.tools.builtins.get(request.name):
             builtins.apply(change, call, prompt, tool.check(request.args))
             return None
         call.status = "running"
 
     attributes = {"gen_ai.tool.name": request.name, "gen_ai.tool.call.id": call_id}
-    await lease.engine.cluster.check_lease()
-    with span(lease.engine.runtime, f"tool {request.name}", attributes):
+    await lease.core.store.cluster.check_lease()
+    with span(lease.runtime, f"tool {request.name}", attributes):
         try:
             outcome: Output | AskAgain = await _guarded(
                 tool.run(request.args, _context(lease, call))
@@ -151,7 +152,7 @@ def _context(lease: RunLease, call: Call) -> ToolContext:
         author=lease.run.input.author,
         workspace=lease.core.workspace,
         run=_Handle(lease, call.request.id),
-        session=lease.core.session,
+        session=session_of(lease.core),
         lease=lease,
         pinned=deepcopy(call.pinned),
     )

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from gateway.context import maybe_await
-from gateway.controller import attachments
+from gateway.controller.core import attachments
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease, Superseded, cursor_of
 from gateway.controller.core.unit_of_work import UnitOfWork
@@ -12,7 +12,7 @@ from gateway.controller.events import MessageEnd, MessageStart, UsageUpdate
 from gateway.controller.records import AgentCursor
 from gateway.controller.run import calls, model_call
 from gateway.controller.run.memory import recall
-from gateway.controller.run.prompt import Prompt, assignment, brief
+from gateway.controller.run.prompt import Prompt, assignment, build
 from gateway.controller.store import message_table
 from gateway.controller.transitions import results, runs
 from gateway.masking import mask
@@ -46,7 +46,7 @@ async def drive(lease: RunLease) -> None:
             async with lease.change() as change:
                 runs.end(change, "complete")
             return
-        elif lease.run.cursor.steps >= (limit := lease.engine.max_steps):
+        elif lease.run.cursor.steps >= (limit := lease.definition.max_steps):
             raise Halt(f"I stopped at the limit of {limit} steps. Tell me to go on if I should.")
         elif await _step(lease):
             return
@@ -54,9 +54,9 @@ async def drive(lease: RunLease) -> None:
 
 async def _tell(lease: RunLease) -> None:
     input = await attachments.save(lease.core.workspace, lease.run.input)
-    for extension in lease.engine.extensions:
+    for extension in lease.core.extensions:
         input = await extension.prepare(lease, input)
-    prompt = await _brief(lease, None) if input.call else None
+    prompt = await _prompt(lease, None) if input.call else None
     async with lease.change() as change:
         runs.tell(change, input)
         if input.call and prompt:
@@ -66,7 +66,7 @@ async def _tell(lease: RunLease) -> None:
 
 async def _step(lease: RunLease) -> bool:
     """One model call of the agent's own. True if that ended or parked the run."""
-    prompt = await _brief(lease, None)
+    prompt = await _prompt(lease, None)
     answer = await model_call.ask(lease, prompt, *await recall(lease, prompt), shown=True)
     reply = answer.reply
     if reply.finish == "stop" and not reply.tool_calls:
@@ -112,7 +112,7 @@ async def _substep(lease: RunLease, parent_id: str) -> bool:
     subagent, _, _ = assignment(lease, parent_id)
     assert subagent
     cursor = cursor_of(lease.run, parent_id)
-    history = await message_table.read(lease.engine.database, cursor.thread_id)
+    history = await message_table.read(lease.core.store.database, cursor.thread_id)
     replies = [message for message in history if message.role == "assistant"]
     steps = replies[len(replies) - cursor.steps :]
     capped = subagent.step_cap is not None and cursor.steps >= subagent.step_cap
@@ -123,7 +123,7 @@ async def _substep(lease: RunLease, parent_id: str) -> bool:
             _report(change, parent_id, Output(text, is_error=capped))
         return True
 
-    prompt = await _brief(lease, parent_id)
+    prompt = await _prompt(lease, parent_id)
     answer = await model_call.ask(lease, prompt, "", history, shown=False)
     reply = answer.reply
     async with lease.change() as change:
@@ -140,7 +140,7 @@ async def _run_calls(lease: RunLease, parent_id: str | None) -> None:
     """Tools go one at a time, in the model's order. Subagents in a row go side by side."""
     cursor = cursor_of(lease.run, parent_id)
     if calls.next_up(lease, cursor):
-        prompt = await _brief(lease, parent_id, cursor.mode_id)
+        prompt = await _prompt(lease, parent_id, cursor.mode_id)
         while call := calls.next_up(lease, cursor_of(lease.run, parent_id)):
             _stop_if_closing(lease)
             await calls.run(lease, call.request.id, prompt)
@@ -149,7 +149,9 @@ async def _run_calls(lease: RunLease, parent_id: str | None) -> None:
     try:
         await asyncio.gather(*tasks)
     except Superseded:
-        if lease.engine.closing and lease.tools_running:  # another subagent's, which may yet finish
+        if (
+            lease.core.presence.closing and lease.tools_running
+        ):  # another subagent's, which may yet finish
             await asyncio.wait(tasks)
         raise
     finally:
@@ -186,7 +188,7 @@ def _record(
         cursor.message_id, "assistant", mask(text), tool_calls=requests, provider=provider
     )
     change.append(cursor, message)
-    cursor.message_id, cursor.steps = change.engine.new_id(), cursor.steps + 1
+    cursor.message_id, cursor.steps = change.definition.new_id(), cursor.steps + 1
     change.run.crashes = 0
     if cursor is change.run.cursor:
         change.emit(MessageEnd(cursor.thread_id, message))
@@ -209,17 +211,17 @@ def _report(change: UnitOfWork, parent_id: str, output: Output) -> None:
     results.finish(change, parent, Output(presentable(output.text), output.is_error))
 
 
-async def _brief(lease: RunLease, parent_id: str | None, mode_id: str | None = None) -> Prompt:
+async def _prompt(lease: RunLease, parent_id: str | None, mode_id: str | None = None) -> Prompt:
     _stop_if_closing(lease)
-    mode = lease.engine.modes.get(mode_id) or lease.core.mode_of(lease.thread)
-    return await brief(lease, mode, parent_id)
+    mode = lease.definition.modes.get(mode_id) or lease.core.mode_of(lease.thread)
+    return await build(lease, mode, parent_id)
 
 
 async def _finish(lease: RunLease) -> None:
-    for extension in lease.engine.extensions:
+    for extension in lease.core.extensions:
         await extension.finish(lease)
 
 
 def _stop_if_closing(lease: RunLease) -> None:
-    if lease.engine.closing:
+    if lease.core.presence.closing:
         raise Superseded

@@ -8,18 +8,15 @@ from gateway.controller.run import model_call
 from gateway.controller.run.prompt import Prompt
 from gateway.memory import observations, window
 from gateway.memory.observations import Ask, OMRecord
-from gateway.memory.settings import OMConfig
 from gateway.models.errors import ModelError
 from gateway.models.messages import Message
-
-ROLES = ("observer", "reflector")
 
 log = logging.getLogger(__name__)
 
 
 async def recall(lease: RunLease, prompt: Prompt) -> tuple[str, list[Message]]:
     """Notes for the instructions, and the messages that they do not cover."""
-    thread, store = lease.thread, lease.engine.store
+    thread, store = lease.thread, lease.core.store
     if not prompt.memory.observational:
         return "", await store.recent_messages(thread, 0)
     try:
@@ -32,27 +29,16 @@ async def recall(lease: RunLease, prompt: Prompt) -> tuple[str, list[Message]]:
     return observations.as_instructions(record), unobserved
 
 
-def status(record: OMRecord, config: OMConfig) -> OMStatus:
-    return OMStatus(
-        record.thread_id,
-        record.message_tokens,
-        record.observation_tokens,
-        config.observation_threshold,
-        config.reflection_threshold,
-        record.generation,
-    )
-
-
 async def _take_notes(lease: RunLease, prompt: Prompt) -> None:
-    thread, config = lease.thread, lease.engine.om_config
+    thread, config = lease.thread, lease.definition.om_config
     record = thread.observations
-    unobserved = await lease.engine.store.recent_messages(
+    unobserved = await lease.core.store.recent_messages(
         thread, record.observed_messages if record else 0
     )
-    # Each role is asked once in a turn: one that fails, or saves nothing, would slow every step.
+    # Each role is asked once in a lease: one that fails, or saves nothing, would slow every step.
     asked = lease.memory_roles
     if "observer" not in asked and window.tokens(unobserved) > config.observation_threshold:
-        before = record or OMRecord(lease.engine.new_id(), thread.id, thread.resource_id)
+        before = record or OMRecord(lease.definition.new_id(), thread.id, thread.resource_id)
         ask = _asker(lease, prompt, "observer", config.observer_model_id)
         if (after := await observations.observe(before, unobserved, ask)) != before:
             record = await _keep(lease, after)
@@ -68,7 +54,7 @@ async def _take_notes(lease: RunLease, prompt: Prompt) -> None:
 async def _keep(lease: RunLease, record: OMRecord) -> OMRecord:
     async with lease.change() as change:
         change.thread.observations = record
-        change.emit(status(record, lease.engine.om_config))
+        change.emit(OMStatus.of(record, lease.definition.om_config))
     return record
 
 
@@ -76,7 +62,7 @@ def _asker(lease: RunLease, prompt: Prompt, role: str, configured: str | None) -
     async def ask(instructions: str, text: str) -> str:
         lease.memory_roles.add(role)
         chosen = lease.thread.memory_models.get(role) or configured or prompt.model
-        model = await lease.engine.catalogue.resolve(chosen or "")
+        model = await lease.catalogue.resolve(chosen or "")
         reply = await model_call.complete(lease, model, instructions, [Message(role, "user", text)])
         if reply.usage:
             async with lease.change() as change:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 _PAUSES = (0.5, 2.0)  # before the second and the third attempt
 _LONGEST_PAUSE = 30
 _SHORTENINGS = 6
-_HISTORY_SHARE = 0.7  # of the window, with the notes; the rest is for the briefing and the reply
+_HISTORY_SHARE = (
+    0.7  # of the window, with the notes; the rest is for the instructions and the reply
+)
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ async def ask(
         raise Halt("No model is set: give the agent or the mode one.")
     while True:
         try:
-            model = await lease.engine.catalogue.resolve(choices.pop(0))
+            model = await lease.catalogue.resolve(choices.pop(0))
             return await _persist(lease, model, prompt, notes, history, shown)
         except ModelError as error:
             if not choices:
@@ -59,19 +61,24 @@ async def complete(
     instructions: str,
     messages: Sequence[Message],
     tools: Sequence[ToolSpec] = (),
-    on_text: Callable[[str], None] | None = None,
+    streamer: "_Streamer | None" = None,
 ) -> "Reply":
     """One attempt. Every model call of a run passes through here."""
-    for extension in lease.engine.extensions:
+    for extension in lease.core.extensions:
         await extension.before_model(lease, model.id)
-    with span(lease.engine.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
+    with span(lease.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
         return await model.complete(
-            instructions=instructions, messages=messages, tools=tools, on_text=on_text
+            instructions=instructions,
+            messages=messages,
+            tools=tools,
+            on_text=streamer.add if streamer else None,
+            on_retract=streamer.retract if streamer else None,
         )
 
 
 def count(change: UnitOfWork, model_id: str, usage: Usage) -> None:
-    for extension in change.engine.extensions:
+    """Tell the extensions what a model call has consumed."""
+    for extension in change.core.extensions:
         extension.on_usage(change, model_id, usage)
 
 
@@ -100,8 +107,8 @@ async def _persist(
             shortened = replace(messages[-1], situation=here)
             messages = [*messages[:-1], amended if is_whole else shortened]
         try:
-            on_text = _streamer(lease) if shown else None
-            reply = await complete(lease, model, instructions, messages, tools, on_text)
+            streamer = _Streamer(lease) if shown else None
+            reply = await complete(lease, model, instructions, messages, tools, streamer)
             return Answer(model.id, reply, amended)
         except ContextTooLong:
             if not (shortenings := shortenings - 1):
@@ -114,21 +121,27 @@ async def _persist(
             await asyncio.sleep(min(max(pauses.pop(0), error.retry_after or 0), _LONGEST_PAUSE))
 
 
-def _streamer(lease: RunLease) -> Callable[[str], None]:
-    """For one attempt. Its first words take the place of those of an attempt that broke off."""
-    core, thread_id = lease.core, lease.thread.id
-    draft = Draft(lease.run.cursor.message_id)
+class _Streamer:
+    """Publishes one attempt's text. Its first words replace those of an attempt that broke off."""
 
-    def on_text(delta: str) -> None:
+    def __init__(self, lease: RunLease) -> None:
+        self._lease, self._thread_id = lease, lease.thread.id
+        self._draft = Draft(lease.run.cursor.message_id)
+
+    def add(self, delta: str) -> None:
+        lease, core, draft = self._lease, self._lease.core, self._draft
         if not lease.holds(lease.view.record):
             return
         if not (lease.draft and lease.draft.id == draft.id):
-            core.publish(MessageStart(thread_id, Message(draft.id, "assistant")))
+            core.publish(MessageStart(self._thread_id, Message(draft.id, "assistant")))
         lease.draft = draft
         draft.text += delta
-        if core.bus or core.engine.bus:
-            core.publish(
-                MessageUpdate(thread_id, Message(draft.id, "assistant", draft.text), delta)
-            )
+        if core.bus or core.presence.bus:
+            message = Message(draft.id, "assistant", draft.text)
+            core.publish(MessageUpdate(self._thread_id, message, delta))
 
-    return on_text
+    def retract(self) -> None:
+        """The words so far were the model's reasoning."""
+        if self._draft.text:
+            self._draft.text = ""
+            self.add("")

@@ -10,13 +10,14 @@ from gateway.controller.core.lease import RunLease, Superseded
 from gateway.controller.core.session_core import SessionCore, location_of
 from gateway.controller.records import Run
 from gateway.controller.run import loop
-from gateway.controller.runtime import span
+from gateway.controller.runtime import Runtime, span
 from gateway.controller.store import session_table
 from gateway.controller.transitions import inputs, runs
+from gateway.models.catalogue import Catalogue
 from gateway.models.errors import ModelError
 from gateway.storage import StorageError
 
-_AT_ONCE_SECONDS = 0.25  # a turn that is over sooner needs no sign of life
+_AT_ONCE_SECONDS = 0.25  # a lease that ends sooner needs no sign of life
 _GRACE_SECONDS = 4  # for a running tool to finish when the controller closes
 _NO_WORKSPACE = (
     "This message was sent to a session with a workspace of its own, which the session no longer "
@@ -26,72 +27,81 @@ _NO_WORKSPACE = (
 log = logging.getLogger(__name__)
 
 
-async def advance(core: SessionCore, thread_id: str) -> None:
-    engine = core.engine
-    while not engine.closing:
-        # A crash counts against every run that was going. Those that meet a second one resume one
-        # at a time, so that only the run that causes them is given up.
-        run = core.thread.run if core.thread else None
-        is_suspect = run and run.status == "running" and run.crashes
-        async with engine.quarantine if is_suspect else contextlib.nullcontext(), engine.slots:
-            if (wait := await _take_turn(core, thread_id)) is None:
+class Worker:
+    """Takes this process's share of a controller's runs."""
+
+    def __init__(self, catalogue: Catalogue, runtime: Runtime, max_concurrent_runs: int) -> None:
+        self._catalogue, self._runtime = catalogue, runtime
+        self._slots = asyncio.Semaphore(max_concurrent_runs)
+        self._quarantine = asyncio.Lock()
+        self.leases: set[RunLease] = set()
+
+    async def advance(self, core: SessionCore, thread_id: str) -> None:
+        """Do the thread's work, run after run, until all that is left waits for a person."""
+        while not core.presence.closing:
+            # A crash counts against every run that was going. Those that meet a second one resume
+            # one at a time, so that only the run that causes them is given up.
+            run = core.thread.run if core.thread else None
+            is_suspect = run and run.status == "running" and run.crashes
+            async with self._quarantine if is_suspect else contextlib.nullcontext(), self._slots:
+                if (wait := await self._take_run(core, thread_id)) is None:
+                    return
+            await asyncio.sleep(wait)
+            if not (core.thread and core.thread.id == thread_id and core.thread.has_work):
                 return
-        await asyncio.sleep(wait)
-        if not (core.thread and core.thread.id == thread_id and core.thread.has_work):
-            return
 
+    async def halt(self) -> None:
+        """Give up every lease, so that its run can be resumed here or in another process."""
+        leases = list(self.leases)
+        tasks = [lease.task for lease in leases if lease.task]
+        for lease in leases:
+            if not lease.tools_running:
+                lease.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_GRACE_SECONDS)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=1)
+        for lease in leases:
+            with contextlib.suppress(Superseded, StorageError):
+                async with lease.change() as change:
+                    runs.pause(change)
+                    change.wake_if_due()
 
-async def halt(leases: list[RunLease]) -> None:
-    """Stop the turns so that their runs can be resumed, here or in another process."""
-    tasks = [lease.task for lease in leases if lease.task]
-    for lease in leases:
-        if not lease.tools_running:
-            lease.cancel()
-    if tasks:
-        await asyncio.wait(tasks, timeout=_GRACE_SECONDS)
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=1)
-    for lease in leases:
-        with contextlib.suppress(Superseded, StorageError):
-            async with lease.change() as change:
-                runs.pause(change)
-                if change.thread.has_work:
-                    change.wake()
-
-
-async def _take_turn(core: SessionCore, thread_id: str) -> float | None:
-    """Returns how long to wait before the next, or None if this session has no more to take."""
-    engine, lease = core.engine, None
-    try:
-        async with core.change() as change:
-            if change.thread_id != thread_id or not change.thread.has_work:
-                return None
-            change.woke = True
-            if not change.thread.run:
-                await inputs.start_next(change)
-            # Sessions may share a thread, and a message runs under the rules of its own.
-            sender = change.run.input.session
-            if (
-                sender
-                and sender != core.key
-                and await session_table.binds(change.tx, sender, thread_id)
-            ):
-                change.wake(sender)
-                return None
-            if _lacks_its_workspace(core, change.run) and not core.attended:
-                return None  # until its program opens the session with that workspace again
-            if (wait := change.run.input.not_before - time.time()) > 0:
-                return wait
-            if not engine.closing and (claim := runs.claim(change)):
-                # Known before the commit, so that a `halt` that comes meanwhile gives it up.
-                engine.leases.add(lease := RunLease(core, engine.view_of(thread_id), claim))
-        if lease and not engine.closing:
-            await _take(lease)
-        return 0
-    finally:
-        if lease:
-            engine.leases.discard(lease)
+    async def _take_run(self, core: SessionCore, thread_id: str) -> float | None:
+        """Returns how long to wait before the next, or None if this session has no more to take."""
+        presence, lease = core.presence, None
+        try:
+            async with core.change() as change:
+                if change.thread_id != thread_id or not change.thread.has_work:
+                    return None
+                change.woke = True
+                if not change.thread.run:
+                    await inputs.start_next(change)
+                # Sessions may share a thread, and a message runs under the rules of its own.
+                sender = change.run.input.session
+                if (
+                    sender
+                    and sender != core.key
+                    and await session_table.binds(change.tx, sender, thread_id)
+                ):
+                    change.wake(sender)
+                    return None
+                if _lacks_its_workspace(core, change.run) and not core.attended:
+                    return None  # until its program opens the session with that workspace again
+                if (wait := change.run.input.not_before - time.time()) > 0:
+                    return wait
+                if not presence.closing and (claim := runs.claim(change)):
+                    # Known before the commit, so that a `halt` that comes meanwhile gives it up.
+                    view = presence.view_of(thread_id)
+                    lease = RunLease(core, view, claim, self._catalogue, self._runtime)
+                    self.leases.add(lease)
+            if lease and not presence.closing:
+                await _take(lease)
+            return 0
+        finally:
+            if lease:
+                self.leases.discard(lease)
 
 
 def _lacks_its_workspace(core: SessionCore, run: Run) -> bool:
@@ -100,18 +110,18 @@ def _lacks_its_workspace(core: SessionCore, run: Run) -> bool:
 
 async def _restore_overrides(lease: RunLease) -> None:
     if (key := lease.run.input.context_key) and not lease.core.overrides:
-        for extension in lease.engine.extensions:
+        for extension in lease.core.extensions:
             if given := await extension.restore(lease):
-                lease.engine.overrides[key] = given
+                lease.core.presence.overrides[key] = given
 
 
 async def _take(lease: RunLease) -> None:
-    """The turn is a task of its own, so that stopping it does not stop the job."""
-    engine, view = lease.engine, lease.view
+    """The run is driven in a task of its own, so that stopping it does not stop the job."""
+    extensions, view = lease.core.extensions, lease.view
     companions: list[asyncio.Task[None]] = []
 
     def accompany() -> None:
-        companions.extend(asyncio.create_task(one.accompany(lease)) for one in engine.extensions)
+        companions.extend(asyncio.create_task(one.accompany(lease)) for one in extensions)
 
     timer = asyncio.get_running_loop().call_later(_AT_ONCE_SECONDS, accompany)
     view.lease, lease.task = lease, asyncio.create_task(_drive(lease))
@@ -133,13 +143,13 @@ async def _drive(lease: RunLease) -> None:
         run_id, core = lease.run.id, lease.core
         attributes = {"threadgate.run.id": run_id, "gen_ai.conversation.id": lease.thread.id}
         try:
-            with span(lease.engine.runtime, "run", attributes):
+            with span(lease.runtime, "run", attributes):
                 await _restore_overrides(lease)
                 if _lacks_its_workspace(core, lease.run):
                     raise Halt(_NO_WORKSPACE)
                 await core.cleaned_up(except_run_id=run_id)
                 await core.follow_browser(lease.context)
-                for extension in lease.engine.extensions:
+                for extension in lease.core.extensions:
                     await extension.begin(lease)
                 await loop.drive(lease)
         except StorageError:

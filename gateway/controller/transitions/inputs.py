@@ -25,7 +25,7 @@ def set_overrides(change: UnitOfWork, input: Input, given: Overrides) -> None:
     input.workspace = location_of(workspace) if workspace else None
     if input.request_context != context or given.workspace or given.browser:
         key = input.context_key = secrets.token_hex(8)
-        change.tx.after_commit(lambda: change.engine.overrides.update({key: given}))
+        change.tx.after_commit(lambda: change.core.presence.overrides.update({key: given}))
 
 
 def enqueue(change: UnitOfWork, input: Input) -> bool:
@@ -39,8 +39,7 @@ def enqueue(change: UnitOfWork, input: Input) -> bool:
         input_table.add(change.tx, thread.id, input)
         thread.queued += 1
         change.emit(FollowUpQueued(thread.id, thread.queued))
-    if thread.has_work:
-        change.wake()
+    change.wake_if_due()
     return first
 
 
@@ -48,7 +47,7 @@ def start(change: UnitOfWork, input: Input) -> None:
     """The input becomes the run of a thread that has none."""
     thread = change.thread
     cursor = AgentCursor(
-        thread_id=thread.id, message_id=change.engine.new_id(), length=thread.length
+        thread_id=thread.id, message_id=change.definition.new_id(), length=thread.length
     )
     thread.run = Run(input=input, cursor=cursor)
     if not input.trusted:
@@ -59,7 +58,7 @@ def distrust(change: UnitOfWork) -> None:
     """The run gets nothing from what was approved before it began."""
     run, default = change.run, change.core.default_mode
     run.input.trusted = False
-    if not (run.cursor.steps or change.mode.is_within(default, change.engine.known)):
+    if not (run.cursor.steps or change.mode.is_within(default, change.core.tools.known)):
         run.mode_id = default.id
 
 

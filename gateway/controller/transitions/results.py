@@ -49,5 +49,5 @@ def close_step(change: UnitOfWork, cursor: AgentCursor) -> None:
     """Every call has its result, so the model can be told them all."""
     results = tuple(call.result for call in cursor.calls if call.result)
     assert len(results) == len(cursor.calls)
-    change.append(cursor, Message(change.engine.new_id(), "tool", tool_results=results))
+    change.append(cursor, Message(change.definition.new_id(), "tool", tool_results=results))
     cursor.calls = []

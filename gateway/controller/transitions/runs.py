@@ -1,4 +1,4 @@
-"""The life of a run: claimed by a turn, parked or released, and ended."""
+"""The life of a run: claimed by a worker, parked or released, and ended."""
 
 import logging
 import secrets
@@ -66,7 +66,7 @@ def tell(change: UnitOfWork, input: Input) -> None:
 
 
 def pause(change: UnitOfWork) -> None:
-    """Give the run up: until people have answered, or else for the next turn to take."""
+    """Give the run up: until people have answered, or else for the next worker to take."""
     run = change.run
     waiting = run.pending and all(call.status != "running" for call, _ in run.calls())
     run.status, run.claim = "parked" if waiting else "due", ""
@@ -74,8 +74,9 @@ def pause(change: UnitOfWork) -> None:
 
 
 def end(change: UnitOfWork, reason: Reason) -> None:
+    """The run is over for good, and leaves its thread."""
     run = change.run
-    for extension in change.engine.extensions:
+    for extension in change.core.extensions:
         extension.on_run_end(change, reason)
     if run.input.resets_mode:
         enter_mode(change, change.core.default_mode)
@@ -97,8 +98,8 @@ def fail(change: UnitOfWork, why: str, *, retryable: bool = False) -> None:
 
 
 def abort(change: UnitOfWork, why: str = "The run was stopped.", by: str | None = None) -> None:
-    """Ends it here and now, wherever it runs: its turn finds the claim gone and can do no more."""
-    run, view = change.run, change.engine.view_of(change.thread.id)
+    """End the run now. Whichever process is driving it finds its claim gone, and stops."""
+    run, view = change.run, change.core.presence.view_of(change.thread.id)
     if run.status == "due" or (run.status == "running" and not view.awake):
         change.emit(AgentStart(change.thread.id, run.id))  # no listener here has seen one
     if view.lease and view.lease.core is not change.core and view.lease.holds(change.thread):
@@ -108,6 +109,7 @@ def abort(change: UnitOfWork, why: str = "The run was stopped.", by: str | None 
 
 
 def cancel(change: UnitOfWork, call: Call, why: str, by: str | None) -> None:
+    """End a call that has no result yet, whether it waits, is ready or has started."""
     if call.status == "pending":
         change.emit(ToolSettled(change.thread.id, call.request.id, "cancelled", by, why))
     if call.status in ("running", "delegated"):
@@ -127,6 +129,7 @@ def enter_mode(change: UnitOfWork, mode: Mode, *, for_this_run: bool = False) ->
 
 
 def choose_model(change: UnitOfWork, model_id: str) -> None:
+    """Remember a model for the thread's current mode."""
     change.thread.models[change.mode.id] = model_id
     change.emit(ModelChanged(change.thread.id, model_id))
 
@@ -151,7 +154,7 @@ def _wind_up(change: UnitOfWork, why: str, by: str | None) -> None:
         cancel(change, call, why, by)
     if run.cursor.calls:
         results.close_step(change, run.cursor)
-    lease = change.engine.view_of(change.thread.id).lease
+    lease = change.core.presence.view_of(change.thread.id).lease
     if lease and lease.draft and lease.draft.id == run.cursor.message_id:
         # People have read it, so it is part of the conversation.
         message = Message(lease.draft.id, "assistant", mask_unfinished(lease.draft.text))

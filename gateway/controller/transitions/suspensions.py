@@ -39,6 +39,7 @@ class Revoked(Fact):
 
 
 def suspend(change: UnitOfWork, call: Call, waits_for: Wait) -> None:
+    """Make a call wait for a person."""
     call.status, call.waits_for = "pending", waits_for
     request, kind = call.request, ToolApprovalRequired if waits_for == "approval" else ToolSuspended
     parent_id = change.run.parent_id(call)
@@ -46,6 +47,7 @@ def suspend(change: UnitOfWork, call: Call, waits_for: Wait) -> None:
 
 
 def pending(change: UnitOfWork, call_id: str) -> Call | None:
+    """The call with this id, if it waits for a person."""
     call = change.bound and change.bound.run and change.bound.run.find(call_id)
     return call if call and call.status == "pending" else None
 
@@ -88,14 +90,16 @@ def respond(change: UnitOfWork, call: Call, resume_data: Any, by: str | None) ->
 
 
 def answer(change: UnitOfWork, call: Call, text: str, by: str | None) -> None:
+    """Settle a question."""
     text = storable(text)
     _settled(change, call, "answered", by, text)
     results.finish(change, call, Output(text), by=by)
 
 
 def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
+    """Enter the next mode, and allow for this run what the plan's card showed."""
     _settled(change, call, "approved", by)
-    run, modes = change.run, change.engine.modes
+    run, modes = change.run, change.definition.modes
     planned_in = modes.get(run.cursor.mode_id) or change.mode
     if planned_in.transitions_to:
         target = modes[planned_in.transitions_to]
@@ -108,6 +112,7 @@ def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
 def reject_plan(
     change: UnitOfWork, call: Call, by: str | None, feedback: str | None = None
 ) -> None:
+    """With feedback the model revises the plan. Without any, the run ends."""
     feedback = storable(feedback or "").strip()
     _settled(change, call, "rejected", by, feedback or None)
     if feedback:
@@ -131,6 +136,7 @@ def refuse(change: UnitOfWork, call: Call, why: str) -> None:
 
 
 def grant(change: UnitOfWork, granted: Grant, by: str | None = None) -> None:
+    """Give the thread a standing approval, which also settles the calls that it covers."""
     if granted not in change.thread.grants:
         change.thread.grants.append(granted)
         change.record(Granted(by=by, grant=granted))
@@ -138,6 +144,7 @@ def grant(change: UnitOfWork, granted: Grant, by: str | None = None) -> None:
 
 
 def revoke(change: UnitOfWork, by: str | None = None) -> None:
+    """Drop all of the thread's standing approvals."""
     change.thread.grants = []
     change.record(Revoked(by=by))
 

@@ -24,6 +24,8 @@ class ThreadNotFound(LookupError):
 
 @dataclass(frozen=True)
 class Thread:
+    """A stored conversation, as programs see it."""
+
     id: str
     resource_id: str
     title: str | None
@@ -33,6 +35,7 @@ class Thread:
 
     @classmethod
     def of(cls, record: ThreadRecord) -> "Thread":
+        """What is public in a thread's record."""
         created_at = datetime.fromtimestamp(record.created_at, UTC)
         return cls(
             record.id,
@@ -47,7 +50,7 @@ class Thread:
 async def unused_id(core: SessionCore) -> str:
     """A program's own generator may start over in a new process, and give a stored thread's id."""
     taken = set()
-    while await thread_table.find(core.engine.database, thread_id := core.engine.new_id()):
+    while await thread_table.find(core.store.database, thread_id := core.definition.new_id()):
         if thread_id in taken:
             raise ValueError(f"id_generator keeps giving {thread_id!r}, which a thread has")
         taken.add(thread_id)
@@ -68,6 +71,7 @@ async def owned(change: UnitOfWork, thread_id: str | None, *, hidden: bool = Fal
 
 
 async def listing(database: Database, resource_id: str | None, forks: bool) -> list[Thread]:
+    """A resource's threads, or with None every resource's, newest first."""
     if resource_id is None:
         records = [record async for record in thread_table.every(database)]
     else:
@@ -86,7 +90,7 @@ async def moving(core: SessionCore, thread_id: str | None) -> AsyncIterator[Unit
 
     The caller holds `live.binding`.
     """
-    lock, old = core.engine.thread_lock, core.locked_thread
+    lock, old = core.definition.thread_lock, core.locked_thread
     held = {old}
     if lock and thread_id and thread_id != old:
         await maybe_await(lock.acquire(thread_id))
@@ -120,11 +124,11 @@ async def ensure(core: SessionCore) -> None:
 
 async def rekey(core: SessionCore, resource_id: str) -> None:
     """Move a session, with its state and rules, to another resource. Its threads stay behind."""
-    engine, old = core.engine, core.key
-    new = session_key(engine.id, resource_id, core.scope)
+    cores, old = core.presence.cores, core.key
+    new = session_key(core.definition.id, resource_id, core.scope)
 
     def moved() -> None:
-        engine.cores[new] = engine.cores.pop(old)
+        cores[new] = cores.pop(old)
         core.move(resource_id, core.scope)
 
     async with core.binding:
@@ -141,6 +145,7 @@ async def rekey(core: SessionCore, resource_id: str) -> None:
 
 
 def create(change: UnitOfWork, thread_id: str, title: str | None = None) -> ThreadRecord:
+    """Make a thread and bind the session to it."""
     resource_id, tags = change.core.resource_id, change.session.tags
     thread = ThreadRecord(id=thread_id, resource_id=resource_id, title=title, tags=tags)
     _leave(change)
@@ -158,15 +163,16 @@ def clone(change: UnitOfWork, source: ThreadRecord, thread_id: str) -> ThreadRec
 
 
 def switch(change: UnitOfWork, thread: ThreadRecord | None) -> None:
+    """Bind the session to this thread, or to none."""
     if thread is not change.bound:
         _leave(change)
         _bind(change, thread)
         suspensions.reconsider(change)  # the rules may have changed while it was away
-        if thread and thread.has_work:
-            change.wake()
+        change.wake_if_due()
 
 
 async def delete(change: UnitOfWork, thread: ThreadRecord) -> None:
+    """Abort the thread's work and erase all that is stored of it."""
     bound = change.bound
     change.bound = thread
     await inputs.drop_all(change)
@@ -175,15 +181,15 @@ async def delete(change: UnitOfWork, thread: ThreadRecord) -> None:
     change.bound = None if bound is thread else bound
     await thread_table.erase(change.tx, thread.id)
     change.emit(ThreadDeleted(thread.id))
-    view = change.engine.view_of(thread.id)
+    view = change.core.presence.view_of(thread.id)
     change.tx.after_commit(lambda: view.show(None))
 
 
 def _leave(change: UnitOfWork) -> None:
     """End the run unless it is parked. A parked run and the queue stay with their thread."""
     if thread := change.bound:
-        view = change.engine.view_of(thread.id)
-        sender = change.engine.cores.get((thread.run and thread.run.input.session) or "")
+        view = change.core.presence.view_of(thread.id)
+        sender = change.core.presence.cores.get((thread.run and thread.run.input.session) or "")
         owner = view.lease.core if view.lease and view.lease.holds(thread) else sender
         if owner and owner is not change.core and owner.view is view:
             return  # the run is that of another session, which stays

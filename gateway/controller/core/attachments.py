@@ -20,6 +20,7 @@ FileLike: TypeAlias = File | os.PathLike[str] | bytes | tuple[Any, ...] | Mappin
 
 
 async def as_file(given: FileLike) -> File:
+    """A `File` from any of the forms that `send_message` takes."""
     match given:
         case File():
             return given
@@ -41,6 +42,7 @@ async def as_file(given: FileLike) -> File:
 
 
 async def as_files(given: Iterable[FileLike] | None) -> tuple[File, ...]:
+    """Each of the given files as a `File`."""
     return tuple([await as_file(one) for one in given or ()])
 
 
