@@ -25,7 +25,7 @@ async def started(pair):
 
 def take_no_runs(bench):
     engine = bench.controller._engine
-    engine.cluster.drain(engine.job)
+    engine.store.cluster.drain(engine.store.job)
 
 
 async def test_a_sender_gets_the_result_and_the_events_of_a_run_elsewhere(started):
@@ -86,11 +86,11 @@ async def test_a_process_that_freezes_just_before_a_tool_never_starts_it(pair, m
     sending = await one.stream()
     one.hold.then = call("look")
     async with silenced(one.controller._engine.runtime.storage):
-        one.controller._engine.cluster._worker.trusted_until = 0  # as on waking up
+        one.controller._engine.store.cluster._worker.trusted_until = 0  # as on waking up
         one.hold.released.set()
         await until(lambda: two.heard.of("agent_end"))
     await sending
-    await until(lambda: not one.controller._engine.leases)
+    await until(lambda: not one.controller._engine.worker.leases)
     assert len(one.heard.of("tool_start")) == 1
     assert one.ran == two.ran == []
 
@@ -147,3 +147,13 @@ async def test_they_need_an_open_postgres_storage():
             kind(Storage())
     with pytest.raises(StorageError, match="not open"):
         await PostgresThreadLock(Storage("postgresql://localhost/unused")).acquire("a")
+
+
+async def test_a_deleted_thread_leaves_no_text_in_the_events(started, postgres_url):
+    one, _ = started
+    one.model.will("the private answer")
+    await one.session.send_message("go")
+    await one.park(call("deploy", to="the private place"))
+    await one.session.thread.delete()
+    async with Storage(postgres_url) as storage:
+        assert "private" not in str(await storage.database.fetch("SELECT body FROM events"))

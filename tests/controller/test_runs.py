@@ -444,3 +444,28 @@ async def test_a_send_that_races_a_close_returns(stored):
     assert (sent.status, session.is_running) == ("suspended", False)
     await (await stored.restart()).resume()
     assert await stored.said() == ["hi"]
+
+
+async def test_a_failure_is_in_the_result_and_in_the_log(bench, caplog):
+    session = await bench.start(agent=bench.agent(model=None))
+    result = await session.send_message("go")
+    assert (result.status, result.text) == ("error", "")
+    assert "No model is set" in result.error and result.error in caplog.text
+
+
+async def test_no_task_gets_the_id_that_another_has_had(bench):
+    def write(*contents):
+        return call("task_write", tasks=[{"content": content} for content in contents])
+
+    session = await bench.start()
+    bench.model.will(write("a", "b", "c"), write("new", "b"), write("b"), write("b", "newer"))
+    await session.send_message("go")
+    lists = [[(task.id, task.content) for task in e.tasks] for e in bench.heard.of("task_updated")]
+    assert lists[1:] == [[("4", "new"), ("2", "b")], [("2", "b")], [("2", "b"), ("5", "newer")]]
+
+
+async def test_streamed_words_that_prove_to_be_reasoning_are_taken_back(bench):
+    session = await bench.start()
+    bench.model.will("Let me think.\n</think>\nFour.")
+    assert (await session.send_message("go")).text == "Four."
+    assert bench.heard.of("message_update")[-1].message.text == "Four."

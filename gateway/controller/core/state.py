@@ -63,7 +63,10 @@ class States:
         What another version of the schema stored stays, wherever the updates do not replace it.
         """
         current = self.load(stored)
-        before, after = self.store(current), self.store({**current, **updates}, typed=updates)
+        fields = self._schema.model_fields if self._schema else {}
+        aliased = {name for name, field in fields.items() if updates.keys() & _aliases(field)}
+        others = {name: value for name, value in current.items() if name not in aliased}
+        before, after = self.store(current), self.store({**others, **updates}, typed=updates)
         changed = [k for k, v in after.items() if k not in before or repr(before[k]) != repr(v)]
         kept = (
             after | stored | {k: _overlaid(stored.get(k), before.get(k), after[k]) for k in changed}

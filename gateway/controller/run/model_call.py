@@ -93,7 +93,7 @@ async def _persist(
     tools = [tool.spec for tool in prompt.tools.values()]
     limit = int(model.context_tokens * _HISTORY_SHARE)
     pauses, shortenings = list(_PAUSES), _SHORTENINGS
-    here = await situation(lease)
+    here = await situation(lease, prompt)
     while True:
         kept = window.fit_text(notes, limit // 2)
         instructions = "\n\n".join(filter(None, (prompt.instructions, kept)))

@@ -78,9 +78,14 @@ async def build(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
     )
 
 
-async def situation(lease: RunLease) -> tuple[str, ...]:
-    """What the extensions say of where the agent is, and what its tools have lost."""
+async def situation(lease: RunLease, prompt: Prompt) -> tuple[str, ...]:
+    """Where the agent is, what an approval will allow, and what its tools have lost."""
     lines = [line for one in lease.core.extensions for line in await one.situation(lease)]
+    if prompt.plan_covers and "submit_plan" in prompt.tools:
+        lines.append(
+            f"Approving a plan allows {', '.join(prompt.plan_covers)} until this request is done, "
+            "with no card. Any other command asks, unless the plan's `commands` list it."
+        )
     lines += [text for token, text in lease.run.held.items() if token not in lease.core.held]
     return tuple(storable(line) for line in lines if line)
 
