@@ -153,11 +153,12 @@ async def test_a_refusal_stops_the_calls_behind_it(bench):
 
 async def test_a_refusal_withdraws_the_cards_behind_it(bench):
     session = await bench.start()
-    first, second = await bench.park(call("deploy", to="a") + call("deploy", to="b"))
+    done = call("task_write", tasks=[{"content": "deploy", "status": "completed"}])
+    first, second = await bench.park(call("deploy", to="a") + call("deploy", to="b") + done)
     await bench.answer(first, "decline")
     assert [e.outcome for e in bench.heard.of("tool_settled")] == ["declined", "cancelled"]
     assert (session.pending, bench.heard.turns[-1]) == ([], "complete")
-    assert not await bench.answer(second)
+    assert not await bench.answer(second) and not session.display_state.tasks
 
 
 async def test_a_refusal_in_a_subagent_stops_what_follows_in_both_replies(bench):

@@ -91,3 +91,14 @@ async def test_a_read_only_mode_offers_what_declares_itself_fit(bench):
     session = await bench.start(agent=bench.agent(tools=tools), modes=modes)
     await session.send_message("go")
     assert set(bench.model.last.tools) == {"look", "deploy", "ask_user", "submit_plan"}
+
+
+async def test_a_card_that_lacked_a_caution_asks_again(stored):
+    await stored.start()
+    [id] = await stored.park(call("deploy"))
+    risky = as_tool(stored.deploy, display=lambda _: Display(cautions=("No sandbox.",)))
+    await stored.restart(agent=stored.agent(tools=[risky]))
+    await stored.answer(id)
+    assert (stored.ran, shown(stored).cautions) == ([], ("No sandbox.",))
+    await stored.answer(id)
+    assert stored.ran == ["deploy prod"]

@@ -16,13 +16,9 @@ from gateway.controller.transitions import results, suspensions
 from gateway.models.messages import Message
 from gateway.tools.tool import Arguments, Display, Output, Tool, ToolError, as_tool
 
-NAMES = (
-    *("ask_user", "submit_plan"),
-    *("task_write", "task_update", "task_complete", "task_check"),
-    "subagent",
-)
+ASKING = ("ask_user", "submit_plan")
+NAMES = (*ASKING, "task_write", "task_update", "task_complete", "task_check", "subagent")
 MOST_OPTIONS = 20
-_WHILE_PLANNING = ("ask_user", "submit_plan", "subagent")
 _DISPLAYS: dict[str, Callable[[Arguments], Display]] = {
     "ask_user": lambda args: Display(summary=args["question"], quiet=True),
     "submit_plan": lambda args: Display(summary=args["title"], quiet=True),
@@ -154,7 +150,7 @@ def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) 
         name: as_tool(
             getattr(unbound, name),
             unasked=True,
-            while_planning=name in _WHILE_PLANNING,
+            while_planning=name in (*ASKING, "subagent"),
             display=_DISPLAYS.get(name, lambda _: Display(quiet=True)),
         )
         for name in names

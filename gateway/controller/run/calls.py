@@ -53,13 +53,15 @@ def admit(
 
 
 def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
-    """A call may build on those before it, so it waits for them. Subagents in a row do not."""
+    """The call to run now. It may build on those before it, so it waits for them.
+
+    Subagents in a row do not wait for each other, and a question or a plan is put at once.
+    """
     ahead: set[str] = set()  # the statuses of the calls before it
     for call in cursor.calls:
-        name = call.request.name
-        only_keeps_records = name in lease.core.tools.builtins and name != "subagent"
+        name = call.request.name if call.request.name in lease.core.tools.builtins else ""
         harmless = {"done", "delegated"} if name == "subagent" else {"done"}
-        if call.status == "ready" and (only_keeps_records or ahead <= harmless):
+        if call.status == "ready" and (name in builtins.ASKING or ahead <= harmless):
             return call
         ahead.add(call.status)
     return None
@@ -235,6 +237,11 @@ def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
         except ToolError as error:
             results.fail(change, call, str(error))
         else:
+            if call.pinned is None:
+                # A card allows only what it showed, and this one lacked a caution that is due now.
+                if call.terms and not set(display.cautions) <= set(call.display.cautions):
+                    call.approved = False
+                call.display = display
             call.terms = Terms(
                 always_asks=tool.always_asks,
                 unasked=tool.unasked,
@@ -242,8 +249,6 @@ def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
                 covered_as=tool.covered_as,
                 reach=reach,
             )
-            if call.pinned is None:
-                call.display = display
             return tool
     return None
 

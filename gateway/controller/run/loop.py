@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 async def drive(lease: RunLease) -> None:
-    """Returns when the run has ended or parked."""
+    """Take the run's steps, until it has ended or parked."""
     if not lease.run.told:
         await _tell(lease)
     while True:
@@ -149,9 +149,8 @@ async def _run_calls(lease: RunLease, parent_id: str | None) -> None:
     try:
         await asyncio.gather(*tasks)
     except Superseded:
-        if (
-            lease.core.presence.closing and lease.tools_running
-        ):  # another subagent's, which may yet finish
+        # Another subagent's tool may still finish in the time that closing allows.
+        if lease.core.presence.closing and lease.tools_running:
             await asyncio.wait(tasks)
         raise
     finally:
@@ -196,7 +195,7 @@ def _record(
 
 
 def _close_step(change: UnitOfWork, cursor: AgentCursor) -> None:
-    """Unless an answer has just made another call ready, which the next round then runs."""
+    """Close the step if it is over. An answer may have just made another call ready."""
     if all(call.status == "done" for call in cursor.calls):
         results.close_step(change, cursor)
 

@@ -79,12 +79,8 @@ class Worker:
                 if not change.thread.run:
                     await inputs.start_next(change)
                 # Sessions may share a thread, and a message runs under the rules of its own.
-                sender = change.run.input.session
-                if (
-                    sender
-                    and sender != core.key
-                    and await session_table.binds(change.tx, sender, thread_id)
-                ):
+                sender = change.run.input.session or core.key
+                if sender != core.key and await session_table.binds(change.tx, sender, thread_id):
                     change.wake(sender)
                     return None
                 if _lacks_its_workspace(core, change.run) and not core.attended:
