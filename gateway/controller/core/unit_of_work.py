@@ -61,9 +61,7 @@ class UnitOfWork:
 
     def emit(self, event: Event) -> None:
         """Give an event to the extensions now, and to listeners once this commits."""
-        if (
-            self.core.store.cluster.is_shared
-        ):  # the rows are how other processes' listeners hear of it
+        if self.core.store.cluster.is_shared:  # listeners in other processes read these rows
             self.session.last_event += 1
             event_table.add(self.tx, self.core.key, self.session.last_event, event)
         self.events.append(event)
@@ -102,11 +100,9 @@ class UnitOfWork:
 
     def wake(self, session_key: str | None = None) -> None:
         """Have the thread advanced once this commits, by this session unless another is named."""
-        key = session_key or self.core.key
-        here = (
-            self.core.presence.cores.get(key) in self.core.presence.pinned
-        )  # no row could restore it
-        self.core.store.cluster.defer(self.tx, self.core.store.job, self.thread.id, key, here=here)
+        key, presence, store = session_key or self.core.key, self.core.presence, self.core.store
+        here = presence.cores.get(key) in presence.pinned  # no other process could restore it
+        store.cluster.defer(self.tx, store.job, self.thread.id, key, here=here)
         self.woke = True
 
     def wake_if_due(self) -> None:

@@ -183,6 +183,7 @@ async def _store(lease: RunLease, call_id: str, outcome: Output | AskAgain) -> N
                     call.outdated = storable(str(outcome))
                 else:
                     results.finish(change, call, outcome)
+                    results.close_step_if_over(change, change.run.cursor)  # saves a commit
             return
         except StorageError as error:
             log.warning("cannot store the result of %s yet: %s", call_id, error)

@@ -36,11 +36,13 @@ async def drive(lease: RunLease) -> None:
     while True:
         if lease.run.cursor.calls:
             await _run_calls(lease, None)
+            if not lease.run.cursor.calls:
+                continue
             async with lease.change() as change:
                 if change.run.pending and not calls.next_up(lease, change.run.cursor):
                     runs.pause(change)
                     return
-                _close_step(change, change.run.cursor)
+                results.close_step_if_over(change, change.run.cursor)
         elif lease.run.cursor.last_step:
             await _finish(lease)
             async with lease.change() as change:
@@ -95,7 +97,7 @@ async def _delegate(lease: RunLease, parent_id: str) -> None:
                     cursor = cursor_of(change.run, parent_id)
                     if any(call.status == "pending" for call in cursor.calls):
                         return
-                    _close_step(change, cursor)
+                    results.close_step_if_over(change, cursor)
             elif await _substep(lease, parent_id):
                 return
     except StorageError:
@@ -192,12 +194,6 @@ def _record(
     if cursor is change.run.cursor:
         change.emit(MessageEnd(cursor.thread_id, message))
     calls.admit(change, cursor, requests, prompt)
-
-
-def _close_step(change: UnitOfWork, cursor: AgentCursor) -> None:
-    """Close the step if it is over. An answer may have just made another call ready."""
-    if all(call.status == "done" for call in cursor.calls):
-        results.close_step(change, cursor)
 
 
 def _report(change: UnitOfWork, parent_id: str, output: Output) -> None:

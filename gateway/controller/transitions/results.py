@@ -51,3 +51,9 @@ def close_step(change: UnitOfWork, cursor: AgentCursor) -> None:
     assert len(results) == len(cursor.calls)
     change.append(cursor, Message(change.definition.new_id(), "tool", tool_results=results))
     cursor.calls = []
+
+
+def close_step_if_over(change: UnitOfWork, cursor: AgentCursor) -> None:
+    """`close_step`, unless a call has yet to get its result."""
+    if cursor.calls and all(call.status == "done" for call in cursor.calls):
+        close_step(change, cursor)
