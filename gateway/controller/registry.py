@@ -144,6 +144,7 @@ class Registry:
         workspace: Workspace | None = await resolve(setting, context)
         if not workspace:
             raise ValueError("the workspace factory returned None; every session needs a workspace")
+        workspace.protect(*self._store.storage.files)
         await workspace.init()
         return workspace
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from gateway.controller.core.lease import RunLease
 from gateway.controller.session import Session
-from gateway.tools.tool import CallContext
+from gateway.tools.context import WorkspaceContext
 
 
 @dataclass(frozen=True, kw_only=True)
-class ToolContext(CallContext):
+class ToolContext(WorkspaceContext):
     """A tool's parameter of this type is filled in by the controller, and hidden from the model."""
 
     session: Session

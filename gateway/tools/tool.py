@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -22,9 +22,6 @@ from gateway.masking import storable
 from gateway.models.messages import File, ToolSpec
 from gateway.tools.grants import Grant
 from gateway.tools.schema import Signature, signature_of
-
-if TYPE_CHECKING:
-    from gateway.tools.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +66,6 @@ class CallContext(Context):
     thread_id: str  # under a subagent, its parent's
     tool_call_id: str
     author: str | None
-    workspace: "Workspace"
     run: RunHandle
     pinned: Mapping[str, Any] | None = None  # from the `Preview` that people were shown
 

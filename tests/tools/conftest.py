@@ -33,7 +33,7 @@ class Run:
 
 @pytest.fixture
 def context():
-    return CallContext("resource", None, {}, {}, "thread", "call", "ana", Workspace("none"), Run())
+    return CallContext("resource", None, {}, {}, "thread", "call", "ana", Run())
 
 
 @pytest.fixture
