@@ -6,9 +6,10 @@ import gc
 import logging
 import signal
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from gateway.app.agent import definition
+from gateway.app.agent.situation import Situation
 from gateway.app.agent.toolbox import Toolbox
 from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
@@ -111,9 +112,10 @@ class Gateway:
             permissions=config.permissions.model_dump(),
             max_steps=config.limits.steps_per_run,
             max_concurrent_runs=config.limits.concurrent_runs,
+            plans_cover_contained=True,
             channels=self._chats(channels),
         )
-        self.chat: ChatService = self.controller.get_channels()
+        self.chat = cast(ChatService, self.controller.get_channels())
         self._add_team_features()
 
     def _add_team_features(self) -> None:
@@ -126,7 +128,7 @@ class Gateway:
             storage, chat.timers, chat.sessions, chat.turns, chat.access, chat.places, chat.outbox
         )
         chat.commands |= budgets.commands | schedules.commands
-        for extension in (Audit(), budgets, schedules, self.metrics):
+        for extension in (Situation(), Audit(), budgets, schedules, self.metrics):
             chat.engine.extend(extension)
         self.toolbox.attach(chat)
         folders, keep_for = self._settings.folders, self._config.retention.keep_for
@@ -134,7 +136,7 @@ class Gateway:
 
     async def problems(self) -> dict[str, str]:
         """Why each part that is not ready is not, for `/readyz`."""
-        if not self.chat.engine.is_open:
+        if not self.chat.engine.presence.is_open:
             return {"gateway": "starting or stopping"}
         return self._broken | await self.chat.problems()
 

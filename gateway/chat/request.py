@@ -67,7 +67,7 @@ class Request:
         async with using or self.core.change() as change:
             await receipt(change.tx, incoming)
             if not change.bound:  # another process has deleted it since the session was opened
-                threads.create(change, change.engine.new_id())
+                threads.create(change, change.core.definition.new_id())
             if isinstance(incoming, Message) and incoming.opens_thread and self.channel.threads:
                 title = " ".join(incoming.text.split())[:80] or "New conversation"
                 self.outbox.put(change.tx, THREAD_KEY, Notice(to=where, title=title))
@@ -111,7 +111,7 @@ def new_input(
 ) -> Input:
     """An input from chat. `approvals.terms` settles what its run may do when that begins."""
     input = Input(
-        id=change.engine.new_id(),
+        id=change.core.definition.new_id(),
         content=storable(content),
         author=speaker.name if speaker else None,
         author_id=speaker.id if speaker else None,

@@ -31,6 +31,7 @@ from gateway.chat.replies.send_file import SendFile
 from gateway.chat.settings import ChatSettings
 from gateway.chat.turns import Turns
 from gateway.controller.controller import AgentController
+from gateway.controller.engine import Engine
 from gateway.controller.modes import refuse_repeats
 from gateway.controller.store import receipt_table
 from gateway.storage import StorageError
@@ -50,15 +51,15 @@ class ChatService:
     wiring hands to the team features.
     """
 
-    def __init__(self, settings: ChatSettings, controller: AgentController) -> None:
-        self.engine = engine = controller._engine
+    def __init__(self, settings: ChatSettings, controller: AgentController, engine: Engine) -> None:
+        self.engine = engine
         self.storage = storage = engine.runtime.storage
         adapters = settings.adapters
         adapters = list(adapters.values() if isinstance(adapters, Mapping) else adapters)
         refuse_repeats("channel", [adapter.name for adapter in adapters])
         for place in settings.places.values():
             if place.mode is not None:
-                engine.modes[place.mode]  # raises for an unknown one
+                engine.definition.modes[place.mode]  # raises for an unknown one
 
         self.tasks, self.timers = tasks, timers = Tasks(), Timers()
         self.channels = channels = {one.name: ChannelHandle(one) for one in adapters}
@@ -67,12 +68,14 @@ class ChatService:
         self.sessions = sessions = Sessions(settings, controller, engine, tasks)
         self.outbox = outbox = posts.Outbox(storage, places)
         self.turns = Turns(places, settings.limits.queue_length)
-        terms = RunTerms(places, access, engine.modes, engine.known)
+        terms = RunTerms(places, access, engine.definition.modes, engine.tools.known)
         cards = WaitingCards(storage, places, sessions, outbox, timers, channels)
         decisions = Decisions(storage, access, sessions, outbox, Votes(places, access, cards))
-        self.commands = StandardCommands(controller, storage, terms, decisions).handlers
+        self.commands = StandardCommands(
+            controller, engine.catalogue, storage, terms, decisions
+        ).handlers
 
-        engine.defaults, engine.reopen = terms.defaults, sessions.reopen
+        engine.definition.defaults, engine.sessions.reopen = terms.defaults, sessions.reopen
         for extension in (
             sessions,
             terms,

@@ -70,7 +70,7 @@ class Mode:
             return True
         return self._lists(tool.name)
 
-    def is_within(self, other: "Mode", known: Mapping[str, Tool] = {}) -> bool:
+    def is_within(self, other: "Mode", known: Mapping[str, Tool]) -> bool:
         """Whether being in this mode gives no tool that `other` withholds."""
         if self is other:
             return True

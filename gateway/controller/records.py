@@ -100,7 +100,6 @@ class Input(Record):
     not_before: float = 0  # more of it may still arrive
     incomplete: bool = False  # it has files to save or a `call`, or extensions must `prepare` it
     trusted: bool = True  # if not, the run begins in the default mode and uses no grants
-    resets_mode: bool = False  # the thread returns to the default mode when the run ends
     plan_mode_is_temporary: bool = False  # the mode that an approved plan gives ends with the run
     call: ToolCall | None = None  # the run makes this call instead of asking the model
 

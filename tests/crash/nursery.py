@@ -106,7 +106,11 @@ class Life:
     async def _is_idle(self):
         await asyncio.sleep(0.02)
         hub = self.hub
-        if not self.hosts or any(host._sequencer._gaps for host in self.hosts) or hub.engine.leases:
+        if (
+            not self.hosts
+            or any(host._sequencer._gaps for host in self.hosts)
+            or hub.engine.worker.leases
+        ):
             return False
         return not (self.calls or await hub.storage.database.fetch(_BUSY) or self.calls)
 

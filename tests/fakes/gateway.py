@@ -240,8 +240,8 @@ class _Bot:
         chat = self.gateway.chat
         if (
             not self.has_heard()
-            or chat.engine.leases
-            or getattr(chat.engine.cluster, "_tasks", None)
+            or chat.engine.worker.leases
+            or getattr(chat.engine.store.cluster, "_tasks", None)
         ):
             return False
         return not await chat.storage.database.fetch(_BUSY, time.time())

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from gateway import masking
+from gateway.tools.context import WorkspaceContext
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import CallContext
 from gateway.tools.workspace.workspace import Workspace
 
 
@@ -33,7 +33,9 @@ class Run:
 
 @pytest.fixture
 def context():
-    return CallContext("resource", None, {}, {}, "thread", "call", "ana", Run())
+    return WorkspaceContext(
+        "resource", None, {}, {}, "thread", "call", "ana", Run(), workspace=Workspace("none")
+    )
 
 
 @pytest.fixture

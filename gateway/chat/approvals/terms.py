@@ -8,10 +8,10 @@ from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.conversations.places import Places
 from gateway.chat.port import ChannelError
 from gateway.chat.request import Refused
+from gateway.controller.core.definition import Defaults
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.engine import Defaults
 from gateway.controller.events import Event, ToolSettled
 from gateway.controller.modes import Mode, Modes
 from gateway.controller.records import Note, Run, ThreadRecord

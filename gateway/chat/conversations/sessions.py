@@ -20,6 +20,7 @@ from gateway.controller.core.lease import RunLease
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.engine import Engine
 from gateway.controller.resolving import Overrides, resolving
+from gateway.controller.session import session_of
 from gateway.controller.transitions import threads
 from gateway.storage import StorageError
 from gateway.tasks import Tasks
@@ -71,9 +72,9 @@ class Sessions(Extension):
                 )
             if not session:
                 raise Declined
-            core = self._engine.core(session.resource_id, session.scope)
+            core = self._engine.sessions.core_of(session)
         else:
-            core = await self._engine.open(
+            core = await self._engine.sessions.open(
                 thread.resource_id, thread.scope, request_context=context
             )
         given.request_context |= context
@@ -89,15 +90,15 @@ class Sessions(Extension):
 
     async def reopen(self, resource_id: str, scope: str | None) -> SessionCore:
         """A session that is needed with nobody present. Its run's asker stands in."""
-        core = self._engine.core(resource_id, scope)
+        core = self._engine.sessions.core(resource_id, scope)
         if not core.is_open:
             await core.load()
             await self._open_for_the_asker(core)
-        return await self._engine.open(resource_id, scope)
+        return await self._engine.sessions.open(resource_id, scope)
 
     def stored(self, thread: ChatThread) -> SessionCore:
         """The session's records alone: no hook is called and no workspace is made."""
-        return self._engine.core(thread.resource_id, thread.scope)
+        return self._engine.sessions.core(thread.resource_id, thread.scope)
 
     def is_starting(self, core: SessionCore) -> bool:
         """Whether `on_session_start` has yet to return for the session."""
@@ -119,7 +120,7 @@ class Sessions(Extension):
         """Take up the work that the last process left."""
         while True:
             try:
-                for resource_id, scope in await self._engine.busy_sessions():
+                for resource_id, scope in await self._engine.sessions.busy_sessions():
                     await self.wake(resource_id, scope)
                 return
             except StorageError as error:
@@ -143,7 +144,9 @@ class Sessions(Extension):
         thread = core.thread
         context = thread.run.input.request_context if thread and thread.run else {}
         origin = origin_of(thread)
-        if origin and (binding := await store.find(self._engine.database, origin.conversation.key)):
+        if origin and (
+            binding := await store.find(self._engine.store.database, origin.conversation.key)
+        ):
             binding = replace(binding, resource_id=core.resource_id, scope=core.scope)
             # What JSON could not hold was stored as None, and must not hide the hook's new value.
             given = {name: value for name, value in context.items() if value is not None}
@@ -152,9 +155,9 @@ class Sessions(Extension):
 
 
 async def _start(hook: Callable[..., object], core: SessionCore, where: Conversation) -> None:
-    thread = ChatThread(where, core.resource_id, core.scope, core.session.thread.id)
+    thread = ChatThread(where, core.resource_id, core.scope, session_of(core).thread.id)
     try:
-        await maybe_await(hook(core.session, thread))
+        await maybe_await(hook(session_of(core), thread))
     except Exception:
         log.exception("on_session_start failed for %s", thread.id)
 

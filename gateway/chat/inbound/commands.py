@@ -17,7 +17,9 @@ from gateway.chat.request import Handler, Refused, Request
 from gateway.controller.controller import AgentController
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input
+from gateway.controller.session import session_of
 from gateway.controller.transitions import inputs, runs, suspensions, threads
+from gateway.models.catalogue import Catalogue
 from gateway.storage import Storage
 
 FOR_APPROVERS = ("approve", "deny", "pending")  # open to approvers who may not otherwise talk
@@ -46,8 +48,14 @@ class StandardCommands:
     """The commands that every chat has. Other features add theirs to `handlers`."""
 
     def __init__(
-        self, controller: AgentController, storage: Storage, terms: RunTerms, decisions: Decisions
+        self,
+        controller: AgentController,
+        catalogue: Catalogue,
+        storage: Storage,
+        terms: RunTerms,
+        decisions: Decisions,
     ) -> None:
+        self._catalogue = catalogue
         self._controller, self._storage, self._terms = controller, storage, terms
         self.handlers: dict[str, Handler] = {
             "new": _new,
@@ -68,7 +76,7 @@ class StandardCommands:
         choices = {one.id: one.name or one.id for one in modes}
         if not (typed := _chosen(request, choices)):
             about = [f"- {code_span(one.id)}: {escape(one.description or '')}" for one in modes]
-            current = f"The mode is {code_span(core.session.mode.get())}."
+            current = f"The mode is {code_span(session_of(core).mode.get())}."
             await _offer(request, "\n".join([current, *about]), choices)
             return
         if not (chosen := next((one for one in modes if one.id.lower() == typed.lower()), None)):
@@ -78,7 +86,7 @@ class StandardCommands:
             request.say(change, f"The mode is now {code_span(chosen.id)}.")
 
     async def _model(self, request: Request) -> None:
-        controller, session = self._controller, request.core.session
+        controller, session = self._controller, session_of(request.core)
         current = session.model.get()
         usable = [one.id for one in await controller.list_available_models() if one.has_api_key]
         usual = request.core.model_of(None, request.core.mode_of(request.core.thread))
@@ -92,7 +100,7 @@ class StandardCommands:
             return
         if not request.speaker.may_approve:
             raise Refused("Only an approver can switch the model.")
-        auth = await request.core.engine.catalogue.auth_status(chosen)
+        auth = await self._catalogue.auth_status(chosen)
         if chosen not in choices and not auth.has_auth:
             missing = (
                 auth.api_key_env_var
@@ -105,7 +113,7 @@ class StandardCommands:
             request.say(
                 change, f"The model {where} is now {code_span(cards.clipped(chosen, 200))}."
             )
-        await request.core.engine.count_model_use(chosen)
+        await request.core.definition.count_model_use(chosen)
 
     async def _pending(self, request: Request) -> None:
         rows = await waiting.in_room(self._storage.database, request.conversation)
@@ -155,7 +163,7 @@ async def _status(request: Request) -> None:
         )
         lines = {
             "Mode": f"{code_span(change.mode.id)}, {doing}",
-            "Model": code_span(request.core.session.model.get() or "none"),
+            "Model": code_span(session_of(request.core).model.get() or "none"),
             "Tokens": f"{usage.total_tokens:,} ({usage.prompt_tokens:,} in, "
             f"{usage.completion_tokens:,} out)",
             "Cost": f"${usage.cost_usd:.4f}" if priced else "unknown for this model",

@@ -1,7 +1,7 @@
 """How the layers above take part in a run without the controller knowing them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gateway.controller.events import Event, Reason
 from gateway.controller.records import Input
@@ -59,11 +59,6 @@ class Extension:
 
     def on_usage(self, change: "UnitOfWork", model_id: str, usage: Usage) -> None:
         """A model call's usage is being committed."""
-
-    def on_note(
-        self, change: "UnitOfWork", kind: str, by: str | None, facts: dict[str, Any]
-    ) -> None:
-        """Somebody did something that is no event: a request, a command, a vote, a grant."""
 
     def on_fact(self, change: "UnitOfWork", fact: Fact) -> None:
         """Somebody did something that is no event: a request, a command, a vote, a grant."""

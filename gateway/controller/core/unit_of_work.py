@@ -5,7 +5,7 @@ session sees that copy only after the commit. So a failed commit leaves nothing 
 memory, and it makes no difference whether another process wrote last.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gateway.controller.events import Event
 from gateway.controller.modes import Mode
@@ -67,10 +67,6 @@ class UnitOfWork:
         self.events.append(event)
         for extension in self.core.extensions:
             extension.on_event(self, event)
-
-    def note(self, kind: str, by: str | None, /, **facts: Any) -> None:
-        for extension in self.core.extensions:
-            extension.on_note(self, kind, by, facts)
 
     def record(self, fact: Fact) -> None:
         """Tell the extensions of something that is no event, in this transaction."""

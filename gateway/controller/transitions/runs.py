@@ -78,9 +78,7 @@ def end(change: UnitOfWork, reason: Reason) -> None:
     run = change.run
     for extension in change.core.extensions:
         extension.on_run_end(change, reason)
-    if run.input.resets_mode:
-        enter_mode(change, change.core.default_mode)
-    elif run.mode_id and run.input.plan_mode_is_temporary:
+    if run.mode_id and run.input.plan_mode_is_temporary:
         previous, run.mode_id = change.mode, None
         _announce_mode(change, previous)
     change.thread.run = None

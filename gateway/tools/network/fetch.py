@@ -7,13 +7,13 @@ from urllib.parse import urljoin, urlsplit
 
 from pydantic import AfterValidator
 
+from gateway.tools.context import WorkspaceContext
 from gateway.tools.grants import Grant
 from gateway.tools.network.hosts import Endpoint, HostRules
 from gateway.tools.network.routing import Router, refusal_auditor
 from gateway.tools.tool import (
     Arguments,
     Block,
-    CallContext,
     Display,
     Output,
     Reach,
@@ -31,7 +31,7 @@ def fetch_tool(listed: Iterable[str] = ()) -> Tool:
     rules = HostRules(listed, any_public=True)
 
     async def fetch_url(
-        url: Annotated[str, AfterValidator(_checked)], context: CallContext
+        url: Annotated[str, AfterValidator(_checked)], context: WorkspaceContext
     ) -> Output:
         """Read a public web page as text."""
         return await _fetch(url, Router(rules, os.environ, refusal_auditor(context)), context)
@@ -39,7 +39,7 @@ def fetch_tool(listed: Iterable[str] = ()) -> Tool:
     return as_tool(fetch_url, category="other", while_planning=True, display=_display, reach=_reach)
 
 
-async def _fetch(url: str, router: Router, context: CallContext) -> Output:
+async def _fetch(url: str, router: Router, context: WorkspaceContext) -> Output:
     from gateway.tools.network.download import download  # aiohttp is slow to import
 
     approved = _site(url)
