@@ -106,6 +106,7 @@ async def test_no_command_makes_a_database(gateway, home, words):
     assert list(home.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_no_command_sets_up_an_empty_postgres_database(postgres_url, gateway, home):
     (home / ".env").write_text(f"GATEWAY_DATABASE_URL={postgres_url}")
     for words, said in ((["pending"], "is empty"), (["backup", "a.db"], "pg_dump")):
@@ -113,6 +114,7 @@ async def test_no_command_sets_up_an_empty_postgres_database(postgres_url, gatew
         assert status == 2 and said in printed
 
 
+@pytest.mark.slow
 async def test_copy_database_carries_a_waiting_card_over_to_postgres(postgres_url):
     async with running() as stage:
         chat = stage.dm()

@@ -123,6 +123,7 @@ async def test_each_mistake_is_one_failure_with_its_remedy(doctor, env, toml, sa
     assert said in failure
 
 
+@pytest.mark.slow
 async def test_no_model_is_a_failure_only_in_a_real_chat(doctor):
     nothing = {"GATEWAY_MODEL": "", "OPENAI_API_KEY": ""}
     found = await doctor(nothing)
@@ -133,6 +134,7 @@ async def test_no_model_is_a_failure_only_in_a_real_chat(doctor):
 
 
 @pytest.mark.parametrize("allowed", ["telegram:*", "slack:group:S1"])
+@pytest.mark.slow
 async def test_everyone_allowed_and_no_approver_is_pointed_out(doctor, allowed):
     async with Telegram() as telegram:
         found = await doctor(telegram.env() | {"GATEWAY_ALLOWED_USERS": allowed})
@@ -176,6 +178,7 @@ async def test_it_makes_no_database(doctor, home):
     assert [path.name for path in home.iterdir()] == [".env"]
 
 
+@pytest.mark.slow
 async def test_it_leaves_an_empty_postgres_database_empty(doctor, gateway, postgres_url):
     assert "PostgreSQL answers" in (await doctor({"GATEWAY_DATABASE_URL": postgres_url}))["ok"]
     assert "is empty" in (await gateway("pending"))[1]
@@ -219,6 +222,7 @@ async def test_a_forge_and_its_token_are_tried(doctor, tmp_path):
         assert "Check that GITLAB_TOKEN is valid" in (await doctor(forge.env, toml=toml))["failure"]
 
 
+@pytest.mark.slow
 async def test_running_gateways_are_asked_whether_they_share_the_folders(doctor, postgres_url):
     env = {"GATEWAY_DATABASE_URL": postgres_url, "GATEWAY_LOG_LEVEL": "error"}
     await (await Storage(postgres_url).open()).aclose()

@@ -42,6 +42,7 @@ async def test_questions_lead_to_a_model_and_every_platform(gateway, home, model
 @pytest.mark.parametrize(
     ("answers", "saved"), [("retry\n{right}", "{right}"), ("save", "{right}x"), ("skip", "")]
 )
+@pytest.mark.slow
 async def test_a_refused_token_is_saved_only_on_request(gateway, home, answers, saved):
     async with Telegram() as telegram:
         point_at(home, telegram)
@@ -98,6 +99,7 @@ async def test_any_value_is_read_back_as_it_was_given(gateway):
         {"GATEWAY_ALLOWED_USERS": "telegram:@ana"},
     ],
 )
+@pytest.mark.slow
 async def test_flags_save_nothing_if_one_fails(gateway, home, model, wrong):
     async with Telegram() as telegram:
         status, said = await gateway("init", *flags(model.env() | telegram.env() | wrong))

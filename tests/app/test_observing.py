@@ -1,6 +1,7 @@
 """What an operator sees of a running gateway: its metrics and its logs."""
 
 import aiohttp
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fakes.gateway import running
@@ -42,6 +43,7 @@ async def test_metrics_count_turns_tokens_errors_and_depths(database):
     assert depths == [1, 1, 0]
 
 
+@pytest.mark.slow
 async def test_logs_have_ids_and_no_message_text(own_logs, capsys):
     configure_logs(load_settings({"GATEWAY_LOG_LEVEL": "debug"}))
     async with running(also=["slack", "discord"], env={"GATEWAY_DEFAULT_MODE": "build"}) as all_:

@@ -145,6 +145,7 @@ async def test_ones_own_tool_and_subagent(monkeypatch):
         )
 
 
+@pytest.mark.slow
 async def test_mcp_tools_ask_and_are_hidden_in_plan_mode_unless_listed():
     server = Path(__file__).parents[1] / "fakes" / "mcp_server.py"
     toml = f'[mcp.sums]\ncommand = "{sys.executable}"\nargs = ["{server}"]\nplan_tools = ["add"]'
@@ -174,6 +175,7 @@ async def test_memory_takes_notes_with_its_own_model_or_keeps_only_the_last_mess
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.slow
 async def test_the_browser_is_off_until_enabled_and_opens_a_listed_private_host():
     async def page(request):
         return web.Response(text="<h1>Local news</h1>", content_type="text/html")
@@ -196,6 +198,7 @@ async def test_the_fallback_model_answers_when_the_first_fails():
         assert [one.body["model"] for one in stage.model.requests_for(word)] == ["rig", "spare"]
 
 
+@pytest.mark.slow
 async def test_a_place_has_its_own_instructions_model_mode_and_people():
     def toml(stage):
         return f"""
@@ -225,6 +228,7 @@ async def test_a_place_has_its_own_instructions_model_mode_and_people():
         assert stage.file("log") == "ran\n"
 
 
+@pytest.mark.slow
 async def test_the_sandbox_table(sandbox, tmp_path):
     (tmp_path / "lib.txt").write_text("shared-library")
     toml = f'{FREELY}[sandbox]\npass_env = ["SHOWN"]\nread_only = ["{tmp_path}"]\ntimeout = "3s"'

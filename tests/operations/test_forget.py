@@ -8,7 +8,6 @@ from fakes.command import command, conversation_of, files_holding, json_lines
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
 from gateway.chat.port import Post, Upload
-from gateway.storage import timers
 from rig.script import call, marker, say, script, slow
 
 TABLES = (
@@ -67,6 +66,7 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
         assert kept in (await stage.asked(await other.turn())).text
 
 
+@pytest.mark.slow
 async def test_a_turn_that_is_under_way_cannot_bring_a_conversation_back(database):
     async with running(database=database) as stage:
         chat, secret = stage.dm(), marker()
@@ -160,8 +160,7 @@ async def test_a_person_who_was_only_quoted_goes_and_other_quotes_stay():
         assert kept in (await stage.asked(await group.turn())).text
 
 
-async def test_a_forgotten_conversations_command_is_stopped_and_its_files_go(monkeypatch):
-    monkeypatch.setattr(timers, "_POLL_SECONDS", 0.1)
+async def test_a_forgotten_conversations_command_is_stopped_and_its_files_go():
     toml = 'sandbox.mode = "off"\npermissions.tools.execute_command = "allow"'
     async with running(toml=toml, env=OWN_FOLDERS | {"GATEWAY_DEFAULT_MODE": "build"}) as stage:
         secret = marker()
@@ -229,6 +228,17 @@ async def test_retention_removes_only_what_is_old_and_has_nothing_left_to_do(dat
         await old.turn()
 
 
+async def test_retention_sweeps_when_the_gateway_starts():
+    async with running() as stage:
+        await stage.dm().turn(text=(word := marker()))
+        await stage.idle()
+        await stage.gateway.storage.database.execute("UPDATE conversations SET active_at = 0")
+
+        await stage.restart(toml='retention.keep_for = "1d"')
+
+        await stage.until(lambda: not files_holding(stage, word), "the sweep")
+
+
 async def test_without_retention_nothing_is_removed():
     async with running() as stage:
         chat, word = stage.dm(), marker()
@@ -241,8 +251,7 @@ async def test_without_retention_nothing_is_removed():
         assert word in (await stage.asked(await chat.turn())).text
 
 
-async def test_whoever_was_queued_behind_a_forgotten_person_is_served(database, monkeypatch):
-    monkeypatch.setattr(timers, "_POLL_SECONDS", 0.1)
+async def test_whoever_was_queued_behind_a_forgotten_person_is_served(database):
     async with running(database=database) as stage:
         group = stage.thread()
         await group.ask(plan("hers"))
@@ -253,6 +262,7 @@ async def test_whoever_was_queued_behind_a_forgotten_person_is_served(database, 
         await group.sees("his answer")
 
 
+@pytest.mark.slow
 async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
     git = ["git", "-C", tmp_path, "-c", "user.name=t", "-c", "user.email=t@example.com"]
     for words in (["init"], ["commit", "--allow-empty", "-m", "first"]):
@@ -294,6 +304,7 @@ async def test_the_web_chat_is_backed_up_and_forgotten_with_the_rest(tmp_path):
         assert await holders(stage, secret) == []
 
 
+@pytest.mark.slow
 async def test_a_turn_that_has_read_a_forgotten_persons_words_is_taken_again(database):
     async with running(database=database) as stage:
         group, secret = stage.thread(), marker()

@@ -8,6 +8,8 @@ from gateway.storage import Storage, StorageError
 from gateway.storage.copying import copy_database
 from rig.script import call, marker, say
 
+pytestmark = pytest.mark.slow
+
 PUT = "INSERT INTO posts (conversation, key, body, file) VALUES ('c', ?, 'é', ?) RETURNING id"
 
 

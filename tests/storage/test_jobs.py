@@ -84,6 +84,7 @@ async def test_a_job_that_fails_is_run_again(database):
         await until(lambda: tries == ["a", "a"])
 
 
+@pytest.mark.slow
 async def test_a_job_that_stands_for_two_waits_for_both_commits(postgres_url):
     async with peers(postgres_url) as (one, two):
         await defer(one, "a")
@@ -97,6 +98,7 @@ async def test_a_job_that_stands_for_two_waits_for_both_commits(postgres_url):
         assert jobs.ended == ["later", "a"]
 
 
+@pytest.mark.slow
 async def test_processes_share_jobs_and_never_overlap_on_a_key(postgres_url):
     running, overlaps, seen = set(), [], {}
 
@@ -123,6 +125,7 @@ async def test_processes_share_jobs_and_never_overlap_on_a_key(postgres_url):
 
 
 @pytest.mark.parametrize("leaving", ["stop", "close"])
+@pytest.mark.slow
 async def test_a_process_that_leaves_hands_its_jobs_over(postgres_url, leaving):
     async with peers(postgres_url) as (one, two):
         first = await working(one, held=True)
@@ -138,6 +141,7 @@ async def test_a_process_that_leaves_hands_its_jobs_over(postgres_url, leaving):
         await until(lambda: second.ended == ["a", "amine"])
 
 
+@pytest.mark.slow
 async def test_a_job_that_returns_while_winding_down_is_not_done(postgres_url):
     async with peers(postgres_url) as (one, two):
         first = await working(one, held=True)
@@ -152,6 +156,7 @@ async def test_a_job_that_returns_while_winding_down_is_not_done(postgres_url):
         await until(lambda: second.ended == ["b", "a"])
 
 
+@pytest.mark.slow
 async def test_a_job_can_be_kept_for_its_own_process(postgres_url):
     async with peers(postgres_url) as (one, two):
         first, second = await working(one), await working(two)
@@ -161,6 +166,7 @@ async def test_a_job_can_be_kept_for_its_own_process(postgres_url):
         assert (len(first.ended), second.ended) == (20, [])
 
 
+@pytest.mark.slow
 async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_url, monkeypatch):
     hurry(monkeypatch)
     started, thaw, acted = asyncio.Event(), asyncio.Event(), []
@@ -191,6 +197,7 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
         assert len(held) == 2  # finishing late did not delete what its new owner is doing
 
 
+@pytest.mark.slow
 async def test_signals_reach_the_others_whole_and_only_on_commit(postgres_url):
     own, heard, long = [], [], "é" * 40_000
     async with peers(postgres_url) as (one, two):
@@ -223,6 +230,7 @@ async def test_sole_work_gives_its_error_and_frees_its_lease(database):
                 await storage.cluster.run_as_leader("poll", fail, pytest.fail)
 
 
+@pytest.mark.slow
 async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_url, monkeypatch):
     hurry(monkeypatch)
     story, waiting = [], set()

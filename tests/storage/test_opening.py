@@ -92,6 +92,7 @@ async def test_a_migration_that_fails_changes_nothing(database, tmp_path, monkey
         assert await storage.database.fetch("SELECT * FROM receipts") == []
 
 
+@pytest.mark.slow
 async def test_processes_may_start_together_on_an_empty_database(postgres_url):
     async with peers(postgres_url, 5) as storages:
         assert [await one.database.problem() for one in storages] == [None] * 5
@@ -148,6 +149,7 @@ async def test_no_error_holds_the_password(password):
     assert not caught.value.__cause__
 
 
+@pytest.mark.slow
 async def test_a_missing_database_or_extra_is_named(postgres_server, monkeypatch):
     with pytest.raises(StorageError, match='"nowhere" does not exist'):
         await Storage(postgres_server.url("nowhere").replace("postgresql", "Postgres")).open()

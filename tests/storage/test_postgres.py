@@ -10,6 +10,8 @@ from fakes.postgres import Postgres
 from fakes.storage import defer, hurry, peers, until
 from gateway.storage import Storage, StorageError
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_lock_holds_across_processes(postgres_url):
     async def add(storage):

@@ -43,6 +43,7 @@ async def test_timers_outlive_their_process_and_a_failure(database, monkeypatch)
     assert fired == [("due", "detail")] * 2
 
 
+@pytest.mark.slow
 async def test_a_timer_is_claimed_by_one_process(postgres_url):
     claimed = []
     async with peers(postgres_url) as (one, two):

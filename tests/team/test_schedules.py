@@ -71,6 +71,7 @@ async def test_two_firings_of_one_timer_make_one_run(database):
         assert len(stage.model.requests_for(prompt)) == 1
 
 
+@pytest.mark.slow
 async def test_it_needs_the_same_approvals_and_does_not_pile_up_behind_a_card():
     async with running(env={"GATEWAY_DEFAULT_MODE": "build"}) as stage:
         chat = stage.dm()
@@ -83,6 +84,7 @@ async def test_it_needs_the_same_approvals_and_does_not_pile_up_behind_a_card():
         assert stage.file("log") == "x\n" and not chat.buttons
 
 
+@pytest.mark.slow
 async def test_it_runs_with_its_askers_standing_as_it_is_when_it_fires():
     async with running(env={"GATEWAY_DEFAULT_MODE": "build"}) as stage:
         chat, command = stage.thread(), call("execute_command", command="echo x >> log")
@@ -104,6 +106,7 @@ async def test_it_runs_with_its_askers_standing_as_it_is_when_it_fires():
         assert stage.file("log") == "x\nx\n"
 
 
+@pytest.mark.slow
 async def test_its_asker_or_an_approver_may_cancel_it_and_nobody_else(database):
     async with running(database=database) as stage:
         chat = stage.thread()

@@ -9,6 +9,8 @@ from fakes.web import Gateway
 from rig import Model
 from rig.script import say, script
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.async_api").expect
 
 

@@ -8,6 +8,8 @@ import pytest
 from channels.web.channel import forget
 from gateway.chat.port import Button, Form, Post, Upload, Whisper
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.async_api").expect
 
 PIXEL = base64.b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
