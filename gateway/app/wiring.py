@@ -24,13 +24,14 @@ from gateway.chat.config import ChannelsConfig
 from gateway.chat.port import Channel, Misconfigured
 from gateway.chat.service import ChatService
 from gateway.controller.controller import AgentController
+from gateway.controller.intervals import IntervalHandler
 from gateway.masking import keep_secret
 from gateway.memory.settings import Memory, OMConfig
 from gateway.models.errors import ModelError
 from gateway.models.gateways import ModelGateway, Providers, default_model, endpoint
 from gateway.models.transcription import transcribe
 from gateway.operations.forgetting import CONTROLLER
-from gateway.operations.upkeep import Upkeep
+from gateway.operations.upkeep import SWEEP_SECONDS, Upkeep
 from gateway.storage import Storage, StorageError
 from gateway.team.audit import Audit
 from gateway.team.budgets import Budgets
@@ -152,7 +153,7 @@ class Gateway:
         """Start the background duties, and say what is running."""
         settings, chat = self._settings, self.chat
         chat.tasks.spawn(self._load_model())
-        chat.tasks.spawn(self.upkeep.run())
+        chat.engine.janitor.start(IntervalHandler("retention", SWEEP_SECONDS, self.upkeep.sweep))
         answer_doctors(self.storage, chat.tasks, settings)
         log.info("started with %s on %s", self.model, ", ".join(chat.channels))
         for name, why in self._broken.items():

@@ -1,7 +1,6 @@
 """Builds the chat layer's parts, hands each its collaborators, and starts and stops them."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -32,9 +31,9 @@ from gateway.chat.settings import ChatSettings
 from gateway.chat.turns import Turns
 from gateway.controller.controller import AgentController
 from gateway.controller.engine import Engine
+from gateway.controller.intervals import IntervalHandler
 from gateway.controller.modes import refuse_repeats
 from gateway.controller.store import receipt_table
-from gateway.storage import StorageError
 from gateway.storage.timers import Timers
 from gateway.tasks import Tasks
 
@@ -125,7 +124,9 @@ class ChatService:
             spawn(supervisor.run())
         spawn(self.timers.run(database))
         spawn(self.sessions.resume())
-        spawn(self._prune())
+        self.engine.janitor.start(
+            IntervalHandler("chat", _PRUNE_SECONDS, self._prune, immediate=False)
+        )
 
     async def pause(self) -> None:
         """Take nothing more in. Replies still go out."""
@@ -141,14 +142,11 @@ class ChatService:
         await asyncio.gather(*(one.channel.close() for one in self.channels.values()))
 
     async def _prune(self) -> None:
-        """Drop the bookkeeping that can no longer matter. A program has no other janitor."""
-        while True:
-            await asyncio.sleep(_PRUNE_SECONDS)
-            database, now = self.storage.database, time.time()
-            long_ago = now - 2 * CATCH_UP_DAYS * 86400
-            with contextlib.suppress(StorageError):
-                await receipt_table.prune(database, long_ago)
-                async with database.transaction() as tx:
-                    pacing.prune(tx, now)
-                    posts.prune(tx, long_ago)
-                    background.prune(tx, long_ago)
+        """Drop the bookkeeping that can no longer matter."""
+        database, now = self.storage.database, time.time()
+        long_ago = now - 2 * CATCH_UP_DAYS * 86400
+        await receipt_table.prune(database, long_ago)
+        async with database.transaction() as tx:
+            pacing.prune(tx, now)
+            posts.prune(tx, long_ago)
+            background.prune(tx, long_ago)

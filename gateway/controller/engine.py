@@ -1,20 +1,18 @@
 """Puts a controller's parts together, and starts and stops them. None of them imports this."""
 
-import asyncio
-import contextlib
+from functools import partial
 
 from gateway.controller.core.definition import Definition
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.presence import Presence
 from gateway.controller.core.tool_index import ToolIndex
+from gateway.controller.intervals import IntervalHandler, Intervals
 from gateway.controller.registry import Registry
 from gateway.controller.run.worker import Worker
 from gateway.controller.runtime import Runtime
 from gateway.controller.store import event_table
 from gateway.controller.store.store import Store
 from gateway.models.catalogue import Catalogue
-from gateway.storage import StorageError
-from gateway.tasks import Tasks
 
 
 class Engine:
@@ -30,7 +28,7 @@ class Engine:
         self._extensions: list[Extension] = []
         self.sessions = Registry(definition, tools, self.store, self.presence, self._extensions)
         self.worker = Worker(self.catalogue, runtime, max_concurrent_runs)
-        self._upkeep = Tasks()
+        self.janitor = Intervals()  # every layer's periodic removal of old rows
 
     def extend(self, extension: Extension) -> None:
         """Have an extension take part in every run from now on."""
@@ -43,7 +41,8 @@ class Engine:
         presence, cluster = self.presence, self.store.cluster
         presence.is_open, presence.closing = True, False
         if cluster.is_shared:
-            self._upkeep.spawn(self._prune_events())
+            prune = partial(event_table.prune, self.store.database)
+            self.janitor.start(IntervalHandler("events", event_table.KEEP_SECONDS / 2, prune))
         cluster.on_signal(self.store.job, self.sessions.changed_elsewhere)
         if (pubsub := self.runtime.pubsub) is not None:
             presence.bus.subscribe(lambda e: e.thread_id and pubsub.publish(e.thread_id, e))
@@ -55,16 +54,10 @@ class Engine:
         self.store.cluster.drain(self.store.job)
         await self.worker.halt()
         await self.store.cluster.stop(self.store.job)
-        await self._upkeep.cancel()
+        await self.janitor.stop_all()
         await self.sessions.close_all()
         await self.catalogue.aclose()
 
     async def _advance(self, thread_id: str, session_key: str) -> None:
         if core := await self.sessions.for_job(thread_id, session_key):
             await self.worker.advance(core, thread_id)
-
-    async def _prune_events(self) -> None:
-        while True:
-            with contextlib.suppress(StorageError):
-                await event_table.prune(self.store.database)
-            await asyncio.sleep(event_table.KEEP_SECONDS / 2)

@@ -18,7 +18,7 @@ from gateway.operations.forgetting import FORGOTTEN, WAKE, Forgetter
 from gateway.storage import Storage
 from gateway.storage.timers import Timer, Timers
 
-_SWEEP_SECONDS = 300
+SWEEP_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -38,15 +38,6 @@ class Upkeep:
         self._folders, self._keep_for = folders, keep_for
         timers.handle(WAKE, self._wake)
         timers.handle(FORGOTTEN, self._end_forgotten_work)
-
-    async def run(self) -> None:
-        """Sweep until cancelled."""
-        while True:
-            try:
-                await self.sweep()
-            except Exception:
-                log.exception("old data could not be removed; the next sweep tries again")
-            await asyncio.sleep(_SWEEP_SECONDS)
 
     async def sweep(self) -> None:
         """Forget the conversations and the background that are older than `keep_for`."""
