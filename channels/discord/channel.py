@@ -161,6 +161,12 @@ class DiscordChannel:
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
         return await Reader(*self._opened()).earlier(where, before, most)
 
+    async def open_link(self, where: Conversation, link: str) -> Message | None:
+        return await Reader(*self._opened()).open_link(where, link)
+
+    async def name_of(self, mention: str) -> str:
+        return await self._opened()[1].name_of(mention)
+
     def rooms(
         self, since: float, known: Sequence[Conversation], people: Sequence[str]
     ) -> AsyncIterator[Conversation]:

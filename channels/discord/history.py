@@ -38,6 +38,7 @@ class Reader:
                 message_id = page[-1]["id"]
 
     async def missed(self, where: Conversation, after: str) -> AsyncIterator[Message]:
+        """As the port's `History.missed`."""
         async for payload in self.after(where.thread or where.room, after):
             if inbound.is_reported(payload, self._servers.bot):
                 yield await self._message(payload)
@@ -46,7 +47,7 @@ class Reader:
         """The direct messages, mentions and replies to the bot since a time, oldest first."""
         await self._servers.loaded()  # the bot's role is mentioned by its id
         channel_id, bot = where.thread or where.room, self._servers.bot
-        found, count = [], 0
+        found, count, previous = [], 0, None
         async for payload in self.after(channel_id, inbound.snowflake_before(since)):
             if (count := count + 1) > _MOST_SEARCHED:
                 log.warning("only %d messages of %s are searched", _MOST_SEARCHED, where.key)
@@ -54,10 +55,13 @@ class Reader:
             if inbound.is_reported(payload, bot):
                 place = await self._servers.place(channel_id)
                 if where.direct or inbound.message(payload, place, bot).to_bot:
-                    found.append(await self._message(payload))
+                    call = await self._message(payload)
+                    found.append(inbound.commented_on(previous, call, place, bot))
+            previous = payload
         return found
 
     async def earlier(self, where: Conversation, before: str, most: int) -> list[Message]:
+        """As the port's `History.earlier`."""
         replies: list[Json] = []
         cursor = before
         with suppress(NoSuchChannel):
@@ -74,11 +78,29 @@ class Reader:
             found.insert(0, replace(first, conversation=where, opens_thread=True))
         return found
 
-    async def read(self, payload: Json, place: inbound.Place) -> Message:
+    async def open_link(self, where: Conversation, link: str) -> Message | None:
+        """None if it is in another channel, or in a private thread that is not this one."""
+        channel_id, message_id = link.split("/")
+        if channel_id not in (where.room, where.thread):
+            place = await self._servers.place(channel_id)
+            if place.conversation.room != where.room or place.private:
+                return None
+        payload = await self._api.read(MESSAGE, channel_id=channel_id, message_id=message_id)
+        return await self._message(payload) if inbound.is_written(payload) else None
+
+    async def read(self, payload: Json, place: inbound.Place, *, live: bool = True) -> Message:
         """A reply does not give the roles of the person it quotes, and access may rest on them."""
         message = inbound.message(payload, place, self._servers.bot)
-        quoted = message.quoted.author if message.quoted and message.to_bot else None
-        if place.space and quoted and not quoted.is_bot and quoted.id != message.author.id:
+        quoted = message.quoted.author if message.quoted else None
+        # Most replies in a server are not for the bot, and are not worth a call.
+        wanted = message.to_bot or not live
+        if (
+            wanted
+            and place.space
+            and quoted
+            and not quoted.is_bot
+            and quoted.id != message.author.id
+        ):
             with suppress(ChannelError):  # better without its quote than late
                 payload["referenced_message"]["member"] = await self._member(place.space, quoted.id)
                 return inbound.message(payload, place, self._servers.bot)
@@ -91,7 +113,7 @@ class Reader:
                 found = await self._api.read(
                     MESSAGE, channel_id=channel_id, message_id=where.thread
                 )
-                return found if inbound.is_reported(found, self._servers.bot) else None
+                return found if inbound.is_written(found) else None
         return None
 
     async def _page(self, channel_id: str, **anchor: str) -> list[Json]:
@@ -104,7 +126,7 @@ class Reader:
         place, author = await self._servers.place(payload["channel_id"]), payload["author"]
         if place.space and not author.get("bot"):
             payload["member"] = await self._member(place.space, author["id"])
-        return await self.read(payload, place)
+        return await self.read(payload, place, live=False)
 
     async def _member(self, guild: str, user: str) -> Json | None:
         if user not in self._members:

@@ -1,21 +1,28 @@
 """Discord's payloads as the port's `Incoming`. No I/O."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import time
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
+from channels.discord import content
 from gateway.chat.port import Attachment, Click, Command, Conversation, Message, MessageId, Person
 
 Json = dict[str, Any]
 
 _EPOCH_MS = 1_420_070_400_000
 _DIRECT, _THREADS, _WITH_THREADS = (1, 3), (10, 11, 12), (0, 5)  # channel types
-_WRITTEN = (0, 19, 20, 23)  # message types: plain, a reply, and bots' answers to commands
+_PRIVATE_THREAD = 12
+_REPLY = 19
+_WRITTEN = (0, _REPLY, 20, 23)  # message types: plain, a reply, and bots' answers to commands
 _COMMAND, _PRESS, _SUBMISSION = 2, 3, 5  # interaction types
 _VOICE = 1 << 13
 _MENTION = re.compile(r"<@[!&]?(\d+)>( ?)")
-_EMOJI = re.compile(r"<a?(:\w+:)\d+>")
+_MESSAGE_LINK = re.compile(r"https://(?:\w+\.)?discord(?:app)?\.com/channels/(?:\d+|@me)/(\d+/\d+)")
+_COMMENT_SECONDS = 3  # a client sends a forward, then the comment on it
+_FRESH_EDIT_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,32 +32,42 @@ class Place:
     conversation: Conversation
     space: str
     has_threads: bool
+    name: str
+    private: bool  # a thread that only its members can see
 
 
 @dataclass(slots=True)
 class Bot:
+    """The bot, and the roles of its servers."""
+
     id: str
     roles: set[str] = field(default_factory=set)  # its managed ones, which bear its name
+    role_names: dict[str, str] = field(default_factory=dict)  # of every role, by id
 
     def goes_by(self, mentioned: str) -> bool:
+        """Whether a mention of that id calls the bot."""
         return mentioned == self.id or mentioned in self.roles
 
 
 def time_of(snowflake: str) -> float:
+    """The Unix time at which an id was made."""
     return ((int(snowflake) >> 22) + _EPOCH_MS) / 1000
 
 
 def snowflake_before(unix_time: float) -> str:
+    """An id that sorts just before all that were made from that time on."""
     return str(max(((int(unix_time * 1000) - _EPOCH_MS) << 22) - 1, 0))
 
 
 def place(channel: Json, space: str = "") -> Place:
+    """Where a channel object is. `space` is its server, if the object does not say."""
     kind = channel["type"]
     if kind in _THREADS:
         conversation = Conversation("discord", channel["parent_id"], channel["id"])
     else:
         conversation = Conversation("discord", channel["id"], direct=kind in _DIRECT)
-    return Place(conversation, channel.get("guild_id") or space, kind in _WITH_THREADS)
+    space, name = channel.get("guild_id") or space, channel.get("name") or ""
+    return Place(conversation, space, kind in _WITH_THREADS, name, kind == _PRIVATE_THREAD)
 
 
 def is_written(payload: Json) -> bool:
@@ -59,10 +76,36 @@ def is_written(payload: Json) -> bool:
 
 
 def is_reported(payload: Json, bot: Bot) -> bool:
+    """Whether somebody other than the bot wrote it."""
     return is_written(payload) and payload["author"]["id"] != bot.id
 
 
+def edit_time(payload: Json, bot: Bot) -> float | None:
+    """When an updated message was edited, if that was just now and it mentions the bot.
+
+    A pin or a new preview is an update too, and Discord never says what the text was before.
+    """
+    if not (payload.get("edited_timestamp") and _calls(payload.get("content", ""), bot)):
+        return None
+    at = datetime.fromisoformat(payload["edited_timestamp"]).timestamp()
+    return at if time.time() - at < _FRESH_EDIT_SECONDS else None
+
+
+def commented_on(forward: Json | None, comment: Message, at: Place, bot: Bot) -> Message:
+    """`comment` with the message before it, if that is a forward which it belongs to.
+
+    Elsewhere the two are in one conversation. In a channel, each would open a thread of its own.
+    """
+    if not (forward and comment.opens_thread and content.forwarded(forward)):
+        return comment
+    copy = replace(message(forward, at, bot), author=comment.author)
+    same_person = forward["author"]["id"] == comment.author.id
+    together = same_person and 0 <= comment.sent_at - copy.sent_at < _COMMENT_SECONDS
+    return replace(comment, shared=(copy,)) if together else comment
+
+
 def message(payload: Json, at: Place, bot: Bot) -> Message:
+    """A live or a stored message."""
     parent = payload.get("referenced_message")
     parent = parent if parent and is_written(parent) else None
     own_parent = parent if parent and parent["author"]["id"] == bot.id else None
@@ -75,29 +118,36 @@ def message(payload: Json, at: Place, bot: Bot) -> Message:
     author = person(payload["author"], payload.get("member"))
     if parent and parent["author"]["id"] == author.id:
         parent = parent | {"member": payload.get("member")}
-    quoted = message(parent, at, bot) if parent and not own_parent else None
-    content = payload["content"].strip()
-    opening = _MENTION.match(content)
+    quoted = message(parent, at, bot) if parent else None
+    opening = _MENTION.match(payload["content"].strip())
     calls_another = bool(opening and not bot.goes_by(opening[1]))
-    calls_bot = any(bot.goes_by(mention[1]) for mention in _MENTION.finditer(content))
+    text = _text(payload, bot)
+    links = _MESSAGE_LINK.findall(text)
+    if payload["type"] == _REPLY and "referenced_message" not in payload:  # it is null if deleted
+        links.append("{channel_id}/{message_id}".format_map(payload["message_reference"]))
     return Message(
         conversation=conversation,
         id=MessageId(payload["id"]),
         author=author,
-        text=_text(payload, bot),
+        text=text,
         sent_at=time_of(payload["id"]),
         attachments=attachments(payload),
         # To answer the bot with `@ben, look` is to talk to Ben.
-        to_bot=calls_bot or bool(own_parent and not calls_another),
+        to_bot=_calls(payload["content"], bot) or bool(own_parent and not calls_another),
         to_others=calls_another
         or bool(quoted and not quoted.author.is_bot and quoted.author.id != author.id),
         opens_thread=opens_thread,
         quoted=quoted,
         space=at.space,
+        links=tuple(dict.fromkeys(links)),
+        unnamed=content.unnamed(text),
+        own=author.id == bot.id,
+        forwarded=bool(content.forwarded(payload)),
     )
 
 
 def interaction(payload: Json, at: Place) -> Command | Click | None:
+    """A slash command, a press or a submitted modal. None for any other kind."""
     member, kind = payload.get("member"), payload["type"]
     author = person(member["user"] if member else payload["user"], member)
     conversation, data = at.conversation, payload["data"]
@@ -110,7 +160,7 @@ def interaction(payload: Json, at: Place) -> Command | Click | None:
     if at.has_threads:
         thread = _replied_to(payload.get("message"))
         conversation = Conversation("discord", conversation.room, thread)
-    typed = "\n".join(_within(data, "value")) if kind == _SUBMISSION else None
+    typed = "\n".join(_values(data)) if kind == _SUBMISSION else None
     post = post_id(conversation, payload["message"]) if "message" in payload else None
     return Click(conversation, payload["id"], author, data["custom_id"], typed, post)
 
@@ -131,7 +181,7 @@ def attachments(payload: Json) -> tuple[Attachment, ...]:
             size=file.get("size", 0),
             voice=bool(part.get("flags", 0) & _VOICE),
         )
-        for part in (payload, *_forwarded(payload))
+        for part in (payload, *content.forwarded(payload))
         for file in part.get("attachments") or ()
     )
 
@@ -141,11 +191,8 @@ def _replied_to(own: Json | None) -> str:
     return str(((own or {}).get("message_reference") or {}).get("message_id", ""))
 
 
-def _forwarded(payload: Json) -> list[Json]:
-    return [snapshot["message"] for snapshot in payload.get("message_snapshots") or ()]
-
-
 def person(user: Json, member: Json | None) -> Person:
+    """A user, with the nickname and roles of their `member` object if there is one."""
     roles = tuple(f"role:{role}" for role in (member or {}).get("roles", ()))
     return Person(user["id"], _name(user, member), roles, bool(user.get("bot")))
 
@@ -154,41 +201,23 @@ def _name(user: Json, member: Json | None) -> str:
     return str((member or {}).get("nick") or user.get("global_name") or user["username"])
 
 
+def _calls(text: str, bot: Bot) -> bool:
+    return any(bot.goes_by(mention[1]) for mention in _MENTION.finditer(text))
+
+
 def _text(payload: Json, bot: Bot) -> str:
-    names = {user["id"]: _name(user, user.get("member")) for user in payload.get("mentions") or ()}
-
-    def readable(mention: re.Match[str]) -> str:
-        if bot.goes_by(mention[1]):
-            return ""
-        return f"@{names[mention[1]]}{mention[2]}" if mention[1] in names else mention[0]
-
-    if not (payload["author"].get("bot") or payload.get("webhook_id")):
-        # A person cannot write an embed. It is a link's preview, and some of those are "rich".
-        payload = payload | {"embeds": []}
-    text = "\n".join(part for part in _parts(payload) if part)
-    return _EMOJI.sub(r"\1", _MENTION.sub(readable, text)).strip()
-
-
-def _parts(payload: Json) -> Iterator[str]:
-    yield payload.get("content", "")
-    # Alerts keep their text in embeds or components. Other kinds of embed are link previews.
-    for embed in payload.get("embeds") or ():
-        if embed.get("type", "rich") == "rich":
-            yield from (embed.get("title", ""), embed.get("description", ""))
-            yield from (f"{row['name']}: {row['value']}" for row in embed.get("fields") or ())
-    yield from _within({"components": payload.get("components")}, "content")
-    yield from (f"[sticker: {sticker['name']}]" for sticker in payload.get("sticker_items") or ())
-    if poll := payload.get("poll"):
-        yield f"[poll: {poll['question'].get('text', '')}]"
-    for original in _forwarded(payload):
-        yield "[forwarded]"
-        yield from _parts(original)
+    """The message's words without the bot's mention, and with the names that are at hand."""
+    users = (
+        u for part in (payload, *content.forwarded(payload)) for u in part.get("mentions") or ()
+    )
+    names = ChainMap(
+        {user["id"]: _name(user, user.get("member")) for user in users}, bot.role_names
+    )
+    text = _MENTION.sub(
+        lambda found: "" if bot.goes_by(found[1]) else found[0], content.markup(payload)
+    )
+    return content.readable(text, names).strip()
 
 
-def _within(component: Json, key: str) -> Iterator[str]:
-    """Every text under `key` in a tree of components."""
-    if isinstance(text := component.get(key), str):
-        yield text
-    for child in (*(component.get("components") or ()), component.get("component")):
-        if child:
-            yield from _within(child, key)
+def _values(form: Json) -> list[str]:
+    return [part["value"] for part in content.nested(form) if isinstance(part.get("value"), str)]

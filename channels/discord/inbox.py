@@ -3,9 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-from channels.discord import inbound, interactions, servers
+from channels.discord import content, inbound, interactions, servers
 from channels.discord.api import Api, Json
 from channels.discord.history import Reader
 from gateway.chat.port import ChannelError, Host, Incoming, RateLimited, Rejected, Response
@@ -13,23 +15,31 @@ from gateway.tasks import Tasks
 
 T = TypeVar("T")
 
-EVENTS = (*servers.EVENTS, "MESSAGE_CREATE", "INTERACTION_CREATE")
+EVENTS = (*servers.EVENTS, "MESSAGE_CREATE", "MESSAGE_UPDATE", "INTERACTION_CREATE")
 _MOST_DELAY = 10
+_MOST_FORWARDS = 100
 _PARTING_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
 
 class Inbox:
+    """Delivers each conversation's events in order, for as long as one `listen` lasts."""
+
     def __init__(self, api: Api, known: servers.Servers, host: Host) -> None:
         self._api, self._servers, self._host = api, known, host
         self.tasks = Tasks()
         self._last: dict[str, asyncio.Task[Response]] = {}  # of each busy conversation
+        self._forwards: dict[tuple[str, str], Json] = {}  # each sender's last message, if it is one
 
     def take(self, event: str, data: Json) -> None:
+        """Start on one of `EVENTS`, without waiting for it."""
         try:
             if event == "MESSAGE_CREATE":
                 self._take_message(data)
+            elif event == "MESSAGE_UPDATE":
+                if edited_at := inbound.edit_time(data, self._servers.bot):
+                    self._take_message(data, edited_at)
             elif event == "INTERACTION_CREATE":
                 outcome = self._in_turn(data["channel_id"], self._interaction, data)
                 self.tasks.spawn(interactions.answer(self._api, data, outcome))
@@ -46,12 +56,17 @@ class Inbox:
         finally:
             await self.tasks.cancel()
 
-    def _take_message(self, data: Json) -> None:
+    def _take_message(self, data: Json, edited_at: float | None = None) -> None:
         if inbound.is_reported(data, self._servers.bot):
             place = self._servers.known(data["channel_id"])
             # A thread has the id of the message that opens it, so the two share a line.
             line = data["id"] if place and place.has_threads else data["channel_id"]
-            self._in_turn(line, self._message, data)
+            forward = self._forwards.pop(sender := (data["channel_id"], data["author"]["id"]), None)
+            if content.forwarded(data):
+                self._forwards[sender] = data
+                if len(self._forwards) > _MOST_FORWARDS:
+                    del self._forwards[next(iter(self._forwards))]
+            self._in_turn(line, partial(self._message, forward, edited_at), data)
 
     def _in_turn(
         self, line: str, deliver: Callable[[Json], Awaitable[Response]], data: Json
@@ -74,13 +89,15 @@ class Inbox:
         task = self._last[line] = self.tasks.spawn(run())
         return task
 
-    async def _message(self, data: Json) -> Response:
+    async def _message(self, forward: Json | None, edited_at: float | None, data: Json) -> Response:
         if data.get("guild_id"):
             place = await persist(lambda: self._servers.place(data["channel_id"]))
         else:
             place = inbound.place({"id": data["channel_id"], "type": 1})
         message = await Reader(self._api, self._servers).read(data, place)
-        return await self._store(message)
+        if edited_at:
+            message = replace(message, edited=True, sent_at=edited_at)
+        return await self._store(inbound.commented_on(forward, message, place, self._servers.bot))
 
     async def _interaction(self, data: Json) -> Response:
         place = inbound.place(data["channel"], data.get("guild_id", ""))

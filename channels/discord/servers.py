@@ -1,4 +1,4 @@
-"""The little that must be known about servers: each channel's place, and the bot's own roles."""
+"""The little that must be known about servers: each channel's place, and the roles."""
 
 import asyncio
 from collections import OrderedDict
@@ -14,7 +14,9 @@ EVENTS = (
     "READY",
     "GUILD_CREATE",
     "GUILD_ROLE_CREATE",
+    "GUILD_ROLE_UPDATE",
     "CHANNEL_CREATE",
+    "CHANNEL_UPDATE",
     "THREAD_CREATE",
     "THREAD_UPDATE",
     "THREAD_DELETE",
@@ -24,6 +26,8 @@ _LOADING_SECONDS = 3
 
 
 class Servers:
+    """Learns from the gateway's events, and asks the API for what they have not told."""
+
     def __init__(self, api: Api, bot: Bot) -> None:
         self.bot = bot
         self.guilds: set[str] = set()
@@ -46,7 +50,7 @@ class Servers:
             self._loading.discard(data["id"])
             if not self._loading:
                 self._loaded.set()
-        elif event == "GUILD_ROLE_CREATE":
+        elif event.startswith("GUILD_ROLE_"):
             self._note_roles([data["role"]])
         elif event == "THREAD_DELETE":
             self._places.pop(data["id"], None)
@@ -54,12 +58,14 @@ class Servers:
             self.remember(data)
 
     def remember(self, channel: Json, space: str = "") -> Place:
+        """Keep the place of a channel object."""
         place = self._places[channel["id"]] = inbound.place(channel, space)
         if len(self._places) > _MOST_PLACES:
             self._places.popitem(last=False)
         return place
 
     def known(self, channel_id: str) -> Place | None:
+        """The channel's place, if that is known without a call."""
         return self._places.get(channel_id)
 
     async def place(self, channel_id: str) -> Place:
@@ -86,6 +92,13 @@ class Servers:
                 return inbound.person(member["user"], member)
         return replace(person, groups=(), outsider=True)
 
+    async def name_of(self, mention: str) -> str:
+        """`<@123>` or `<#123>` as a client shows it."""
+        id = mention.strip("<@!#>")
+        if mention.startswith("<#"):
+            return f"#{(await self.place(id)).name or id}"
+        return f"@{inbound.person(await self._api.read('/users/{user_id}', user_id=id), None).name}"
+
     async def loaded(self) -> None:
         """Wait for the servers of a new session. One that is having an outage never comes."""
         if self._loading:
@@ -95,5 +108,6 @@ class Servers:
 
     def _note_roles(self, roles: list[Json]) -> None:
         for role in roles:
+            self.bot.role_names[role["id"]] = role["name"].removeprefix("@")  # as in "@everyone"
             if (role.get("tags") or {}).get("bot_id") == self.bot.id:
                 self.bot.roles.add(role["id"])

@@ -12,7 +12,7 @@ from channels.slack.api import Api
 from channels.slack.directory import People
 from channels.slack.errors import NoSession, NotOffered
 from channels.slack.history import History
-from channels.slack.inbound import Identity, Reader
+from channels.slack.inbound import Identity, Link, Reader
 from channels.slack.listener import SocketMode, Webhook
 from channels.slack.manifest import NO_WAY_IN
 from channels.slack.receiver import Receiver
@@ -156,6 +156,12 @@ class SlackChannel:
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
         return await self._history.earlier(where, before, most)
+
+    async def open_link(self, where: Conversation, link: str) -> Message | None:
+        return await self._history.open_link(where, Link(*link.split(" ")))
+
+    async def name_of(self, mention: str) -> str:
+        return await self._people.name_of(mention)
 
     def rooms(
         self, since: float, known: Sequence[Conversation], people: Sequence[str]

@@ -30,6 +30,7 @@ class _Profile:
 
     name: str = ""
     outsider: bool = True
+    is_bot: bool = False
 
 
 class People:
@@ -60,12 +61,27 @@ class People:
         members = {group: await self._group(group) for group in _user_groups(groups)}
         return _described(person, await self._profile(person.id), members)
 
+    async def name_of(self, mention: str) -> str:
+        """`@U123`, `@S123` or `#C123` with its name, or unchanged if Slack gives none."""
+        sign, id = mention[0], mention[1:]
+        if sign == "#":
+            name = (
+                (await self._ask("conversations.info", channel=id)).get("channel", {}).get("name")
+            )
+        elif id.startswith("S"):
+            groups = (await self._ask("usergroups.list")).get("usergroups", ())
+            name = next((group.get("handle") for group in groups if group["id"] == id), None)
+        else:
+            name = (await self._profiles.get(id).answer() or _Profile()).name
+        return sign + (name or id)
+
     async def _profile(self, person: str) -> _Profile:
         user = (await self._ask("users.info", user=person)).get("user") or {}
         name = display_name(user.get("profile") or {}) or str(user.get("name", ""))
         # In an Enterprise organisation, `team_id` is only one of a person's workspaces.
         teams = (user.get("team_id"), *(user.get("enterprise_user") or {}).get("teams", ()))
-        return _Profile(name, self.team not in teams or any(map(user.get, _NOT_FULL_MEMBER)))
+        outsider = self.team not in teams or any(map(user.get, _NOT_FULL_MEMBER))
+        return _Profile(name, outsider, bool(user.get("is_bot")))
 
     async def _group(self, group: str) -> frozenset[str]:
         answer = await self._ask("usergroups.users.list", usergroup=group.partition(":")[2])
@@ -76,7 +92,7 @@ class People:
         try:
             return await self._api.call(method, **arguments)
         except Rejected as error:
-            log.warning("Could not look up slack:%s: %s", *arguments.values(), error)
+            log.warning("Could not look up %s: %s", " ".join(arguments.values()), error)
             return {}
 
 
@@ -93,6 +109,7 @@ def _described(
         person,
         name=known.name or person.name,
         groups=tuple(group for group, ids in members.items() if person.id in (ids or ())),
+        is_bot=known.is_bot,
         outsider=known.outsider,
         unverified=profile is None or None in members.values(),
     )

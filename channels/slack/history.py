@@ -12,12 +12,13 @@ from typing import Any
 from channels.slack import render
 from channels.slack.api import Api
 from channels.slack.errors import NotOffered
-from channels.slack.inbound import MALFORMED, Json, Reader, conversation
+from channels.slack.inbound import MALFORMED, Json, Link, Reader, conversation
 from gateway.chat.port import Conversation, Message, MessageId, RateLimited, Rejected
 
 log = logging.getLogger(__name__)
 
 _CLOCK_SKEW = 300  # seconds by which our clock may be ahead of Slack's
+_PREVIEW_DELAY = 1  # seconds: Slack adds a link's preview after it has sent the event
 _PAGE = 200
 _MOST_POSTS = 5000  # of one room's backlog
 _THREAD_AGE = 86400  # beyond the newest page, older threads are not checked for new replies
@@ -58,12 +59,20 @@ class History:
         opening: list[Message] = []
         replies: deque[Message] = deque(maxlen=most)
         async for page in self._pages(where, latest=before):
-            for message in self._messages(where, page):
+            for message in self._messages(where, page, own_too=True):
                 if message.id == where.thread:
                     opening = [replace(message, conversation=where, opens_thread=True)]
-                else:
+                elif not message.own:
                     replies.append(message)
         return [*opening, *replies]
+
+    async def open_link(self, where: Conversation, link: Link) -> Message | None:
+        """The linked message if it is in this room, else what Slack's preview shows of it."""
+        if link.room == where.room:
+            return await self._one(link.room, link.thread, link.ts)
+        await asyncio.sleep(_PREVIEW_DELAY)
+        posted = await self._one(where.room, link.posted_thread, link.posted_ts)
+        return next((one for one in posted.shared if one.id == link.ts), None) if posted else None
 
     async def rooms(
         self, known: Sequence[Conversation], people: Sequence[str]
@@ -93,6 +102,14 @@ class History:
                 with suppress(Rejected):  # the thread has just been deleted
                     found += await self.written(conversation(room.room, post["ts"]), since)
         return _in_order(found, after)
+
+    async def _one(self, room: str, thread: str, ts: str) -> Message | None:
+        where = conversation(room, thread or ts)
+        async for page in self._pages(where, oldest=ts, latest=ts, inclusive="true"):
+            for message in self._messages(where, page, own_too=True):
+                if message.id == ts:
+                    return message
+        return None
 
     async def _recent_posts(self, room: Conversation, since: float) -> list[Json]:
         posts: list[Json] = []
@@ -132,11 +149,13 @@ class History:
             self._direct_rooms[person] = answer["channel"]["id"]
         return self._direct_rooms[person]
 
-    def _messages(self, where: Conversation, page: list[Json]) -> list[Message]:
+    def _messages(
+        self, where: Conversation, page: list[Json], own_too: bool = False
+    ) -> list[Message]:
         found = []
         for raw in page:
             try:
-                found.append(self._reader.message(where.room, raw))
+                found.append(self._reader.message(where.room, raw, own_too=own_too))
             except MALFORMED as error:
                 log.warning("Skipped a message in %s: %s", where.key, type(error).__name__)
         return [message for message in found if message]

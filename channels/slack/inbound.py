@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+from channels.slack import content
 from channels.slack.manifest import SLASH_COMMAND
 from gateway.chat.port import (
     Attachment,
@@ -24,26 +25,39 @@ FIELD = "text"  # the block and action id of a form's one input
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)  # what an odd payload raises
 
 _SPOKEN = (None, "file_share", "thread_broadcast", "me_message", "bot_message")
-_CONTROL = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_PERMALINK = re.compile(r"/archives/([A-Z0-9]+)/p(\d+)(\d{6})(?:\?\S*?thread_ts=(\d+\.\d+))?")
 _OPENING_MENTION = re.compile(r"\s*<(?:@|!subteam\^)")
 _TYPED_SLASH = re.compile(rf"^{SLASH_COMMAND}(?:\s+/?|$)")
-_WORDS = ("pretext", "title", "text", "value", "fields", "elements", "rows", "blocks", "footer")
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """The bot: its ids as a user and as a bot, its workspace and its name."""
+
     user: str
     bot: str
     team: str
     name: str = ""
 
 
+class Link(NamedTuple):
+    """A link to a message, and the message that holds the link."""
+
+    room: str
+    ts: str
+    thread: str
+    posted_ts: str
+    posted_thread: str
+
+
 def conversation(room: str, thread: str = "") -> Conversation:
-    # Only some payloads give the channel's type, and every one must give the same answer.
+    """A direct chat is told by its id, because only some payloads give the channel's type."""
     return Conversation("slack", room, thread, direct=room.startswith("D"))
 
 
 class Reader:
+    """Reads payloads as the bot `me`."""
+
     def __init__(self, me: Identity, known_name: Callable[[str], str]) -> None:
         """`known_name` gives a person's name if it is at hand: a mention holds only the id."""
         self.me, self._known_name = me, known_name
@@ -53,7 +67,9 @@ class Reader:
         """None for anything that the gateway has no use for."""
         match payload:
             case {"event": {"type": "app_mention", "edited": _}}:
-                return None
+                return None  # `message_changed` comes too, and says what the text was before
+            case {"event": {"subtype": "message_changed", "channel": room} as event}:
+                return self._edit(room, event)
             case {"event": {"type": "message" | "app_mention", "channel": room} as event}:
                 return self.message(room, event)
             case {"event": {"type": "agent_session_stopped", "event_ts": at} as event}:
@@ -79,45 +95,72 @@ class Reader:
         return None
 
     def is_ours(self, message: Json) -> bool:
+        """Whether the bot wrote it."""
         return self.me.user == message.get("user") or self.me.bot == message.get("bot_id")
 
-    def message(self, room: str, raw: Json) -> Message | None:
-        """An event or an entry of the history, unless it is ours or Slack's own notice."""
-        if raw.get("subtype") not in _SPOKEN or self.is_ours(raw):
+    def message(self, room: str, raw: Json, *, own_too: bool = False) -> Message | None:
+        """An event or an entry of the history. None for Slack's notices, and for our own posts."""
+        if raw.get("subtype") not in _SPOKEN or (self.is_ours(raw) and not own_too):
             return None
         ts, typed = raw["ts"], raw.get("text") or ""
         top_level = raw.get("thread_ts", ts) == ts
         where = conversation(room, "" if top_level else raw["thread_ts"])
         if opens_thread := top_level and not where.direct:
             where = conversation(room, ts)
-        author = _author(raw)
         mentioned = bool(self._mention.search(typed))
         to_others = bool(_OPENING_MENTION.match(typed)) and not self._mention.match(typed.lstrip())
         under_ours = raw.get("parent_user_id") == self.me.user
 
-        files = raw.get("files") or []
-        attachments = tuple(_attachment(file) for file in files if _can_fetch(file))
-        lines = [self._readable(self._mention.sub("", part)).strip() for part in _parts(raw)]
-        lines += [_out_of_reach(file) for file in files if not _can_fetch(file)]
-        text = "\n".join(dict.fromkeys(filter(None, lines)))
+        message = self._content(where, raw, _author(raw))
+        items = filter(content.is_shared, raw.get("attachments") or [])
+        shared = tuple(self._shared(where, {"ts": ts} | item) for item in items)
+        text = message.text
         if slash := _TYPED_SLASH.match(text):  # threads run no slash commands, yet people try
             text = "/" + (text[slash.end() :] or "help")
-        quoted = self._shared(where, raw)
-        if not (text or attachments or mentioned):
-            text = "[a shared message]" if quoted else "[a message with no text]"
-        return Message(
-            where,
-            MessageId(ts),
-            author,
-            text,
-            float(ts),
-            attachments,
+        if not (text or message.attachments or mentioned):
+            text = "[a shared message]" if shared else "[a message with no text]"
+        links = (
+            " ".join(Link(linked, f"{whole}.{fraction}", thread, ts, raw.get("thread_ts", "")))
+            for linked, whole, fraction, thread in _PERMALINK.findall(text)
+            if all(one.id != f"{whole}.{fraction}" for one in shared)
+        )
+        return replace(
+            message,
+            text=text,
             to_bot=mentioned or (under_ours and not to_others),
             to_others=to_others,
             opens_thread=opens_thread,
-            quoted=quoted,
-            space=self.me.team,
+            shared=shared,
+            links=tuple(dict.fromkeys(links)),
         )
+
+    def _content(self, where: Conversation, raw: Json, author: Person) -> Message:
+        """What a message shows, apart from whom it is for and what it refers to."""
+        parts = [self._mention.sub("", part) for part in content.parts(raw)]
+        files = raw.get("files") or []
+        lines = [self._readable(part).strip() for part in parts]
+        lines += [_out_of_reach(file) for file in files if not _can_fetch(file)]
+        text = "\n".join(dict.fromkeys(filter(None, lines)))
+        return Message(
+            where,
+            MessageId(str(raw["ts"])),
+            author,
+            text,
+            float(raw["ts"]),
+            tuple(_attachment(file) for file in files if _can_fetch(file)),
+            space=self.me.team,
+            unnamed=content.unnamed("".join(parts), text),
+            own=self.is_ours(raw),
+        )
+
+    def _edit(self, room: str, event: Json) -> Message | None:
+        """The edited message, if the edit added the bot's mention."""
+        now, before = event["message"], event.get("previous_message") or {}
+        had, has = (self._mention.search(one.get("text") or "") for one in (before, now))
+        # Slack also reports a new preview or reply as a change. Only an edit has `edited`.
+        if has and not had and "edited" in now and (message := self.message(room, now)):
+            return replace(message, edited=True, sent_at=float(event["ts"]))
+        return None
 
     def _command(self, payload: Json, now: float) -> Command:
         name, *rest = self._readable(payload.get("text", "")).split(maxsplit=1) or ["help"]
@@ -131,33 +174,23 @@ class Reader:
             self.me.team,
         )
 
-    def _shared(self, where: Conversation, raw: Json) -> Message | None:
-        """A forwarded message keeps its own author: its words are not the sender's."""
-        for item in raw.get("attachments") or []:
-            if _is_shared(item) and item.get("author_id") != self.me.user:
-                author = Person(item.get("author_id", ""), item.get("author_name", ""))
-                ts = str(item.get("ts") or raw["ts"])
-                text = self._readable(item.get("text") or item.get("fallback") or "")
-                return Message(where, MessageId(ts), author, text, float(ts), space=self.me.team)
-        return None
+    def _shared(self, where: Conversation, item: Json) -> Message:
+        """A forwarded or previewed message keeps its own author: its words are not the sender's."""
+        id = item.get("author_id", "")
+        is_app = (
+            id.startswith("B") or "bot_id" in item or "/services/" in item.get("author_link", "")
+        )
+        originals = [one["message"] for one in item.get("message_blocks") or ()]
+        raw = item | {
+            "user": id,
+            "bot_id": item.get("bot_id", id) if is_app else None,
+            "blocks": [block for one in (item, *originals) for block in one.get("blocks") or ()],
+        }
+        message = self._content(where, raw, Person(id, item.get("author_name", ""), is_bot=is_app))
+        return replace(message, text=message.text or self._readable(item.get("fallback", "")))
 
-    def _readable(self, text: str) -> str:
-        text = _CONTROL.sub(self._control, text)
-        return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-
-    def _control(self, match: re.Match[str]) -> str:
-        target, label = match[1], match[2] or ""
-        sign, name = target[0], target[1:]
-        if sign == "@":
-            return f"@{label or self._known_name(name) or name}"
-        if sign == "#":
-            return f"#{label or name}"
-        if sign == "!":
-            return label or f"@{name.removeprefix('subteam^')}"
-        # Slack links a bare `setup.py` or mail address by itself, with what was typed as label.
-        if label in (target, target.partition(":")[2].removeprefix("//")):
-            return label or match[0]
-        return f"{label} ({target})" if label else target
+    def _readable(self, markup: str) -> str:
+        return content.readable(markup, self._known_name)
 
 
 def _author(raw: Json) -> Person:
@@ -168,49 +201,13 @@ def _author(raw: Json) -> Person:
 
 
 def display_name(profile: Json) -> str:
+    """The name that Slack shows for a profile."""
     return str(profile.get("display_name") or profile.get("real_name") or "")
 
 
 def _clicker(payload: Json) -> Person:
     user = payload["user"]
     return Person(user["id"], user.get("name") or user.get("username", ""))
-
-
-def _parts(raw: Json) -> Iterator[str]:
-    """Everything a message says. Alerts often keep their words in blocks or attachments."""
-    yield (text := raw.get("text") or "")
-    for block in raw.get("blocks") or []:
-        if not (text and block.get("type") == "rich_text"):  # which `text` repeats
-            yield _words(block)
-    for item in raw.get("attachments") or []:
-        is_preview = "from_url" in item or "original_url" in item or item.get("is_app_unfurl")
-        if not (is_preview or _is_shared(item)):
-            yield _words(item) or item.get("fallback", "")
-
-
-def _words(node: Any) -> str:
-    match node:
-        case str():
-            return node
-        case list():
-            return "\n".join(filter(None, map(_words, node)))
-        case {"type": "actions" | "button"}:
-            return ""
-        case {"type": "table", "rows": rows}:
-            return "\n".join(" | ".join(map(_words, row)) for row in rows)
-        case {"type": "rich_text_section" | "rich_text_preformatted" | "rich_text_quote"}:
-            return "".join(map(_words, node["elements"]))
-        case {"type": "link", "url": url}:
-            return f"<{url}|{node.get('text', '')}>"
-        case {"type": "user", "user_id": user}:
-            return f"<@{user}>"
-        case dict():
-            return _words([node.get(key) for key in _WORDS])
-    return ""
-
-
-def _is_shared(item: Json) -> bool:
-    return bool(item.get("is_share") or item.get("is_msg_unfurl"))
 
 
 def _can_fetch(file: Json) -> bool:

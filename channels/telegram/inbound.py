@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from channels.telegram import content
 from gateway.chat.port import (
-    Attachment,
     Click,
     Conversation,
     Message,
@@ -20,27 +20,6 @@ Json = dict[str, Any]
 _NEARLY_FULL, _FULL = 3000, 4096
 _COMMAND = re.compile(r"(/\w+)(?:@(\w+))?(?=\s|$)")
 _OPENING_MENTION = re.compile(r"@(\w+)")
-_MARKUP = ("code", "pre", "text_link", "text_mention")
-_FILES = {  # the name and type of a file that comes without them
-    "photo": ("photo.jpg", "image/jpeg"),
-    "voice": ("voice.ogg", "audio/ogg"),
-    "audio": ("audio.mp3", "audio/mpeg"),
-    "video": ("video.mp4", "video/mp4"),
-    "video_note": ("video.mp4", "video/mp4"),
-    "document": ("file", ""),  # an animation is also a document
-}
-_UNREADABLE = {  # the fields that describe each
-    "sticker": ("emoji",),
-    "poll": ("question",),
-    "venue": ("title", "address"),
-    "location": ("latitude", "longitude"),
-    "contact": ("first_name", "last_name", "phone_number"),
-    "dice": ("emoji", "value"),
-    "checklist": ("title",),
-    "game": ("title",),
-    "story": (),
-    "paid_media": (),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +36,7 @@ def message_id(message: Json) -> MessageId:
 
 
 def locate(message: MessageId) -> Json:
+    """The Bot API's parameters for an id that `message_id` made."""
     chat, _, number = message.partition("/")
     return {"chat_id": int(chat), "message_id": int(number)}
 
@@ -70,32 +50,40 @@ class Reader:
         self._mention = re.compile(rf"(?<![\w/])@{re.escape(self._username)}\b[,:]? ?", re.I)
 
     def read(self, update: Json) -> Message | Click | Move | None:
-        """None for what the gateway has no use for, such as an edit or a join."""
+        """None for what the gateway has no use for, such as a join."""
         if query := update.get("callback_query"):
             if "message" not in query or "data" not in query:
                 return None
             where, post = _conversation(query["message"]), message_id(query["message"])
             return Click(where, query["id"], _author(query), query["data"], message=post)
-        if not (raw := update.get("message")) or self._is_mine(raw):
+        if not (raw := update.get("message") or update.get("edited_message")) or self._is_mine(raw):
             return None
         if "migrate_to_chat_id" in raw:
             return Move(str(raw["chat"]["id"]), str(raw["migrate_to_chat_id"]))
         if "migrate_from_chat_id" in raw:
             return Move(str(raw["migrate_from_chat_id"]), str(raw["chat"]["id"]))
-        message = self._message(raw, _conversation(raw))
-        parent = raw.get("reply_to_message")
-        if message and "external_reply" in raw and "quote" in raw:
+        if not (message := self._message(raw, _conversation(raw))):
+            return None
+        if "edited_message" in update:
+            if not self._words(raw)[1] or message.forwarded:
+                return None
+            message = replace(
+                message, edited=True, sent_at=float(raw.get("edit_date", raw["date"]))
+            )
+        if "external_reply" in raw:
             message = replace(message, quoted=_from_elsewhere(message, raw))
-        return self._reply(message, raw, parent) if message and parent else message
+        parent = raw.get("reply_to_message")
+        return self._reply(message, raw, parent) if parent else message
 
     def _is_mine(self, raw: Json) -> bool:
         return bool(raw.get("from", {}).get("id") == self._id)
 
     def _message(self, raw: Json, where: Conversation) -> Message | None:
         text, to_bot = self._words(raw)
-        attachments = _attachments(raw)
-        if not (text or to_bot or attachments or (text := _describe(raw))):
-            return None
+        text = "\n".join(filter(None, (text, *content.extras(raw))))
+        attachments = content.attachments(raw)
+        if not (text or to_bot or attachments):
+            return None  # a service message
         size = len(raw.get("text", "").encode("utf-16-le")) // 2
         if _NEARLY_FULL <= size < _FULL and len(text[-1000:].split()) > 1:
             text += "\n"  # if it was cut, then at a break, which Telegram has trimmed
@@ -123,47 +111,49 @@ class Reader:
             to_others=to_others and not where.direct,
             album=raw.get("media_group_id", ""),
             may_continue=size >= _NEARLY_FULL,
+            own=self._is_mine(raw),
+            forwarded=bool(origin),
+            # A client sends the comment on a forward first, as text that replies to nothing.
+            may_introduce="text" in raw and not (origin or _replies(raw)),
         )
 
     def _reply(self, message: Message, raw: Json, parent: Json) -> Message:
-        # Every message in a topic "replies" to the service message that opened it.
-        if "forum_topic_created" in parent:
+        if not _replies(raw):
             return message
+        quoted = self._message(parent, message.conversation)
+        if quoted and (selection := raw.get("quote")):
+            quoted = replace(quoted, text=selection["text"])
         if self._is_mine(parent):
             # To answer the bot with `@ben, look` is to talk to Ben.
-            return replace(message, to_bot=message.to_bot or not message.to_others)
-        if not (quoted := self._message(parent, message.conversation)):
-            return message
-        if selection := raw.get("quote"):
-            quoted = replace(quoted, text=selection["text"])
-        another = quoted.author != message.author and not message.conversation.direct
+            return replace(message, quoted=quoted, to_bot=message.to_bot or not message.to_others)
+        another = bool(
+            quoted and quoted.author != message.author and not message.conversation.direct
+        )
         return replace(message, quoted=quoted, to_others=message.to_others or another)
 
     def _words(self, raw: Json) -> tuple[str, bool]:
-        """The text without the bot's mention, and whether it had one outside code.
-
-        A client turns typed backticks and links into entities; they are put back.
-        """
-        text = raw.get("text") or raw.get("caption") or _rich_text(raw.get("rich_message"))
+        """The text without the bot's mention, and whether it had one outside code."""
         pieces, mentions = [], 0
-        for piece, entity in _pieces(text, _entities(raw)):
+        for piece, entity in content.pieces(raw):
             if entity is None:
                 piece, found = self._mention.subn("", piece)
                 mentions += found
             elif entity.get("user", {}).get("id") == self._id:
                 piece, mentions = "", mentions + 1
             else:
-                piece = _as_typed(piece, entity)
+                piece = content.as_typed(piece, entity)
             pieces.append(piece)
         return "".join(pieces).strip(), mentions > 0
 
     def _opens_with_another(self, raw: Json) -> bool:
         if named := _OPENING_MENTION.match(raw.get("text") or raw.get("caption") or ""):
-            in_code = any(e["offset"] == 0 and e["type"] in _MARKUP for e in _entities(raw))
+            in_code = any(
+                e["offset"] == 0 and e["type"] in content.MARKUP for e in content.entities(raw)
+            )
             return named[1].lower() != self._username and not in_code
         return any(
             entity["offset"] == 0 and "user" in entity and entity["user"]["id"] != self._id
-            for entity in _entities(raw)
+            for entity in content.entities(raw)
         )
 
 
@@ -190,67 +180,18 @@ def _origin(origin: Json) -> str:
     return _name(who) or str(origin.get("sender_user_name", "someone"))
 
 
-def _from_elsewhere(reply: Message, raw: Json) -> Message:
-    """The words that `reply` quotes from another chat or topic. They keep their own author."""
-    origin = raw["external_reply"]["origin"]
+def _replies(raw: Json) -> bool:
+    """Every message in a topic "replies" to the service message that opened the topic."""
+    return "reply_to_message" in raw and "forum_topic_created" not in raw["reply_to_message"]
+
+
+def _from_elsewhere(reply: Message, raw: Json) -> Message | None:
+    """What `reply` shows of a message in another chat or topic. That keeps its own author."""
+    other = raw["external_reply"]
+    origin, files = other["origin"], content.attachments(other)
     user = origin.get("sender_user")
     author = _author({"from": user}) if user else Person("", _origin(origin))
-    return Message(reply.conversation, reply.id, author, raw["quote"]["text"], origin["date"])
-
-
-def _entities(raw: Json) -> list[Json]:
-    return raw.get("entities") or raw.get("caption_entities") or []
-
-
-def _pieces(text: str, entities: list[Json]) -> list[tuple[str, Json | None]]:
-    """`text` in order, cut around the entities that carry meaning. Offsets count UTF-16 units."""
-    units, at = text.encode("utf-16-le"), 0
-    pieces: list[tuple[bytes, Json | None]] = []
-    for entity in entities:
-        start = 2 * entity["offset"]
-        if entity["type"] in _MARKUP and start >= at:
-            end = start + 2 * entity["length"]
-            pieces += [(units[at:start], None), (units[start:end], entity)]
-            at = end
-    pieces.append((units[at:], None))
-    return [(piece.decode("utf-16-le", "replace"), entity) for piece, entity in pieces]
-
-
-def _as_typed(text: str, entity: Json) -> str:
-    match entity["type"]:
-        case "code":
-            return f"`{text}`"
-        case "pre":
-            return f"```{entity.get('language', '')}\n{text}\n```"
-        case "text_link":
-            return f"[{text}]({entity['url']})"
-    return f"@{text.removeprefix('@')}"
-
-
-def _rich_text(node: Any) -> str:
-    """The words of a rich message: a line for each block."""
-    if isinstance(node, list):
-        return "".join(map(_rich_text, node))
-    if isinstance(node, dict):
-        blocks = (part for key in ("blocks", "items", "cells") for part in node.get(key, ()))
-        return _rich_text(node.get("text")) + "".join(f"{_rich_text(b)}\n" for b in blocks)
-    return node if isinstance(node, str) else ""
-
-
-def _attachments(raw: Json) -> tuple[Attachment, ...]:
-    for kind, (name, media_type) in _FILES.items():
-        if file := raw.get(kind):
-            file = file[-1] if kind == "photo" else file  # its sizes, the largest last
-            name, media_type = file.get("file_name", name), file.get("mime_type", media_type)
-            size = file.get("file_size", 0)
-            return (Attachment(file["file_id"], name, media_type, size, voice=kind == "voice"),)
-    return ()
-
-
-def _describe(raw: Json) -> str:
-    """Empty for a service message."""
-    for kind, fields in _UNREADABLE.items():
-        if kind in raw:
-            details = " ".join(str(raw[kind][field]) for field in fields if field in raw[kind])
-            return f"[{kind}: {details}]" if details else f"[{kind}]"
-    return ""
+    text = "\n".join(filter(None, (raw.get("quote", {}).get("text"), *content.extras(other))))
+    if not (text or files):
+        return None
+    return Message(reply.conversation, reply.id, author, text, origin["date"], files)

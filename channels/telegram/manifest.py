@@ -10,7 +10,7 @@ HOW = (
     "3. Copy the token that BotFather gave you. It looks like 123456789:AAE..."
 )
 MENU = [{"command": name, "description": text} for name, text in COMMANDS.items()]
-UPDATES = ["message", "callback_query"]
+UPDATES = ["message", "edited_message", "callback_query"]
 
 
 def manifest() -> str:

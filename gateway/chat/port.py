@@ -99,10 +99,17 @@ class Message:
     to_bot: bool = False  # mentions the bot or replies to it
     to_others: bool = False  # opens with another person's mention, or replies to another person
     opens_thread: bool = False  # the thread is the one under this message
-    quoted: "Message | None" = None  # what it replies to, unless that is the bot's own
+    quoted: "Message | None" = None  # what it replies to
     album: str = ""  # messages that share this are one
     may_continue: bool = False  # so long that the client may have split it
     space: str = ""  # the workspace or server, on platforms that have them
+    shared: "tuple[Message, ...]" = ()  # other messages that it shows, each with its own author
+    links: tuple[str, ...] = ()  # to messages that it does not show, as `open_link` takes them
+    unnamed: tuple[str, ...] = ()  # the mentions in `text` that show an id, as `name_of` takes them
+    own: bool = False  # the bot's own post, which is reported only inside another message
+    edited: bool = False  # it has just been edited, and mentions the bot; `sent_at` is the edit's
+    forwarded: bool = False  # a copy of other words, which may come with a comment of its own
+    may_introduce: bool = False  # it could be the comment on a forward that follows at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -352,7 +359,10 @@ class History(Protocol):
         """Every message there after `after`, oldest first, as `listen` would have passed it."""
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
-        """A thread's opening post (`opens_thread`), then its latest `most` replies in order."""
+        """A thread's opening post, then its latest `most` replies in order.
+
+        The opening post has `opens_thread`, and is given even if it is the bot's `own`.
+        """
 
 
 @runtime_checkable
@@ -378,6 +388,25 @@ class Backlog(Protocol):
 
         A channel that notices breaks may leave out those that are neither direct nor `to_bot`.
         """
+
+
+@runtime_checkable
+class Links(Protocol):
+    """Without it, a link to a message is only text."""
+
+    async def open_link(self, where: Conversation, link: str) -> Message | None:
+        """The message behind one of `Message.links`, which was posted in `where`.
+
+        None unless it is in the same room, or the platform's own preview shows it there.
+        """
+
+
+@runtime_checkable
+class Names(Protocol):
+    """For a platform whose mentions hold only an id."""
+
+    async def name_of(self, mention: str) -> str:
+        """One of `Message.unnamed` as people see it, such as `@ana` or `#ops`."""
 
 
 @runtime_checkable

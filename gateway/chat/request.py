@@ -116,7 +116,7 @@ def new_input(
         author=speaker.name if speaker else None,
         author_id=speaker.id if speaker else None,
         origin=origin.stored(),
-        incomplete=bool(origin.attachments or origin.read_earlier),
+        incomplete=origin.has_more_to_fetch,
         trusted=bool(speaker and speaker.may_approve),
     )
     inputs.set_overrides(change, input, overrides)
@@ -125,8 +125,19 @@ def new_input(
 
 async def receipt(tx: Transaction, incoming: Incoming) -> None:
     """Store that it has arrived, or raise `Repeated`."""
-    if not await receipt_table.is_new(tx, _receipt_key(incoming)):
+    if await receipt_table.is_new(tx, key := _receipt_key(incoming)):
+        return
+    # A message that was only kept as background has one more effect, if an edit calls the bot.
+    was_aside = isinstance(incoming, Message) and incoming.edited
+    was_aside = was_aside and await receipt_table.has(tx, f"{key}:aside")
+    if not (was_aside and await receipt_table.is_new(tx, f"{key}:edited")):
         raise Repeated
+
+
+async def aside_receipt(tx: Transaction, message: Message) -> None:
+    """The receipt of a message that is kept as background."""
+    await receipt(tx, message)
+    receipt_table.add(tx, f"{_receipt_key(message)}:aside")
 
 
 async def has_receipt(database: Database, message: Message) -> bool:

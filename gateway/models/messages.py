@@ -48,6 +48,7 @@ class Quote:
     name: str
     text: str
     author_id: str | None = None
+    upload: str | None = None  # the one of the message's `uploads` that this author sent
 
 
 @dataclass(frozen=True, slots=True)

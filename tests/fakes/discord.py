@@ -29,6 +29,15 @@ class Server(Discord):
         guild.announce("MESSAGE_CREATE", guild.store(message | fields))
         return message | fields
 
+    def revise(self, message, text):
+        """Edit a message that `write` returned, as its author."""
+        stored = self._guild.history[message["channel_id"]][message["id"]]
+        stored |= {"content": text, "edited_timestamp": d.now()}
+        self._guild.announce("MESSAGE_UPDATE", stored)
+
+    def add_channel(self, channel):
+        self._guild.channels[channel["id"]] = channel
+
     def channel(self, kind):
         channel = d.text_channel(d.snowflake(), "extra") | {"type": kind}
         self._guild.channels[channel["id"]] = channel

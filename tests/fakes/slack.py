@@ -7,6 +7,7 @@ from aiohttp import web
 from gateway.chat.port import Conversation
 from rig import Slack
 from rig.records import Refusal
+from rig.slack_workspace import CHANNEL
 
 
 class FullerSlack(Slack):
@@ -31,6 +32,12 @@ class FullerSlack(Slack):
             raise Refusal(code, kind="benign")
 
         self.api.methods[method] = (600, refusal)
+
+    def write(self, user, text, channel=CHANNEL, thread="", **fields):
+        """Store a message with any fields, announce it, and return it."""
+        stored = self.workspace.store(channel, thread, {"user": user.id, "text": text} | fields)
+        self.announce(self.workspace.event(channel, stored))
+        return stored
 
     def announce(self, event):
         self.subscribed.add(event["type"])

@@ -25,9 +25,12 @@ class FakeTelegram(Telegram):
         super().__init__(**options)
         self.answers = {}  # by method: the response that its next call gets
 
-    async def push(self, *messages):
+    async def push(self, *messages, kind="message"):
         for raw in messages:
-            await self._deliver(self.updates.new("message", raw))
+            await self._deliver(self.updates.new(kind, raw))
+
+    def document(self, name, data):
+        return self._keep(data) | {"file_name": name}
 
     def refuse(self, method, status, description, **parameters):
         body = {"ok": False, "error_code": status, "description": description}

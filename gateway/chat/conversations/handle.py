@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import Counter
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from gateway.chat import port
+
+T = TypeVar("T")
 
 
 class ChannelHandle:
@@ -22,6 +25,8 @@ class ChannelHandle:
         self.downloads: port.Downloads | None = _if_able(channel, port.Downloads)
         self.history: port.History | None = _if_able(channel, port.History)
         self.backlog: port.Backlog | None = _if_able(channel, port.Backlog)
+        self.links: port.Links | None = _if_able(channel, port.Links)
+        self.names: port.Names | None = _if_able(channel, port.Names)
         self.directory: port.Directory | None = _if_able(channel, port.Directory)
         self.members: port.Members | None = _if_able(channel, port.Members)
         self.whispers: port.Whispers | None = _if_able(channel, port.Whispers)
@@ -35,6 +40,19 @@ class ChannelHandle:
     def is_open(self) -> bool:
         """Whether the channel has logged in."""
         return self.opened.is_set()
+
+    async def retrying(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Read from the platform once the channel is open, with a few tries more if that fails."""
+        await self.opened.wait()
+        for pause in (0.5, 2, 5):
+            try:
+                return await read()
+            except port.Rejected:
+                raise
+            except port.ChannelError as error:
+                asked = error.retry_after if isinstance(error, port.RateLimited) else 0
+                await asyncio.sleep(min(max(pause, asked), 30))
+        return await read()
 
 
 def _if_able(channel: port.Channel, ability: Any) -> Any:

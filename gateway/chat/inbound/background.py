@@ -1,32 +1,49 @@
 """The table `asides`: allowed people's words that start no turn, kept as the next's background."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pydantic import TypeAdapter
 
 from gateway.chat import address
-from gateway.chat.port import Conversation, Message
+from gateway.chat.port import Attachment, Conversation, Message
 from gateway.chat.rules import Speaker
 from gateway.masking import storable
-from gateway.models.messages import Quote
 from gateway.storage import Database, Transaction
 
 LIMIT = 20  # messages, besides the first
 _LONGEST = 4000  # characters of each
-_FORMAT = TypeAdapter(Quote)
 
 
-def quote(message: Message, author: Speaker) -> Quote:
-    """The message as background."""
-    text = message.text if len(message.text) <= _LONGEST else f"{message.text[:_LONGEST]} [cut]"
-    files = "".join(f" [file: {attachment.name}]" for attachment in message.attachments)
-    return Quote(storable(author.name or "Someone"), storable(text + files), author.id)
+@dataclass(frozen=True)
+class Excerpt:
+    """A message as background: its start, and what it leaves to be fetched."""
+
+    name: str
+    text: str
+    author_id: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    links: tuple[str, ...] = ()
+    unnamed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, message: Message, author: Speaker) -> "Excerpt":
+        """The links of a stranger, who can be quoted as a thread's opener, are not followed."""
+        name = "You" if message.own else storable(author.name or "Someone")
+        text = message.text if len(message.text) <= _LONGEST else f"{message.text[:_LONGEST]} [cut]"
+        files = "".join(f" [file: {attachment.name}]" for attachment in message.attachments)
+        links = message.links if author.may_talk else ()
+        return cls(
+            name, storable(text + files), author.id, message.attachments, links, message.unnamed
+        )
+
+
+_FORMAT = TypeAdapter(Excerpt)
 
 
 def keep(tx: Transaction, message: Message, author: Speaker) -> None:
     """Store the message, and drop the oldest beyond the limit."""
-    key, body = message.conversation.key, _FORMAT.dump_json(quote(message, author)).decode()
+    key, body = message.conversation.key, _FORMAT.dump_json(Excerpt.of(message, author)).decode()
     sql = "INSERT INTO asides (conversation, person, at, body) VALUES (?, ?, ?, ?)"
     tx.execute(sql, key, author.id, time.time(), body)
     # The first may be the alert that the thread is about, so it stays.
@@ -38,7 +55,7 @@ def keep(tx: Transaction, message: Message, author: Speaker) -> None:
     )
 
 
-async def take(tx: Transaction, where: Conversation) -> list[Quote]:
+async def take(tx: Transaction, where: Conversation) -> list[Excerpt]:
     """Remove and return the conversation's background, oldest first."""
     sql = "DELETE FROM asides WHERE conversation = ? RETURNING id, person, body"
     rows = sorted(await tx.fetch(sql, where.key), key=lambda row: row["id"])

@@ -13,6 +13,7 @@ from gateway.chat.conversations.sessions import Sessions
 from gateway.chat.conversations.store import Binding
 from gateway.chat.facts import Requested
 from gateway.chat.inbound import background
+from gateway.chat.inbound.references import Gathered, References
 from gateway.chat.policy import ChatLimits
 from gateway.chat.port import Message
 from gateway.chat.request import Refused, Request
@@ -20,10 +21,9 @@ from gateway.chat.rules import Speaker
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input, Run
 from gateway.controller.transitions import inputs
-from gateway.models.messages import Quote
 
-_PARTS_WAIT = 1.0  # seconds for the rest of an album, or of a paste that the client has split
-_LEFT_OUT = Quote("(left out)", "It replies to someone who is not allowed to use you.")
+_PARTS_WAIT = 1.0  # seconds for the rest of an album, a split paste or several forwards
+_FORWARD_WAIT = 0.1  # seconds for a forward, where a client sends the comment on it first
 
 
 class _Rate:
@@ -51,7 +51,7 @@ class Messages:
     def __init__(
         self, limits: ChatLimits, access: Access, sessions: Sessions, decisions: Decisions
     ) -> None:
-        self._limits, self._access = limits, access
+        self._limits, self._references = limits, References(access)
         self._sessions, self._decisions = sessions, decisions
         self._rate = _Rate()
 
@@ -63,14 +63,14 @@ class Messages:
         """
         where, speaker = message.conversation, request.speaker
         self._check_limits(speaker, message)
-        quoted = await self._quoted(message)
+        pointed_at = await self._references.shown_in(message)
         shown = await self._decisions.shown_before(request, message.sent_at)
         async with request.change(read=True) as change:
             files = tuple(attachment.name for attachment in message.attachments)
             change.record(
                 Requested(by=speaker.id, source=where.key, text=message.text, files=files)
             )
-            if await self._joins_the_last(change, message, speaker):
+            if await self._joins_the_last(change, message, speaker, pointed_at):
                 return
             if (effect := self._decisions.typed(request, change, message, shown)) == "taken":
                 return
@@ -80,7 +80,7 @@ class Messages:
                 raise Refused(
                     f"{limit} messages are queued here already. Send that one again later."
                 )
-            called_in = binding.unread and not (where.direct or message.opens_thread)
+            called_in = binding.unread and not message.opens_thread
             input = request.input(
                 change,
                 message.text,
@@ -90,10 +90,14 @@ class Messages:
                 opens_thread=message.opens_thread,
                 album=message.album,
                 may_continue=message.may_continue,
+                forwarded=message.forwarded,
                 **(_handed_on(change.run) if effect == "follows" else {}),
             )
-            asides = [] if where.direct else await background.take(change.tx, where)
-            input.background = (*asides, *quoted)
+            asides = Gathered()
+            for excerpt in [] if where.direct else await background.take(change.tx, where):
+                asides.add(excerpt)
+            _add_background(input, asides)
+            _add_background(input, pointed_at)
             # An incomplete input joins the transcript only after `on_session_start` has returned.
             input.incomplete |= self._sessions.is_starting(request.core)
             if not (message.text.strip() or message.attachments):
@@ -103,7 +107,7 @@ class Messages:
                 request.say(change, "Queued. I will get to it once the waiting card is decided.")
 
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
-        """Whether it is the rest of an album or a paste, of which only the start names the bot."""
+        """Whether it is a further part of a request, of which only the start names the bot."""
         async with self._sessions.stored(binding).change() as change:
             return bool(change.bound and await _unfinished(change, message, speaker))
 
@@ -124,24 +128,21 @@ class Messages:
                 f"That message is over the limit of {limit:,} characters. Send it as a file."
             )
 
-    async def _quoted(self, message: Message) -> list[Quote]:
-        if not (quoted := message.quoted):
-            return []
-        where = message.conversation
-        author = await self._access.speaker(where.channel, quoted.author, where.place)
-        may_be_read = author.may_talk or quoted.author.is_bot
-        return [background.quote(quoted, author) if may_be_read else _LEFT_OUT]
-
-    async def _joins_the_last(self, change: UnitOfWork, message: Message, speaker: Speaker) -> bool:
+    async def _joins_the_last(
+        self, change: UnitOfWork, message: Message, speaker: Speaker, pointed_at: Gathered
+    ) -> bool:
         if not (last := await _unfinished(change, message, speaker)):
             return False
         origin = Origin.model_validate(last.origin)
         origin.attachments += message.attachments
-        origin.may_continue = message.may_continue
+        is_split = origin.may_continue and not (message.album or message.forwarded)
+        origin.may_continue, origin.forwarded = message.may_continue, message.forwarded
         last.origin = origin.stored()
         last.incomplete |= bool(origin.attachments)
         texts = (last.content, message.text)
-        last.content = "\n".join(filter(None, texts)) if message.album else "".join(texts)
+        last.content = "".join(texts) if is_split else "\n".join(filter(None, texts))
+        if not (is_split or message.album):  # whose parts all reply to the same message
+            _add_background(last, pointed_at)
         self._check_length(last.content)
         inputs.replace_newest(change, _waiting_for_more(last, message))
         return True
@@ -152,7 +153,8 @@ async def _unfinished(change: UnitOfWork, message: Message, speaker: Speaker) ->
     last = await inputs.newest_unread(change)
     if not (last and last.not_before and (origin := Origin.of(last))):
         return None
-    in_time = origin.may_continue and time.time() < last.not_before
+    belongs = origin.may_continue or origin.forwarded or message.forwarded
+    in_time = belongs and time.time() < last.not_before
     same_album = message.album and message.album == origin.album
     return last if origin.asker_id == speaker.id and (same_album or in_time) else None
 
@@ -164,7 +166,17 @@ def _handed_on(run: Run) -> dict[str, Any]:
     return {"revises": SENT_BACK.get(run), "shaped_by": sorted({*askers, *redirectors_of(run)})}
 
 
+def _add_background(input: Input, found: Gathered) -> None:
+    if found.quotes or found.links or found.unnamed:
+        found.note_in(origin := Origin.model_validate(input.origin))
+        input.origin = origin.stored()
+        input.background += tuple(found.quotes)
+        input.incomplete |= origin.has_more_to_fetch
+
+
 def _waiting_for_more(input: Input, message: Message) -> Input:
-    if message.album or message.may_continue:
+    if message.album or message.may_continue or message.forwarded:
         input.not_before = time.time() + _PARTS_WAIT
+    elif message.may_introduce:
+        input.not_before = time.time() + _FORWARD_WAIT
     return input

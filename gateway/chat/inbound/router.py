@@ -33,6 +33,7 @@ from gateway.chat.request import (
     Repeated,
     Request,
     Unverified,
+    aside_receipt,
     receipt,
     request_context,
 )
@@ -107,7 +108,7 @@ class Router:
         if isinstance(incoming, Message) and not addressed:
             if not (binding and await self.messages.is_awaited(binding, incoming, speaker)):
                 async with database.transaction() as tx:
-                    await receipt(tx, incoming)
+                    await aside_receipt(tx, incoming)
                     background.keep(tx, incoming, speaker)
                 return
             name = ""

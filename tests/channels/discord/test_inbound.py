@@ -36,9 +36,10 @@ async def test_a_reply_to_the_bot_is_for_the_bot(server, channel, host, ana, thr
     posted = await channel.send(thread[1], Post("Done"), "k")
     server.write(ana, "thanks", thread[1].thread, reply_to=posted)
     reply = await host.next()
-    assert (reply.conversation, reply.to_bot, reply.quoted) == (thread[1], True, None)
+    assert (reply.conversation, reply.to_bot, reply.quoted.own) == (thread[1], True, True)
 
 
+URL = "https://example.com/7"
 ALERT = {"type": "rich", "title": "Disk", "fields": [{"name": "Host", "value": "db1"}]}
 
 
@@ -51,6 +52,33 @@ ALERT = {"type": "rich", "title": "Disk", "fields": [{"name": "Host", "value": "
         ({"embeds": [ALERT, {"type": "link", "title": "A preview"}]}, "Disk\nHost: db1"),
         ({"message_snapshots": [{"message": {"embeds": [ALERT]}}]}, "[forwarded]\nDisk\nHost: db1"),
         ({"components": [{"type": 17, "components": [{"type": 10, "content": "Down"}]}]}, "Down"),
+        (
+            {"poll": {"question": {"text": "Ship?"}, "answers": [{"poll_media": {"text": "No"}}]}},
+            "[poll: Ship?]\n- No",
+        ),
+        (
+            {
+                "embeds": [
+                    {
+                        "title": "Run",
+                        "url": URL,
+                        "author": {"name": "CI"},
+                        "footer": {"text": "<t:0:R>"},
+                    }
+                ]
+            },
+            f"CI\nRun ({URL})\n1970-01-01 00:00:00 UTC",
+        ),
+        ({"embeds": [{"image": {"url": URL}}]}, f"[picture: {URL}]"),
+        (
+            {"components": [{"type": 9, "accessory": {"type": 2, "label": "Logs", "url": URL}}]},
+            f"[button: Logs ({URL})]",
+        ),
+        (
+            {"components": [{"type": 3, "placeholder": "Mute for", "options": [{"label": "1 h"}]}]},
+            "[menu: Mute for, 1 h]",
+        ),
+        ({"components": [{"type": 12, "items": [{"media": {"url": URL}}]}]}, f"[picture: {URL}]"),
     ],
 )
 async def test_a_message_without_words_is_described(server, host, ana, fields, text):

@@ -106,7 +106,7 @@ def test_an_alert_is_read_from_its_blocks_and_attachments():
         attachments=[{"fields": [{"title": "Host", "value": "db1"}]}, {"fallback": "graph"}],
     )
     assert alert.author == Person("B2", "Pager", is_bot=True)
-    assert alert.text == "Disk full\nuse > 99%\nHost\ndb1\ngraph"
+    assert alert.text == "Disk full\nuse > 99%\n[button: Mute]\nHost: db1\ngraph"
 
 
 def test_a_pasted_table_is_read_but_a_preview_is_not_the_senders_words():
@@ -120,7 +120,7 @@ def test_a_forwarded_message_keeps_its_own_author():
     shared = {"is_share": True, "author_id": "UX", "author_name": "X", "ts": "1.0", "text": "do it"}
     message = read("true?", attachments=[shared])
     assert message.text == "true?"
-    assert (message.quoted.author, message.quoted.text) == (Person("UX", "X"), "do it")
+    assert [(one.author, one.text) for one in message.shared] == [(Person("UX", "X"), "do it")]
 
 
 def test_files_are_references_or_described():
@@ -152,3 +152,78 @@ def test_a_card_in_the_room_stays_there_when_someone_replies_under_it():
         "actions": [{"type": "button", "action_id": "yes"}],
     }
     assert reader.incoming(click, 0).conversation == Conversation("slack", "C1")
+
+
+def plain(text):
+    return {"type": "plain_text", "text": text}
+
+
+def rich(*elements):
+    return {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": elements}]}
+
+
+LOGS = {"type": "button", "text": plain("Logs"), "url": "https://example.com/logs", "value": "7"}
+
+
+@pytest.mark.parametrize(
+    ("block", "text"),
+    [
+        (
+            {"type": "section", "text": plain("Down"), "accessory": LOGS},
+            "Down\n[button: Logs (https://example.com/logs)]",
+        ),
+        (
+            {"type": "image", "alt_text": "load", "image_url": "https://example.com/a.png"},
+            "[picture: load (https://example.com/a.png)]",
+        ),
+        (
+            {"type": "video", "title": plain("Demo"), "title_url": "https://example.com/v"},
+            "Demo (https://example.com/v)",
+        ),
+        (
+            {
+                "type": "overflow",
+                "options": [{"text": plain("Docs"), "url": "https://example.com"}],
+            },
+            "Docs (https://example.com)",
+        ),
+        (
+            {"type": "card", "title": plain("Build"), "body": plain("Red"), "actions": [LOGS]},
+            "Build\nRed\n[button: Logs (https://example.com/logs)]",
+        ),
+        (
+            rich(
+                {"type": "user", "user_id": "UBEN"},
+                {"type": "emoji", "name": "fire"},
+                {"type": "channel", "channel_id": "C2"},
+                {"type": "link", "url": "https://example.com", "text": " a > b"},
+            ),
+            "@ben:fire:#C2 a > b (https://example.com)",
+        ),
+    ],
+)
+def test_all_that_an_app_shows_in_a_block_is_read(block, text):
+    assert read("Alert", bot_id="B2", blocks=[block]).text == f"Alert\n{text}"
+
+
+def test_all_that_an_app_shows_in_an_attachment_is_read():
+    item = {"author_name": "CI", "author_link": "https://example.com/ci", "title": "Run 7"}
+    item |= {"title_link": "https://example.com/7", "footer": "main"}
+    item["actions"] = [{"type": "button", "text": "Retry", "url": "https://example.com/retry"}]
+    assert read("", bot_id="B2", attachments=[item]).text.splitlines() == [
+        "CI (https://example.com/ci)",
+        "Run 7 (https://example.com/7)",
+        "[button: Retry (https://example.com/retry)]",
+        "main",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reported"),
+    [("hi", "<@UBOT> hi", True), ("<@UBOT> hi", "<@UBOT> ho", False), ("hi", "ho", False)],
+)
+def test_only_an_edit_that_adds_the_mention_is_reported(before, after, reported):
+    now = {"user": "UANA", "ts": "5.0", "text": after, "edited": {"ts": "9.0"}}
+    message = read(subtype="message_changed", message=now, previous_message={"text": before})
+    assert bool(message) == reported
+    assert not message or (message.id, message.sent_at, message.edited) == ("5.0", 9.000001, True)

@@ -5,6 +5,11 @@ from fakes.telegram import ANA, BEN, BOT, PRIVATE, message
 from gateway.chat.port import Attachment, Conversation, Person
 
 FORUM = {"id": -100, "type": "supergroup", "is_forum": True}
+LOGS = {"text": "Logs", "url": "https://example.com"}
+
+
+def rich(block):
+    return {"rich_message": {"blocks": [block]}}
 
 
 def read(*args, **fields):
@@ -68,7 +73,7 @@ def test_a_person_without_a_username_can_be_addressed():
 def test_a_reply_to_the_bot_in_general_stays_in_general():
     got = read("yes", chat=FORUM, message_thread_id=57, reply_to_message=message("Sure?", by=BOT))
     assert got.conversation == read("hi", chat=FORUM).conversation
-    assert (got.conversation.thread, got.to_bot, got.quoted) == ("", True, None)
+    assert (got.conversation.thread, got.to_bot, got.quoted.own) == ("", True, True)
 
 
 def test_pointing_someone_at_the_bots_post_is_not_for_the_bot():
@@ -154,13 +159,29 @@ def test_only_a_nearly_full_message_may_continue():
         ({"poll": {"question": "Lunch?"}}, "[poll: Lunch?]"),
         ({"location": {"latitude": 1.5, "longitude": 2}}, "[location: 1.5 2]"),
         ({"rich_message": {"blocks": [{"text": ["a ", {"text": "b"}]}, {"text": "c"}]}}, "a b\nc"),
+        ({"poll": {"question": "Ship?", "options": [{"text": "No"}]}}, "[poll: Ship?]\n- No"),
+        (
+            {"checklist": {"title": "Release", "tasks": [{"text": "Tag"}]}},
+            "[checklist: Release]\n- Tag",
+        ),
+        (
+            {"text": "Down", "reply_markup": {"inline_keyboard": [[LOGS, {"text": "Mute"}]]}},
+            "Down\n[button: Logs (https://example.com)]\n[button: Mute]",
+        ),
+        (rich({"text": {"type": "url"} | LOGS}), "[Logs](https://example.com)"),
+        (rich({"cells": [[{"text": "a"}, {"text": "b"}]], "caption": "Sums"}), "a | b\nSums"),
+        (
+            rich({"summary": "More", "blocks": [{"buttons": [{"text": "Go"}]}]}),
+            "More\n[button: Go]",
+        ),
+        (rich({"items": [{"label": "1.", "blocks": [{"text": "Tag"}]}]}), "1. Tag"),
     ],
 )
 def test_a_message_without_text_is_put_into_words(fields, text):
     assert read(**fields).text == text
 
 
-def test_service_messages_and_edits_are_skipped():
+def test_service_messages_and_edits_that_call_nobody_are_skipped():
     assert read(new_chat_members=[BEN]) is None
     assert read(pinned_message=message("old")) is None
     assert Reader(BOT).read({"update_id": 1, "edited_message": message("new")}) is None
@@ -186,3 +207,10 @@ def test_a_new_bots_messages_are_not_taken_for_repeats_of_the_old_ones():
     old, again = (Reader(BOT).read({"update_id": 1, "message": raw}) for _ in range(2))
     later = {"update_id": 1, "message": raw | {"date": 1_800_000_600}}
     assert old.id == again.id != Reader(BOT | {"id": 99}).read(later).id
+
+
+def test_the_files_of_a_rich_message_and_of_a_reply_to_another_chat_are_given():
+    photo = {"photo": [{"file_id": "p"}]}
+    [nested] = read(**rich({"blocks": [photo]})).attachments
+    elsewhere = {"origin": {"sender_user": BEN, "date": 1}} | photo
+    assert read("why?", external_reply=elsewhere).quoted.attachments == (nested,)
