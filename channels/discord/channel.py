@@ -59,6 +59,7 @@ class DiscordChannel:
         self._threadless: set[str] = set()  # threads that could not be made
 
     async def open(self) -> None:
+        """Log in. If a session is open already, this only checks the token."""
         api = Api(self._api_url, self._token)
         try:
             user = await api.log_in()
@@ -66,16 +67,18 @@ class DiscordChannel:
             await api.close()
             raise
         if self._session:
-            await api.close()  # the one that is open may have calls under way
+            await api.close()  # the session that is already open may have calls under way
         else:
             self._session = api, Servers(api, inbound.Bot(user["id"]))
 
     async def close(self) -> None:
+        """End the HTTP session."""
         session, self._session = self._session, None
         if session:
             await session[0].close()
 
     async def listen(self, host: Host) -> None:
+        """Register the slash commands, and pass the gateway's events to `host`."""
         api, servers = self._opened()
         inbox = Inbox(api, servers, host)
         try:
@@ -86,29 +89,35 @@ class DiscordChannel:
             await inbox.close()
 
     def measure(self, text: str) -> int:
+        """The length of the rendered content, in UTF-16 units."""
         return markdown.measure(text)
 
     def pace(self, to: Conversation) -> dict[str, float]:
-        # Of about 5 edits in 5 s for a channel, and 50 calls a second for the bot.
+        """Progress edits take a share of the thread's allowance and of the bot's."""
+        # Discord allows about 5 edits in 5 s for a channel, and 50 calls a second for the bot.
         return {f"discord:{self._channel_of(to)}": 1.5, "discord": 0.04}
 
     async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        """Post with `key` as the nonce, so that Discord drops a quick repeat."""
         body = render.message(post)
         sent = await self._post(to, body | render.once(key))
         message = inbound.post_id(to, sent)
         if not render.shows(sent, body):  # a repeated nonce returns what was first sent with it
-            # The post is there, and an error would say that it is not. The caller edits it too.
+            # The post has arrived, so a failed edit is no failed send. The caller edits it again.
             with suppress(ChannelError):
                 await self.edit(to, message, post)
         return message
 
     async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        """Replace a post's content and buttons, reopening an archived thread for it."""
         await self._change("PATCH", to, message, render.message(post))
 
     async def delete(self, to: Conversation, message: MessageId) -> None:
+        """Delete a post, reopening an archived thread for it."""
         await self._change("DELETE", to, message)
 
     async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        """Look in the history for the post, once its nonce may have expired."""
         if time.time() - since < _NONCE_SECONDS:
             return None  # Discord itself drops the repeat
         # History does not keep nonces, so the post is known by its look.
@@ -122,13 +131,15 @@ class DiscordChannel:
         return None
 
     async def typing(self, to: Conversation, on: bool) -> None:
+        """Show the typing sign. It fades by itself, and a post ends it."""
         if on:
-            # Its limit is its own, and no reason to hold back a post.
+            # The typing sign has a rate limit of its own, which must not pause the room's posts.
             with suppress(RateLimited):
                 path = "/channels/{channel_id}/typing"
                 await self._api.call("POST", path, channel_id=self._channel_of(to))
 
     async def start_thread(self, to: Conversation, title: str) -> None:
+        """Create the thread. Where that is refused, posts become replies in the channel."""
         api, servers = self._opened()
         if not to.thread or servers.known(to.thread):
             return
@@ -144,35 +155,44 @@ class DiscordChannel:
             servers.remember(made)
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        """Post a file as an attachment."""
         try:
             await self._post(to, render.once(key) | {"allowed_mentions": {"parse": []}}, file)
-        except NoPermission as error:  # it may be only Attach Files, and then text gets through
+        except NoPermission as error:  # if only Attach Files is missing, text still gets through
             raise Rejected(str(error)) from None
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
+        """Fetch an attachment, renewing its link if that has expired."""
         return await files.download(self._api, attachment, most)
 
     async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
+        """Ask for the person's roles in the server that `where` is in."""
         return await self._opened()[1].look_up(person, where)
 
     def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
+        """Read a channel or thread on from a message."""
         return Reader(*self._opened()).missed(where, after)
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
+        """Read a thread's opening post and its latest replies."""
         return await Reader(*self._opened()).earlier(where, before, most)
 
     async def open_link(self, where: Conversation, link: str) -> Message | None:
+        """Fetch a linked message of the same channel or of one of its public threads."""
         return await Reader(*self._opened()).open_link(where, link)
 
     async def name_of(self, mention: str) -> str:
+        """Name a mentioned person or channel."""
         return await self._opened()[1].name_of(mention)
 
     def rooms(
         self, since: float, known: Sequence[Conversation], people: Sequence[str]
     ) -> AsyncIterator[Conversation]:
+        """List the servers' active channels and threads, and the direct chats of `people`."""
         return backlog.active_rooms(*self._opened(), since, people)
 
     async def written(self, room: Conversation, since: float) -> list[Message]:
+        """Read a channel's direct messages, mentions and replies to the bot since a time."""
         return await Reader(*self._opened()).calls(room, since)
 
     def _opened(self) -> tuple[Api, Servers]:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Reader:
-    """Lives for one reading, so the roles that it has looked up are never stale."""
+    """Reads stored messages. Make one for each use, since it caches people's roles."""
 
     def __init__(self, api: Api, servers: Servers) -> None:
         self._api, self._servers = api, servers
@@ -101,13 +101,13 @@ class Reader:
             and not quoted.is_bot
             and quoted.id != message.author.id
         ):
-            with suppress(ChannelError):  # better without its quote than late
+            with suppress(ChannelError):  # without roles, the quote may be left out
                 payload["referenced_message"]["member"] = await self._member(place.space, quoted.id)
                 return inbound.message(payload, place, self._servers.bot)
         return message
 
     async def _opening(self, where: Conversation) -> Json | None:
-        """It has the thread's id. A forum post holds it; any other thread hangs under it."""
+        """The opening post has its thread's id. It is in the channel, except in a forum."""
         for channel_id in (where.room, where.thread):
             with suppress(Rejected):
                 found = await self._api.read(

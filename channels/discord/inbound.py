@@ -41,7 +41,7 @@ class Bot:
     """The bot, and the roles of its servers."""
 
     id: str
-    roles: set[str] = field(default_factory=set)  # its managed ones, which bear its name
+    roles: set[str] = field(default_factory=set)  # the bot's managed roles, which bear its name
     role_names: dict[str, str] = field(default_factory=dict)  # of every role, by id
 
     def goes_by(self, mentioned: str) -> bool:
@@ -187,7 +187,7 @@ def attachments(payload: Json) -> tuple[Attachment, ...]:
 
 
 def _replied_to(own: Json | None) -> str:
-    """Where no thread could be made, each of our posts replies to the message that began it all."""
+    """Where no thread could be made, our posts reply to the conversation's first message."""
     return str(((own or {}).get("message_reference") or {}).get("message_id", ""))
 
 

@@ -49,7 +49,7 @@ class Inbox:
             log.error("skipped a %s that could not be read (%s)", event, type(error).__name__)
 
     async def close(self) -> None:
-        """What is being stored gets a moment to finish, as it will not be sent again."""
+        """Give events that are being stored a moment to finish, as Discord never repeats one."""
         try:
             if self._last:
                 await asyncio.wait(list(self.tasks), timeout=_PARTING_SECONDS)

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 async def answer(api: Api, interaction: Json, outcome: asyncio.Task[Response]) -> None:
+    """Respond in time, and follow up if `outcome` is slow. A failure is only logged."""
     try:
         await _answer(api, interaction, outcome)
     except ChannelError as error:

@@ -24,6 +24,8 @@ _BREAKS = (ReconnectWebSocket, ConnectionClosed, aiohttp.ClientError, OSError)
 
 
 class Listener:
+    """One gateway session at a time, with back-off between attempts."""
+
     def __init__(self, api: Api, url: URL | None, events: Iterable[str]) -> None:
         self._url = url
         self._arrived: list[tuple[str, Json]] = []

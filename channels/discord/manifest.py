@@ -23,6 +23,7 @@ INTENTS = {
 
 
 def commands() -> list[dict[str, Any]]:
+    """The slash commands, as Discord's API takes them."""
     text = {"type": 3, "name": "text", "description": "What follows the command", "required": False}
     # Contexts 0 and 1: servers, and direct chats with the bot.
     return [
@@ -32,6 +33,7 @@ def commands() -> list[dict[str, Any]]:
 
 
 def invite_link(application: str) -> str:
+    """The address at which a server's admin adds the bot, with its permissions."""
     return (
         f"https://discord.com/oauth2/authorize?client_id={application}"
         f"&scope={'+'.join(SCOPES)}&permissions={sum(PERMISSIONS.values())}"
@@ -39,6 +41,7 @@ def invite_link(application: str) -> str:
 
 
 def manifest() -> str:
+    """The application's settings as JSON. Discord imports no such file."""
     definition = {
         "invite": invite_link("APPLICATION_ID"),
         "scopes": SCOPES,

@@ -14,6 +14,7 @@ _LINE_MARK = re.compile(r"^ *(?=[-#])", re.MULTILINE)
 
 
 def content(text: str) -> str:
+    """Markdown in Discord's dialect, with every mention made harmless."""
     parts = []
     for block in without_tables(parse(text)):
         parts.append("\n\n" if block.gap else "\n")
@@ -27,6 +28,7 @@ def plain_content(text: str) -> str:
 
 
 def measure(text: str) -> int:
+    """The length in UTF-16 units, formatted or plain, whichever is greater."""
     plain = utf16(plain_content(text))
     return plain if plain > LIMIT else max(plain, utf16(content(text)))
 

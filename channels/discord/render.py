@@ -44,10 +44,12 @@ def shows(stored: Json, body: Json) -> bool:
 
 
 def once(key: str) -> Json:
+    """The fields that make Discord drop a second post with the same key."""
     return {"nonce": key, "enforce_nonce": True}
 
 
 def reply_to(message_id: str) -> Json:
+    """The fields that make a post a reply, even to a message that is gone."""
     return {"message_reference": {"message_id": message_id, "fail_if_not_exists": False}}
 
 
@@ -64,11 +66,13 @@ def multipart(body: Json, file: Upload) -> aiohttp.FormData:
 
 
 def thread(title: str) -> Json:
+    """The body that creates a thread, with its name cut to 100 UTF-16 units."""
     units = " ".join(title.split()).encode("utf-16-le", "ignore")[: 2 * 100]
     return {"name": units.decode("utf-16-le", "ignore") or "Chat"}
 
 
 def whisper(text: str) -> Json:
+    """An interaction's response that only its sender sees."""
     return {
         "content": markdown.plain_content(text),
         "allowed_mentions": {"parse": []},
@@ -77,6 +81,7 @@ def whisper(text: str) -> Json:
 
 
 def modal(form: Form) -> Json:
+    """A modal with one field for a paragraph."""
     paragraph = {"type": _INPUT, "custom_id": "text", "style": 2, "required": True}
     field = {"type": _LABEL, "label": form.label, "component": paragraph}
     return {"custom_id": form.data, "title": form.title, "components": [field]}

@@ -13,6 +13,7 @@ _MESSAGE_CONTENT = 1 << 18 | 1 << 19  # the application's flags: granted by revi
 
 
 async def check(env: Environment) -> list[Finding]:
+    """Try the token, and look at the application's switches."""
     try:
         if address := env.get("DISCORD_GATEWAY_URL"):
             checked_url("DISCORD_GATEWAY_URL", address, "wss", "ws")

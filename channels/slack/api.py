@@ -18,7 +18,7 @@ from gateway.proxies import proxy_for
 SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
 SILENT.disabled = True
 
-_TAKE_JSON = ("chat.", "views.", "agents.", "files.complete")  # others need a form
+_TAKE_JSON = ("chat.", "views.", "agents.", "files.complete")  # other methods need a form
 _BOT_REMEDY = "copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page"
 _APP_REMEDY = (
     "make an App-Level Token (xapp-...) with the scope connections:write"
@@ -27,6 +27,8 @@ _APP_REMEDY = (
 
 
 class Api:
+    """One app's client and HTTP session."""
+
     def __init__(self, bot_token: str, app_token: str | None, url: str | None) -> None:
         self._bot_token, self._app_token = bot_token.strip(), (app_token or "").strip()
         self.url = _address(url or AsyncWebClient.BASE_URL)
@@ -38,11 +40,13 @@ class Api:
 
     @property
     def http(self) -> aiohttp.ClientSession:
+        """The session, which also serves files and the socket."""
         if self.client.session is None:
             raise Unavailable("the Slack channel is not open")
         return self.client.session
 
     def open(self) -> None:
+        """Make the HTTP session, unless there is one."""
         if self.client.session is None:
             self.client.session = aiohttp.ClientSession(
                 timeout=aiohttp.ClientTimeout(total=30, connect=10),
@@ -50,6 +54,7 @@ class Api:
             )
 
     async def close(self) -> None:
+        """End the HTTP session."""
         session, self.client.session = self.client.session, None
         if session:
             await session.close()
@@ -67,6 +72,7 @@ class Api:
         return me, set(re.findall(r"[^,\s]+", answer.headers.get("X-OAuth-Scopes", "")))
 
     async def socket_url(self) -> str:
+        """An address for one new Socket Mode connection."""
         answer = await self._with_token("apps.connections.open", "SLACK_APP_TOKEN", self._app_token)
         return str(answer["url"])
 

@@ -65,6 +65,7 @@ class SlackChannel:
         self._working: set[Conversation] = set()  # where the status should show
 
     async def open(self) -> None:
+        """Log in, and learn the bot's ids and its workspace."""
         self._api.open()
         me, _ = await self._api.log_in()
         self._people.team = me.team
@@ -72,9 +73,11 @@ class SlackChannel:
         self._history = History(self._api, self._reader)
 
     async def close(self) -> None:
+        """End the HTTP session."""
         await self._api.close()
 
     async def listen(self, host: Host) -> None:
+        """Pass events, clicks and commands to `host`."""
         receiver = Receiver(self._api, self._reader, host, self._signing_secret)
         try:
             await self._listener.listen(receiver)
@@ -82,18 +85,22 @@ class SlackChannel:
             await receiver.tasks.cancel()
 
     def routes(self) -> list[web.RouteDef]:
+        """`POST /slack/events` in HTTP mode, and none in Socket Mode."""
         if isinstance(self._listener, Webhook):
             return [web.post("/slack/events", self._listener.handle)]
         return []
 
     def measure(self, text: str) -> int:
+        """The size of the rendered blocks, in characters."""
         return markdown.measure(text)
 
     def pace(self, to: Conversation) -> dict[str, float]:
-        # The whole workspace has 50 edits a minute. Progress takes 30 of them.
+        """All progress edits share the workspace's one allowance."""
+        # Slack allows the workspace 50 edits a minute, of which progress may take 30.
         return {"slack:chat.update": 2.0}
 
     async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        """Post with `key` in the metadata, where `find` looks for it."""
         answer = await self._api.call(
             "chat.postMessage",
             channel=to.room,
@@ -107,18 +114,23 @@ class SlackChannel:
         return MessageId(answer["ts"])
 
     async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        """Replace a post's blocks."""
         await self._api.call("chat.update", channel=to.room, ts=message, **render.message(post))
 
     async def delete(self, to: Conversation, message: MessageId) -> None:
+        """Delete a post."""
         await self._api.call("chat.delete", channel=to.room, ts=message)
 
     async def find(self, to: Conversation, post: Post, key: str, since: float) -> MessageId | None:
+        """Look in the history for a post with `key` in its metadata."""
         return await self._history.find(to, key, since)
 
     async def whisper(self, where: Conversation, person: Person, text: str) -> None:
+        """Post an ephemeral message."""
         await self._api.call("chat.postEphemeral", **render.ephemeral(where, person, text))
 
     async def typing(self, to: Conversation, on: bool) -> None:
+        """Set a thread's status. Outside threads Slack has none."""
         (self._working.add if on else self._working.discard)(to)
         # A post does not end the status, so taking it down is worth more than one try.
         for pause in (0,) if on else (0, 5, 60):
@@ -130,6 +142,7 @@ class SlackChannel:
                 return
 
     async def start_thread(self, to: Conversation, title: str) -> None:
+        """Give the thread its title. Slack opens it with the first reply."""
         async with self._optional("titles") as offered:
             if offered and to.thread and title.strip():
                 named = _thread(to) | {"title": render.title(title)}
@@ -139,41 +152,51 @@ class SlackChannel:
                     await self._api.call("agents.sessions.setStatus", **named, status="active")
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        """Share a file in the conversation."""
         await files.upload(self._api, to, file)
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
+        """Fetch a file with the bot's token."""
         return await files.download(self._api, attachment, most)
 
     async def identify(self, person: Person, groups: Sequence[str]) -> Person:
+        """Add the person's name, standing and groups, as of at most a minute ago."""
         return await self._people.identify(person, groups)
 
     async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
+        """Ask for the person's standing and groups, past the cache."""
         return await self._people.look_up(person, groups)
 
     async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
+        """Read a room or thread on from a message."""
         for message in await self._history.missed(where, after):
             yield message
 
     async def earlier(self, where: Conversation, before: MessageId, most: int) -> list[Message]:
+        """Read a thread's opening post and its latest replies."""
         return await self._history.earlier(where, before, most)
 
     async def open_link(self, where: Conversation, link: str) -> Message | None:
+        """Fetch a linked message of the same room, or else its preview."""
         return await self._history.open_link(where, Link(*link.split(" ")))
 
     async def name_of(self, mention: str) -> str:
+        """Name a mentioned person, user group or channel."""
         return await self._people.name_of(mention)
 
     def rooms(
         self, since: float, known: Sequence[Conversation], people: Sequence[str]
     ) -> AsyncIterator[Conversation]:
+        """List every room that the bot is in. Slack does not say which were active."""
         return self._history.rooms(known, people)
 
     async def written(self, room: Conversation, since: float) -> list[Message]:
+        """Read all that was written in a room and its threads since a time."""
         return await self._history.written(room, since)
 
     @asynccontextmanager
     async def _optional(self, feature: str) -> AsyncIterator[bool]:
-        """Only some apps and workspaces have `feature`, and no answer may fail for want of it."""
+        """Yield whether to try `feature`, which only some apps have, and swallow its failures."""
         try:
             async with asyncio.timeout(2):
                 yield feature not in self._not_offered

@@ -1,4 +1,4 @@
-"""The SDK's and aiohttp's failures as the port's. Their own texts may quote a message."""
+"""The SDK's and aiohttp's failures as the port's errors, whose texts never quote a message."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from gateway.chat.port import (
 
 
 class TokenRefused(Unavailable):
-    """Replies wait, for an operator can mend the token."""
+    """Not `Rejected`, because replies must wait for a new token and not be given up."""
 
 
 class NotOffered(Rejected):
@@ -26,7 +26,7 @@ class NotOffered(Rejected):
 
 
 class NoSession(Rejected):
-    """Slack has no agent session for the thread, so nothing that could carry a title."""
+    """The thread has no agent session yet, so there is none to rename."""
 
 
 _CODES: dict[type[ChannelError], str] = {
@@ -63,6 +63,7 @@ def refusal(what: str, status: int, headers: Mapping[str, str], body: object = "
 
 @contextmanager
 def translated(what: str) -> Iterator[None]:
+    """Raise the port's error in place of any failure of the call named `what`."""
     try:
         yield
     except SlackApiError as error:
@@ -71,7 +72,7 @@ def translated(what: str) -> Iterator[None]:
             raise refusal(what, answer.status, answer.headers) from None
         failure = refusal(what, answer.status_code, answer.headers, answer.data)
         if answer.status_code != 200 and type(failure) is Rejected:
-            # The Web API refuses with HTTP 200, so this came from something on the way.
+            # The Web API refuses with HTTP 200, so this status came from a proxy.
             failure = Unavailable(str(failure))
         raise failure from None
     except (

@@ -37,6 +37,7 @@ def trusted_url(address: str, api_url: URL, base: URL | None = None) -> URL:
 
 
 async def download(api: Api, attachment: Attachment, most: int) -> bytes:
+    """The file's content. The token goes only to the first host, never after a redirect."""
     if attachment.size > most:
         raise _too_large(most)
     address = attachment.ref
@@ -79,6 +80,7 @@ def _too_large(most: int) -> Rejected:
 
 
 async def upload(api: Api, to: Conversation, file: Upload) -> None:
+    """Reserve an address, send the bytes there, then share the file."""
     if not file.data:
         raise Rejected("Slack takes no empty files")
     try:

@@ -24,10 +24,13 @@ _REFRESHES = ("warning", "refresh_requested")
 
 
 class Webhook:
+    """Takes Slack's signed HTTP requests."""
+
     def __init__(self) -> None:
         self._receiver: Receiver | None = None
 
     async def listen(self, receiver: Receiver) -> None:
+        """Serve requests until cancelled. Before and after, they get 503."""
         await receiver.host.connected()
         self._receiver = receiver
         try:
@@ -36,6 +39,7 @@ class Webhook:
             self._receiver = None
 
     async def handle(self, request: web.Request) -> web.Response:
+        """Check a request's signature, and answer once its payload is stored."""
         if not (receiver := self._receiver):
             return web.Response(status=503)
         try:
@@ -49,18 +53,19 @@ class Webhook:
 
 
 class SocketMode:
-    """Not the SDK's client, which hides a lost connection and retries a bad token for ever."""
+    """Socket Mode. The SDK's client would hide a lost connection and retry a bad token for ever."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
 
     async def listen(self, receiver: Receiver) -> None:
+        """Keep a socket open until cancelled."""
         clock = asyncio.get_running_loop().time
         old: _Link | None = None
         while True:
             link, opened = _Link(await self._connect(), receiver), clock()
             receiver.tasks.spawn(link.read())
-            if old:  # on a refresh it has served until now, so that no click falls in a gap
+            if old:  # during a refresh the old socket stayed open, so that no click is lost
                 receiver.tasks.spawn(old.retire())
             old, reason = link, await link.ended
             if reason == "link_disabled":
@@ -106,7 +111,7 @@ class _Link:
             await self._socket.close()
 
     async def retire(self) -> None:
-        """Close, once what came on this socket has been acknowledged on it."""
+        """Close the socket once the envelopes that came on it have been acknowledged."""
         if self._unanswered and not self._socket.closed:
             await asyncio.wait(list(self._unanswered), timeout=3)
         await self._socket.close()

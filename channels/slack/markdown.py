@@ -35,6 +35,7 @@ _DIVIDERS = {"<": "---", "^": ":-:", ">": "--:"}
 
 
 def blocks(text: str) -> list[dict[str, Any]]:
+    """Markdown blocks, and rich text for code in which Slack might find a mention."""
     made: list[dict[str, Any]] = []
     for literal, run in groupby(_parse(text), _is_literal):
         if literal:

@@ -31,7 +31,7 @@ _NOT_STORED = Whisper("That could not be saved, so nothing happened. Please try 
 
 
 async def _authorize(team_id: str | None) -> AuthorizeResult:
-    """Bolt's own would log in again, holding up the first event while later ones pass."""
+    """Bolt's default logs in again, which holds up the first event while later ones pass."""
     return AuthorizeResult(enterprise_id=None, team_id=team_id)
 
 
@@ -52,8 +52,8 @@ class Receiver:
             ignoring_self_events_enabled=False,
             attaching_function_token_enabled=False,
         )
-        # Not as listeners: Bolt leaves a payload that matches none unacknowledged, and Slack
-        # turns off an app's events when too many are.
+        # As middleware, because Bolt does not acknowledge a payload that matches no listener,
+        # and Slack turns off the events of an app that leaves too many unacknowledged.
         self.app.use(self._handle)
 
     async def _handle(self, body: Json) -> BoltResponse:
@@ -80,7 +80,7 @@ class Receiver:
             return _NOT_STORED
 
     async def _interact(self, incoming: Click | Command, body: Json) -> Json | str:
-        """The body of the acknowledgement. Slack repeats none of these, so a failure is told."""
+        """The acknowledgement's body. Slack never repeats a click, so a failure is shown."""
         storing = self.tasks.spawn(self._store(incoming))
         await asyncio.wait([storing], timeout=_PATIENCE)
         if storing.done() and isinstance(response := storing.result(), Whisper):

@@ -24,23 +24,28 @@ def message(post: Post) -> Json:
 
 
 def metadata(key: str) -> Json:
+    """Marks a post with its key."""
     return {"event_type": "threadgate_post", "event_payload": {"key": key}}
 
 
 def title(text: str) -> str:
+    """A thread's title: one line of at most 100 characters."""
     return " ".join(text.split())[:100]
 
 
 def whisper(text: str) -> Json:
+    """The content of a message that shows `text` letter for letter."""
     return {"text": html.escape(text, quote=False), "blocks": markdown.plain_blocks(text)}
 
 
 def ephemeral(where: Conversation, person: Person, text: str) -> Json:
+    """The arguments of `chat.postEphemeral`."""
     place = {"channel": where.room, "thread_ts": where.thread or None}
     return place | whisper(text) | {"user": person.id}
 
 
 def modal(form: Form, where: Conversation) -> Json:
+    """A modal with one field for a paragraph."""
     field = {"type": "plain_text_input", "action_id": FIELD, "multiline": True}
     return {
         "type": "modal",

@@ -85,6 +85,7 @@ class Api:
         )
 
     async def close(self) -> None:
+        """End the HTTP session."""
         await self._request.shutdown()
 
     async def call(self, method: str, **params: Any) -> Any:
@@ -94,7 +95,7 @@ class Api:
         updates for one odd field.
         """
         try:
-            # The SDK drops the underscore. Without it, it warns that a typed method exists.
+            # The underscore, which the SDK drops, keeps it from warning that a typed method exists.
             return await self._bot.do_api_request(f"{method}_", params)
         except TelegramError as error:
             # `do_api_request` rewords a 401 or a 404; the cause tells the two apart.

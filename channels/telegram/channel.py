@@ -77,15 +77,18 @@ class TelegramChannel:
         return self._opened
 
     async def open(self) -> None:
+        """Log in, and learn the bot's id and username."""
         self._opened = self._opened or Api(self._token, self._url)
         self._me = await self._api.call("getMe")
 
     async def close(self) -> None:
+        """End the HTTP session."""
         api, self._opened = self._opened, None
         if api:
             await api.close()
 
     async def listen(self, host: Host) -> None:
+        """Pass updates to `host`, and warn if privacy mode hides some."""
         if not self._me.get("can_read_all_group_messages"):
             log.warning("Telegram: %s", _PRIVACY)
         inbox = Inbox(self._api, Reader(self._me), host)
@@ -106,9 +109,11 @@ class TelegramChannel:
         return [*findings, await self._listener.diagnose(self._api)]
 
     async def rivals(self) -> list[Finding]:
+        """What `gateway doctor` says of other pollers. A webhook has none."""
         return await self._listener.rivals(self._api) if isinstance(self._listener, Poller) else []
 
     def routes(self) -> "list[web.RouteDef]":
+        """`POST /telegram/webhook` with a webhook, and none when polling."""
         if not isinstance(self._listener, Webhook):
             return []
         from aiohttp import web
@@ -116,36 +121,45 @@ class TelegramChannel:
         return [web.post(WEBHOOK_PATH, self._listener.handle)]
 
     def measure(self, text: str) -> int:
+        """The length of the rendered text, in UTF-16 units."""
         return markdown.measure(text)
 
     def pace(self, to: Conversation) -> dict[str, float]:
+        """Progress edits take a share of the chat's allowance and of the bot's."""
         # Telegram allows 30 writes a second in all, 1 a second in a chat and 20 a minute in a
         # group, whose topics share them.
         return {"telegram": 1 / 15, to.place: 1.5 if to.direct else 5.0}
 
     async def send(self, to: Conversation, post: Post, key: str) -> MessageId:
+        """Post a message. Telegram has no use for `key`."""
         return message_id(await self._post("sendMessage", to, **render.content(post)))
 
     async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
+        """Replace a post's text and buttons."""
         with contextlib.suppress(NotModified):
             await self._api.call("editMessageText", **locate(message), **render.content(post))
 
     async def delete(self, to: Conversation, message: MessageId) -> None:
+        """Delete a post, which works for 48 hours."""
         await self._api.call("deleteMessage", **locate(message))
 
     def has_drafts(self, to: Conversation) -> bool:
+        """Only private chats have drafts."""
         return to.direct
 
     async def draft(self, to: Conversation, text: str, key: str) -> None:
+        """Preview an answer for 30 seconds."""
         shown, entities = markdown.entities(text)
         number = zlib.crc32(key.encode()) >> 1 or 1  # a positive 32-bit integer
         await self._post("sendMessageDraft", to, draft_id=number, text=shown, entities=entities)
 
     async def typing(self, to: Conversation, on: bool) -> None:
+        """Show the typing sign."""
         if on:  # Telegram cannot be told to stop: the sign fades, or a post ends it
             await self._post("sendChatAction", to, action="typing")
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
+        """Post a picture as a photo where Telegram takes it, and anything else as a document."""
         content = InputFile(file.data, filename=re.sub(r"[\x00-\x1f\x7f]", "_", file.name))
         if file.media_type in _PHOTO_TYPES and len(file.data) <= _PHOTO_BYTES:
             with contextlib.suppress(Rejected):  # such as a very tall picture: it goes as a file
@@ -154,6 +168,7 @@ class TelegramChannel:
         await self._post("sendDocument", to, document=content)
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
+        """Fetch a file by its id."""
         if attachment.size > most:
             raise Rejected(f"the file is larger than {most:,} bytes")
         file = await self._api.call("getFile", file_id=attachment.ref)

@@ -43,6 +43,7 @@ class Competing(port.Unavailable):
 
 
 def translate(error: sdk.TelegramError, method: str, token: str) -> port.ChannelError:
+    """The port's error for a failed call, without the token or any quoted text."""
     said = _QUOTED.sub("", error.message.replace(token, "[secret]"))
     text = f"Telegram {method}: {said}"
     match error:

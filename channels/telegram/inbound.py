@@ -31,7 +31,7 @@ class Move:
 
 
 def message_id(message: Json) -> MessageId:
-    """With the chat, because a group that becomes a supergroup starts counting again."""
+    """The id includes the chat, since a group that becomes a supergroup counts anew."""
     return MessageId(f"{message['chat']['id']}/{message['message_id']}")
 
 
@@ -86,7 +86,7 @@ class Reader:
             return None  # a service message
         size = len(raw.get("text", "").encode("utf-16-le")) // 2
         if _NEARLY_FULL <= size < _FULL and len(text[-1000:].split()) > 1:
-            text += "\n"  # if it was cut, then at a break, which Telegram has trimmed
+            text += "\n"  # a client cuts a paste at a break, which Telegram then trims
         to_others = False
         if origin := raw.get("forward_origin"):
             # Somebody else's words: they call nobody, and a forwarded /approve is no command.
@@ -101,7 +101,7 @@ class Reader:
             to_others = self._opens_with_another(raw)
         return Message(
             where,
-            # With the time, because another bot counts from 1 again in the same private chat.
+            # The id includes the time: a new bot counts from 1 again in the same private chat.
             MessageId(f"{message_id(raw)}/{raw['date']}"),
             _author(raw),
             text,

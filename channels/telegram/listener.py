@@ -45,10 +45,12 @@ class Inbox:
         self._errands = Tasks()
 
     async def connect(self) -> None:
+        """Tell the host that updates flow, and set the command menu."""
         await self._host.connected()
         self._errands.spawn(self._try("setMyCommands", commands=MENU))
 
     async def close(self) -> None:
+        """Cancel the calls that are still under way."""
         await self._errands.cancel()
 
     async def store(self, updates: list[Json]) -> list[int]:
@@ -60,7 +62,7 @@ class Inbox:
         batch = [(update["update_id"], read) for update in updates if (read := self._read(update))]
         chats: defaultdict[str, list[tuple[int, Read]]] = defaultdict(list)
         for number, read in batch:
-            if isinstance(read, Move):  # it joins two chats, so nothing may overtake it
+            if isinstance(read, Move):  # a move joins two chats, so nothing may overtake it
                 return await self._store_in_order(batch)
             chats[read.conversation.room].append((number, read))
         if len(chats) <= 1:
@@ -104,6 +106,7 @@ class Poller:
     """Long polling. The SDK's own poller confirms a batch before it is handled."""
 
     async def listen(self, api: Api, inbox: Inbox) -> None:
+        """Poll until cancelled, first removing a webhook that is in the way."""
         try:
             updates = await self._poll(api, None, 0)
         except Competing:
@@ -129,6 +132,7 @@ class Poller:
         return updates
 
     async def diagnose(self, api: Api) -> Finding:
+        """Fail if the bot has a webhook, which polling would remove."""
         if url := (await api.call("getWebhookInfo"))["url"]:
             text = (
                 f"not set, but the bot has a webhook at {urlsplit(url).hostname}, which starting "
@@ -138,6 +142,7 @@ class Poller:
         return Finding("ok", "TELEGRAM_WEBHOOK_URL", "not set, and the bot has no webhook")
 
     async def rivals(self, api: Api) -> list[Finding]:
+        """Fail if another program polls within two seconds."""
         try:
             # With no offset this confirms nothing. A rival shows itself by cutting the wait short.
             await api.call("getUpdates", timeout=_RIVAL_SECONDS, limit=1)
@@ -182,6 +187,7 @@ class Webhook:
             self._inbox = None
 
     async def handle(self, request: "web.Request") -> "web.Response":
+        """Check the secret, and answer 200 only once the update is stored."""
         from aiohttp import web
 
         given = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")
@@ -197,6 +203,7 @@ class Webhook:
         return web.Response(status=200 if stored else 503)
 
     async def diagnose(self, api: Api) -> Finding:
+        """Fail if the bot has another webhook, or Telegram cannot reach this one."""
         info, setting = await api.call("getWebhookInfo"), "TELEGRAM_WEBHOOK_URL"
         if not info["url"]:
             return Finding("ok", setting, "will be registered when the gateway starts")

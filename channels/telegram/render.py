@@ -17,6 +17,7 @@ _USERNAME = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]+")
 
 
 def address(to: Conversation) -> Json:
+    """The parameters that name a chat and its topic."""
     return {"chat_id": int(to.room), "message_thread_id": int(to.thread) if to.thread else None}
 
 

@@ -32,6 +32,8 @@ class Secret:
 
 @dataclass(frozen=True)
 class Plugin:
+    """A channel as a package offers it: its settings, and how to make and check it."""
+
     name: str
     secrets: tuple[Secret, ...]  # the channel is on when the first is set
     create: Callable[[Environment], Channel]  # no I/O; `Misconfigured` for a wrong setting
@@ -46,4 +48,5 @@ class Plugin:
 
     @property
     def variables(self) -> tuple[str, ...]:
+        """The names of all the variables that the channel reads."""
         return (*(secret.name for secret in self.secrets), *self.settings)

@@ -54,6 +54,7 @@ class Conversation:
 
     @property
     def key(self) -> str:
+        """What the conversation is stored under."""
         return address.key(self.channel, self.room, self.thread)
 
     @property
@@ -64,6 +65,8 @@ class Conversation:
 
 @dataclass(frozen=True, slots=True)
 class Person:
+    """Who wrote or clicked."""
+
     id: str  # one that the platform vouches for; empty if it cannot (an anonymous admin)
     name: str = ""
     groups: tuple[str, ...] = ()  # as settings name them after the channel: `role:1`, `group:S1`
@@ -162,6 +165,8 @@ Response = Whisper | Form | None
 
 @dataclass(frozen=True, slots=True)
 class Button:
+    """A choice under a post. Pressing it gives a `Click` with its `data`."""
+
     label: str  # plain text, at most 75 UTF-16 units
     data: str  # opaque ASCII, at most 64 bytes, unique in its post
     style: str = ""  # "primary", "danger" or neither
@@ -179,6 +184,8 @@ class Post:
 
 @dataclass(frozen=True, slots=True)
 class Upload:
+    """A file to post."""
+
     name: str
     data: bytes
     media_type: str
@@ -186,6 +193,8 @@ class Upload:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """What the platform can show. The gateway fits its posts to these."""
+
     text: int  # the most that `measure` may give for a post, leaving room for `Post.notify`
     upload: int = 0  # the largest file, in bytes
     buttons: bool = True  # without them, a card says which command to type
@@ -252,6 +261,8 @@ class Host(Protocol):
 
 
 class Channel(Protocol):
+    """One platform's connection: events in, posts out."""
+
     name: str
     limits: Limits
     exclusive: bool  # only one process at a time may `listen`
@@ -290,7 +301,8 @@ class Edits(Protocol):
     async def edit(self, to: Conversation, message: MessageId, post: Post) -> None:
         """Make the message look like `post`, buttons included. No change is a success."""
 
-    async def delete(self, to: Conversation, message: MessageId) -> None: ...
+    async def delete(self, to: Conversation, message: MessageId) -> None:
+        """Remove the message. Raises `MessageGone` if it is not there."""
 
 
 @runtime_checkable
@@ -306,6 +318,8 @@ class Finds(Protocol):
 
 @runtime_checkable
 class Paced(Protocol):
+    """For a platform that rations edits."""
+
     def pace(self, to: Conversation) -> dict[str, float]:
         """The allowances that a progress edit draws on: a name, and seconds between two edits.
 
@@ -315,6 +329,8 @@ class Paced(Protocol):
 
 @runtime_checkable
 class Drafts(Protocol):
+    """For a platform that previews an answer by itself, in place of progress edits."""
+
     def has_drafts(self, to: Conversation) -> bool:
         """Whether `draft` works there. No I/O."""
 
@@ -324,6 +340,8 @@ class Drafts(Protocol):
 
 @runtime_checkable
 class Typing(Protocol):
+    """For a platform with a sign that someone is writing."""
+
     typing_lasts: float  # seconds
 
     async def typing(self, to: Conversation, on: bool) -> None:
@@ -332,6 +350,8 @@ class Typing(Protocol):
 
 @runtime_checkable
 class Threads(Protocol):
+    """For a platform whose threads have to be created or can be named."""
+
     async def start_thread(self, to: Conversation, title: str) -> None:
         """Create or name the thread of a conversation that began with `Message.opens_thread`.
 
@@ -341,12 +361,16 @@ class Threads(Protocol):
 
 @runtime_checkable
 class Uploads(Protocol):
+    """Without it, the agent cannot post files."""
+
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
         """Post a file that fits `limits.upload`; a picture is shown as one."""
 
 
 @runtime_checkable
 class Downloads(Protocol):
+    """Without it, the model is told that an attachment could not be read."""
+
     async def download(self, attachment: Attachment, most: int) -> bytes:
         """Fetch a file, from the platform's own hosts only. `Rejected` past `most` bytes."""
 
@@ -437,11 +461,15 @@ class Members(Protocol):
 
 @runtime_checkable
 class Whispers(Protocol):
+    """Without it, a refusal of a typed message is posted for all to see."""
+
     async def whisper(self, where: Conversation, person: Person, text: str) -> None:
         """Show plain text to one person in a group, in answer to a typed message."""
 
 
 @runtime_checkable
 class Routes(Protocol):
+    """For a platform that delivers its events by HTTP."""
+
     def routes(self) -> "list[web.RouteDef]":
         """HTTP routes for the gateway's server. Until `listen` runs they answer 503. No I/O."""
