@@ -110,12 +110,23 @@ class Removal:
             else:
                 results = tuple(map(self._sifted_result, message.tool_results))
                 background = self._sifted_quotes(message.background)
-                yield replace(message, background=background, tool_results=results)
+                theirs = {q.upload for q in message.background if q not in background}
+                self.uploads += filter(None, theirs)
+                yield replace(
+                    message,
+                    background=background,
+                    tool_results=results,
+                    uploads=tuple(path for path in message.uploads if path not in theirs),
+                    files=tuple(file for file in message.files if file.name not in theirs),
+                )
 
     def _sifted_input(self, input: Input) -> Input:
         input.background = self._sifted_quotes(input.background)
         if origin := Origin.of(input):  # the plan that it revises may have been the person's
-            input.origin = origin.model_copy(update={"revises": None}).stored()
+            files = tuple(file for file in origin.quoted_files if file.author_id != self.person)
+            input.origin = origin.model_copy(
+                update={"revises": None, "quoted_files": files}
+            ).stored()
         return input
 
     def _sifted_quotes(self, quotes: tuple[Quote, ...]) -> tuple[Quote, ...]:

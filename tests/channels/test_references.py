@@ -5,6 +5,7 @@ import time
 import pytest
 
 from fakes import telegram
+from fakes.command import command
 from fakes.discord import Server
 from fakes.gateway import running
 from fakes.slack import FullerSlack
@@ -235,3 +236,16 @@ async def test_a_telegram_edit_that_adds_the_mention_is_answered_once(tg):
     await shown_with(tg, "last")
     await tg.idle()
     assert len(tg.model.requests) == 2
+
+
+@pytest.mark.slow
+async def test_forgetting_a_person_takes_their_picture_out_of_another_s_request(slack):
+    topic = Talk(slack, slack.alice, slack.chat.topic())
+    for person in (slack.bob, slack.carol):
+        await topic.say("", by=person, mention=False, files={f"{person.name}.png": b"\x89PNG"})
+    await topic.turn(mention=True)
+    await slack.idle()
+    await command(slack, "forget", "--person", slack.id(slack.bob), "--yes")
+    stored = str([row["body"] for row in await slack.rows("SELECT body FROM messages")])
+    assert "bob.png" not in stored and "carol.png" in stored
+    assert [path.name for path in slack.bot.workspace.rglob("*.png")] == ["carol.png"]

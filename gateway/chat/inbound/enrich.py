@@ -69,12 +69,15 @@ class Enricher(Extension):
         self, lease: RunLease, handle: ChannelHandle, file: QuotedFile, input: Input
     ) -> Quote:
         """Attach another message's file, and say whose it is. Only the model hears of a failure."""
-        name, saved_before = file.attachment.name, len(input.uploads)
+        name, fetched = file.attachment.name, Input(id=input.id, content="")
         try:
-            heard = await self._attach(lease, handle, file.attachment, input)
+            heard = await self._attach(lease, handle, file.attachment, fetched)
         except (ChannelError, ModelError, ToolError) as error:
             heard = f"[I could not read {name}: {error}]"
-        path = next(iter(input.uploads[saved_before:]), None)
+        path = next(iter(fetched.uploads), None)
+        input.uploads += fetched.uploads
+        # The file goes by its path, so that forgetting its author can find it.
+        input.files += tuple(replace(one, name=path or one.name) for one in fetched.files)
         text = heard or f"[Their file {name} is {f'saved as {path}' if path else 'attached'}.]"
         return Quote(file.name, storable(text), file.author_id, path)
 
