@@ -32,6 +32,7 @@ COMMANDS = {
     "revoke": "Forget what Always allow granted here",
     "diff": "Show what changed on this branch",
     "undo": "Go back to before the last approved plan",
+    "setup": "Show, refresh or drop the set-up",
     "usage": "Show today's tokens and cost",
     "schedules": "List or cancel schedules",
     "help": "List the commands",

@@ -14,7 +14,8 @@ from gateway.operations.folders import Folders
 from gateway.storage import StorageError
 from gateway.team.repository.git import locked
 
-_CACHES = ("repositories/*/setup", "repositories/*/*/environment")  # set-up makes them again
+# Set-up makes these again.
+_CACHES = ("repositories/*/setup", "repositories/*/*/environment", "repositories/*/*/home")
 _CHUNK = 2**20
 
 

@@ -20,6 +20,7 @@ from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import ToolError
 from gateway.tools.workspace.workspace import Workspace
 
+pytestmark = pytest.mark.slow
 in_one_loop = pytest.mark.asyncio(loop_scope="module")
 
 FORM = """<title>Form</title><form action=/hello><input name=who aria-label=Who>

@@ -20,7 +20,7 @@ _OF_A_REPOSITORY = ("publish", "sync_branch", "read_issue", "read_pull_request",
 BUILT_IN = (
     *WORKSPACE,
     *builtins.NAMES,
-    *("send_file", "schedule", "undo", "fetch_url"),
+    *("send_file", "schedule", "undo", "fetch_url", "propose_setup"),
     *_OF_A_REPOSITORY,
     *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
 )

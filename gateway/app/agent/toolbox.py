@@ -23,6 +23,7 @@ from gateway.tools.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from gateway.team.repository.branch import CheckoutPaths
     from gateway.team.repository.remote import Remote
+    from gateway.team.setup.extension import Setups
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Toolbox:
         # The sandbox shows a checkout at its real path, and git must find its history from there.
         self._repositories = settings.data_dir.resolve() / "repositories"
         self._remotes: dict[Repository, Remote] = {}
+        self._setups: Setups | None = None
         table, browser = config.sandbox, config.browser
         self.sandbox = table.build(settings.env)
         self.workspace_options: dict[str, Any] = {
@@ -70,13 +72,17 @@ class Toolbox:
             from gateway.team.pull_requests.watches import Watches
             from gateway.team.repository import diff, lifecycle, sync, undo
             from gateway.team.repository.publishing.tool import publish_tool
+            from gateway.team.setup.command import setup_command
+            from gateway.team.setup.extension import Setups
 
             storage, outbox, timers = chat.storage, chat.outbox, chat.timers
             checkouts = lifecycle.Lifecycle(storage, outbox, timers, self._home_of)
             diffs = diff.Diffs(storage, outbox, timers, chat.channels, self._home_of)
+            self._setups = Setups(storage, outbox, chat.tasks)
             chat.engine.extend(checkouts)
+            chat.engine.extend(self._setups)
             chat.engine.extend(undo.Undo(outbox))
-            chat.commands |= {"diff": diffs.command, "undo": undo.command}
+            chat.commands |= {"diff": diffs.command, "undo": undo.command, "setup": setup_command}
             timers.handle(diff.TIMER, diffs.post)
             timers.handle(lifecycle.IDLE, checkouts.remove_if_idle)
             chat.engine.extend(reporter := Reporter(chat.sessions, outbox, chat.turns))
@@ -84,10 +90,8 @@ class Toolbox:
             self._repository_tools = [publish_tool(watches.start), sync.SYNC_BRANCH]
 
     def workspace(self, context: Context) -> Workspace:
-        if home := self._home_of(context.resource_id, context.scope):
-            from gateway.team.repository.checkout import Checkout
-
-            return Checkout(home, **self.workspace_options)
+        if self._setups and (home := self._home_of(context.resource_id, context.scope)):
+            return self._setups.checkout(home, place_of(context.scope), **self.workspace_options)
         settings = self._settings
         root = settings.workspace or settings.folders.own(context.resource_id, context.scope)
         return Workspace(root.name, root, shared=bool(settings.workspace), **self.workspace_options)
@@ -97,8 +101,11 @@ class Toolbox:
         found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
         if paths := self._home_of(context.resource_id, context.scope):
             from gateway.team.pull_requests.tools import tools_for
+            from gateway.team.setup.proposals import PROPOSE_SETUP
 
             found += [*self._repository_tools, *tools_for(paths.remote)]
+            if paths.remote.table.setup is None:
+                found.append(PROPOSE_SETUP)
         return found
 
     async def aclose(self) -> None:

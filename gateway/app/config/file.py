@@ -21,6 +21,7 @@ from gateway.chat.policy import Approvals, Table
 from gateway.chat.rules import is_one_person
 from gateway.masking import keep_secret, mask
 from gateway.team.settings import Budget, Repository
+from gateway.team.setup.credentials import credentials
 
 _BUILT_IN_MODES = ("plan", "build")
 
@@ -185,7 +186,7 @@ def _check_modes(config: Config, settings: Settings) -> None:
 def _spell_variables(config: Config, settings: Settings) -> None:
     """`.env` is read in upper case, but a variable must be found as this file spells it."""
     names = [*config.sandbox.pass_env, *(one.token_env or "" for one in config.repositories)]
-    names += [one.app_key_env for one in config.repositories]
+    names += [name for one in config.repositories for name in (one.app_key_env, *one.setup_env)]
     for server in config.mcp.values():
         names += [*server.pass_env, server.token_env or ""]
     for name in names:
@@ -200,6 +201,7 @@ def _keep_secrets(config: Config, settings: Settings) -> None:
         keep_secret(settings.env.get(remote.token_env or "", ""))
     for repository in config.repositories:
         keep_secret(settings.env.get(repository.app_key_env))
+        credentials(repository.setup or "", repository.setup_env, settings.env)
     for server in config.mcp.values():
         keep_secrets(server.env)
         for header, value in server.headers.items():

@@ -51,6 +51,16 @@ class CheckoutPaths:
         return self.remote.folder / self.name / "git"
 
     @property
+    def home(self) -> Path:
+        """The home folder of the conversation's commands."""
+        return self.root.with_name("home")
+
+    @property
+    def environment(self) -> Path:
+        """Where set-up keeps its records and its temporary copies for this checkout."""
+        return self.root.with_name("environment")
+
+    @property
     def stores(self) -> tuple[Path, Path]:
         """Its own objects and the mirror's. No other conversation's work is in either."""
         return self.directory / "objects", self.remote.mirror / "objects"
@@ -275,7 +285,8 @@ class Branch:
         if self.is_checked_out:
             self.paths.kept.set(await self.kept_and_ignored())
         self._ready.unlink(missing_ok=True)
-        await files.clear(self.git, self._root, self.paths.kept.get())
+        beside = (self.paths.environment, self.paths.home)
+        await files.clear(self.git, self._root, self.paths.kept.get(), beside)
 
     async def _create(self, thread_id: str, start: str | None) -> None:
         await self.git.create()

@@ -91,10 +91,8 @@ class Checkout(Workspace):
             await branch.show()
 
     async def run_checks(self, commit: str, context: ToolContext) -> list[CheckResult]:
-        """Run the repository's checks on a fresh copy of `commit`."""
-        why = "This gateway cannot run checks."
-        checks = self.paths.remote.table.checks or ()
-        return [CheckResult(command=command, status=None, output=why) for command in checks]
+        """Run the repository's checks on a fresh copy of `commit`. `team.setup` does this."""
+        raise NotImplementedError
 
     @asynccontextmanager
     async def _branch(self) -> AsyncIterator[Branch]:

@@ -142,8 +142,13 @@ async def still_ignoring(git: Git) -> AsyncIterator[None]:
         write(exclude, read(exclude) + "".join(f"{_pattern(path)}\n" for path in exposed))
 
 
-async def clear(git: Git, root: Path, kept: Collection[str]) -> None:
-    """Remove all but the uploads and the `kept` files, which no commit could bring back."""
+async def clear(git: Git, root: Path, kept: Collection[str], beside: Iterable[Path]) -> None:
+    """Remove all but the uploads and the `kept` files, which no commit could bring back.
+
+    The folders `beside` the root go too.
+    """
+    for folder in beside:
+        _set_aside(git, folder)
     keep = {root / path for path in (UPLOADS, *kept)}
     above = {parent for path in keep for parent in path.parents}
 

@@ -1,0 +1,236 @@
+"""A checkout that is set up before its first command, and can run its repository's checks."""
+
+import asyncio
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gateway.controller.records import Record
+from gateway.controller.tool_context import ToolContext
+from gateway.facts import Fact
+from gateway.team.repository import files
+from gateway.team.repository.branch import CheckoutPaths
+from gateway.team.repository.checkout import Checkout, CheckResult
+from gateway.team.repository.git import read, write
+from gateway.team.setup import dependencies, disk, placement
+from gateway.team.setup.cache import SetupCache
+from gateway.team.setup.capture import HOME, Manifest, capture, listing
+from gateway.team.setup.credentials import credentials
+from gateway.team.setup.recipes import Recipe, Recipes
+from gateway.tools.network.proxy import advice
+from gateway.tools.network.routing import refusal_auditor
+from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.tool import CallContext, ToolError
+from gateway.tools.workspace.runner import NEEDS_BUBBLEWRAP, Result
+from gateway.tools.workspace.workspace import Workspace
+
+_FAILURE_SHOWN = 3000  # characters, from the end of a failed set-up's output
+_PATHS_NAMED = 10
+_OWN_DEPENDENCIES = (
+    "[This commit changes files that list dependencies. Checks have only what set-up installs "
+    "from the default branch, so one that needs a new dependency fails until that is merged.]"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetupChanged(Fact):
+    """A set-up was approved, dropped, cleared, ran or failed."""
+
+    kind = "setup"
+    command: str
+    output: str = ""  # of a failure
+
+
+class SetupFailed(ToolError):
+    """There is no set-up to copy. The text says why."""
+
+
+class _Placed(Record):
+    """Which cache entry a checkout has a copy of, and what that was chosen for."""
+
+    key: str = ""
+    recipe: str = ""
+    base: str = ""
+
+
+class PreparedCheckout(Checkout):
+    """It has a home folder of its own beside its files, since many tools install there."""
+
+    def __init__(
+        self,
+        paths: CheckoutPaths,
+        recipes: Recipes,
+        cache: SetupCache,
+        *,
+        sandbox: Sandbox,
+        **options: Any,
+    ) -> None:
+        super().__init__(paths, sandbox=_with_home(sandbox, paths.root), **options)
+        self.recipes, self.cache, self._options = recipes, cache, options
+        self._failed: set[str] = set()  # cache keys, until the run ends
+
+    async def before_command(self, context: CallContext) -> str:
+        """Bring in what set-up makes, if it is not here yet.
+
+        A failure does not hold the command back, since the task may be to mend the set-up.
+        """
+        recipe = await self.recipes.current()
+        if not recipe.setup:
+            return ""
+        try:
+            async with disk.lock(self.paths.environment / "files.lock"):
+                return await self._prepare(recipe, context)
+        except (SetupFailed, OSError) as error:
+            return (
+                f"[Set-up failed, and the command below ran without it.]\n{error}\n[End of set-up.]"
+            )
+
+    async def run_checks(self, commit: str, context: ToolContext) -> list[CheckResult]:
+        """Run the checks, in order, on a fresh copy of `commit` and of the set-up cache."""
+        recipe = await self.recipes.current()
+        if not recipe.checks:
+            return []
+        try:
+            async with (
+                disk.lock(self.paths.environment / "checks.lock"),
+                disk.scratch(self.paths.environment, "checks") as folder,
+            ):
+                return await self._check(recipe, commit, folder, context)
+        except (ToolError, OSError) as error:
+            failure = "Set-up failed.\n" * isinstance(error, SetupFailed) + str(error)
+            return [CheckResult(command=one, status=None, output=failure) for one in recipe.checks]
+
+    async def _prepare(self, recipe: Recipe, context: CallContext) -> str:
+        record, base = self.paths.environment / "placed.json", await self.base()
+        placed = _Placed.model_validate_json(read(record) or "{}")
+        root, had = self.paths.root, files.generated(self.paths.directory).get()
+        if had and not any(os.path.lexists(root / path) for path in had):
+            placed = _Placed()  # all of it has been deleted, by `git clean` perhaps
+        if (placed.recipe, placed.base) == (recipe.digest, base):
+            return ""
+        wanted = _Placed(key=await self._key(recipe, base), recipe=recipe.digest, base=base)
+        made = None
+        if wanted.key != placed.key:
+            async with disk.scratch(self.paths.environment, "incoming") as folder:
+                copy = await self._take(recipe, base, wanted.key, folder, context)
+                record.unlink(missing_ok=True)
+                made = await self._move_in(copy, base, had)
+        write(record, wanted.model_dump_json())
+        return "" if made is None else _prepared(made)
+
+    async def _move_in(self, copy: Path, base: str, had: list[str]) -> list[str]:
+        """Returns the paths that the checkout has gained. After a kill this is done again."""
+        root, ours, theirs = self.paths.root, await self.files(None), await self.files(base)
+        made = placement.vacant(Manifest.read(copy).paths, ours)
+        await asyncio.to_thread(placement.relocate, copy, root)
+        await self.never_commit([*had, *made])
+        placement.move_in(copy, root, made, outdated=placement.vacant(had, ours))
+        placement.touch(root, (path for path, id in ours.items() if theirs.get(path) != id))
+        if set(had) - set(made):
+            await self.never_commit(made)
+        return made
+
+    async def _check(
+        self, recipe: Recipe, commit: str, folder: Path, context: CallContext
+    ) -> list[CheckResult]:
+        await self.sandbox.require_backend()
+        if not self.sandbox.is_active:
+            raise ToolError("Checks run only in the sandbox, which is off.")
+        root, base, caveat = folder / self.paths.root.name, await self.base(), ""
+        if recipe.setup:
+            key = await self._key(recipe, base)
+            copy = await self._take(recipe, base, key, folder, context)
+            await asyncio.to_thread(placement.relocate, copy, root)
+            caveat = f"\n{_OWN_DEPENDENCIES}" * (key != await self._key(recipe, commit))
+        # Only now, so that every file is newer than anything that set-up built from it.
+        await self.export(commit, root)
+        if recipe.setup:
+            made = placement.vacant(Manifest.read(copy).paths, await self.files(commit))
+            placement.move_in(copy, root, made, outdated=())
+        workspace, results = self._workspace_at(root), []
+        for command in recipe.checks:
+            result = await workspace.run(command, trial=True, in_place=True, output_to=self)
+            output = result.text + caveat * (result.status != 0)
+            results.append(CheckResult(command=command, status=result.status, output=output))
+        return results
+
+    async def _key(self, recipe: Recipe, commit: str) -> str:
+        """Names the cache entry for a recipe and the dependencies that `commit` lists."""
+        listed = await self.files(commit)
+
+        async def text_of(path: str) -> str:
+            async with self._branch() as branch:
+                return await branch.git("cat-file", "blob", listed[path], may_fail=True)
+
+        inputs = await dependencies.digest(recipe.setup, listed, text_of)
+        # An environment that was built with another toolchain would not run.
+        terms = os.fsencode(f"{inputs} {os.environ.get('PATH')} {self.sandbox.is_active}")
+        return f"{recipe.digest}-{hashlib.sha256(terms).hexdigest()[:16]}"
+
+    async def _take(
+        self, recipe: Recipe, base: str, key: str, folder: Path, context: CallContext
+    ) -> Path:
+        """A private copy of the cache, in `folder`. People are told of a failure once in a run."""
+        if key in self._failed:
+            raise SetupFailed("It is not tried again in this run. Its output is further up.")
+        try:
+            await self.cache.take(key, folder / "copy", partial(self._build, recipe, base, context))
+        except (ToolError, OSError) as error:
+            self._failed.add(key)
+            output = str(error)
+            await context.run.hold(self._forget_failures)
+            ending = output[-_FAILURE_SHOWN:]
+            await context.run.record(
+                SetupChanged(outcome="failed", command=recipe.setup, output=ending)
+            )
+            raise SetupFailed(output) from None
+        return folder / "copy"
+
+    async def _build(self, recipe: Recipe, base: str, context: CallContext, folder: Path) -> Path:
+        """Run set-up on the default branch's files. Nothing of this thread's is among them."""
+        root = folder / self.paths.root.name
+        await self.export(base, root)
+        (folder / HOME).mkdir()
+        before = await asyncio.to_thread(listing, root)
+        secrets = credentials(recipe.setup, recipe.variables, self.paths.remote.env)
+        result = await self._workspace_at(root, recipe.variables).run(
+            recipe.setup, hosts=recipe.hosts, on_refusal=refusal_auditor(context), output_to=self
+        )
+        if result.status != 0:
+            raise ToolError("\n".join(filter(None, (result.text, self._remedy(result)))))
+        await asyncio.to_thread(capture, root, before, secrets, folder / "made")
+        await context.run.record(SetupChanged(outcome="ran", command=recipe.setup))
+        return folder / "made"
+
+    def _remedy(self, result: Result) -> str:
+        sandbox = self.sandbox
+        if sandbox.is_active and not (sandbox.network or sandbox.can_filter_hosts):
+            return f"[Set-up had no network: reaching hosts needs {NEEDS_BUBBLEWRAP}.]"
+        if self.recipes.takes_proposals:
+            return advice(result.refused, "call propose_setup again, adding")
+        return advice(result.refused, "ask the operator to add to [sandbox]")
+
+    def _workspace_at(self, root: Path, variables: tuple[str, ...] = ()) -> Workspace:
+        """For a folder that is laid out like the checkout. It gets none of `pass_env`."""
+        sandbox = _with_home(replace(self.sandbox, pass_env=variables), root)
+        return Workspace(self.id, root, sandbox=sandbox, shared=False, **self._options)
+
+    async def _forget_failures(self) -> None:
+        self._failed.clear()
+
+
+def _with_home(sandbox: Sandbox, root: Path) -> Sandbox:
+    """With no sandbox, commands keep the user's own home, as the programs there expect."""
+    return sandbox if sandbox.mode == "off" else replace(sandbox, home=root.parent / HOME)
+
+
+def _prepared(made: list[str]) -> str:
+    named = ", ".join(made[:_PATHS_NAMED]) + " and more" * (len(made) > _PATHS_NAMED)
+    return (
+        f"[Set-up is done. It made {named}, which no commit takes.]"
+        if made
+        else "[Set-up is done.]"
+    )

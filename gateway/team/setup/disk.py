@@ -1,0 +1,64 @@
+"""Whole folders: copied, deleted, and locked against other tasks and processes."""
+
+import asyncio
+import os
+import secrets
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from filelock import AsyncFileLock
+
+
+def lock(path: Path) -> AsyncFileLock:
+    """A lock that a killed process lets go of."""
+    return AsyncFileLock(path, run_in_executor=False)
+
+
+@asynccontextmanager
+async def scratch(parent: Path, purpose: str) -> AsyncIterator[Path]:
+    """A new folder that is deleted afterwards.
+
+    The caller holds a lock that covers `parent` and `purpose`, so any other such folder is what a
+    killed process left, and goes first.
+    """
+    for leftover in list(parent.glob(f"{purpose}-*")):
+        await remove(leftover)
+    (folder := parent / f"{purpose}-{secrets.token_hex(4)}").mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        await remove(folder)
+
+
+async def copy(source: Path, target: Path) -> None:
+    """Copy with links, modes and times. `cp` shares the blocks where the file system can."""
+    process = await asyncio.create_subprocess_exec(
+        "cp", "-a", source, target, stdin=DEVNULL, stdout=DEVNULL, stderr=PIPE
+    )
+    try:
+        _, errors = await process.communicate()
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+    if process.returncode:
+        raise OSError(errors.decode(errors="replace").partition("\n")[0])
+
+
+async def remove(folder: Path) -> None:
+    """Delete a folder, read-only parts included. What cannot be deleted stays."""
+    await asyncio.to_thread(_remove, folder)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink():
+                with suppress(OSError):
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
