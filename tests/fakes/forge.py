@@ -194,7 +194,8 @@ class FakeForge(Server):
         if request.method == "GET" and response.status == 200 and response.body:
             tag = response.headers["ETag"] = f'W/"{hashlib.sha1(response.body).hexdigest()}"'
             if request.headers.get("If-None-Match") == tag:
-                response = web.Response(status=304, headers={"ETag": tag})
+                response.headers.pop("Link", None)
+                response = web.Response(status=304, headers=response.headers)
         self.requests.append((request.method, request.path, response.status))
         return response
 

@@ -31,6 +31,11 @@ class Adapter:
         self._api = Api(site, credentials, self.headers, self.page_size)
         self._account: str | None = None
 
+    @property
+    def is_near_limit(self) -> bool:
+        """See `Forge.is_near_limit`."""
+        return self._api.is_near_limit
+
     async def git_login(self) -> Login | None:
         """See `Forge.git_login`."""
         return Login(self.git_user, await self._credentials.token()) if self._serves_git else None

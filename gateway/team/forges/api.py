@@ -3,10 +3,11 @@
 import asyncio
 import json
 import time
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
@@ -32,6 +33,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=60, connect=10, sock_read=20)
 _MAX_BYTES = 16 << 20  # of one answer
 _LOG_BYTES = 64 << 10
 _CACHE_BYTES = 16 << 20
+_CACHE_ENTRIES = 5000
 _MAX_PAGES = 100
 _MAX_REDIRECTS = 5
 _SHORT_WAIT = 5  # a rate limit of up to this many seconds is waited out
@@ -70,9 +72,34 @@ class Token:
 @dataclass(frozen=True, slots=True)
 class _Answer:
     status: int
-    headers: Mapping[str, str]  # any letter case finds a name
+    headers: Mapping[str, str]
     body: bytes
     next_page: URL | None
+
+
+class _Cache:
+    """The answers that were used last. They are compressed: GitHub's are large, and repetitive."""
+
+    def __init__(self) -> None:
+        self._answers: OrderedDict[URL, _Answer] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, url: URL) -> _Answer | None:
+        if not (kept := self._answers.get(url)):
+            return None
+        self._answers.move_to_end(url)
+        return replace(kept, body=zlib.decompress(kept.body))
+
+    def put(self, url: URL, answer: _Answer) -> None:
+        if replaced := self._answers.pop(url, None):
+            self._bytes -= len(replaced.body)
+        if "ETag" in answer.headers:
+            headers = {name: answer.headers.get(name, "") for name in ("ETag", "X-Total-Count")}
+            kept = replace(answer, headers=headers, body=zlib.compress(answer.body, 1))
+            self._answers[url] = kept
+            self._bytes += len(kept.body)
+        while self._bytes > _CACHE_BYTES or len(self._answers) > _CACHE_ENTRIES:
+            self._bytes -= len(self._answers.popitem(last=False)[1].body)
 
 
 class Api:
@@ -91,9 +118,13 @@ class Api:
         """`page_size` is the query parameter that sets it, and the largest value allowed."""
         self._site, self._credentials, self._page_size = site, credentials, page_size
         self._headers = {"Accept": "application/json", "User-Agent": "threadgate", **headers}
-        self._cache: OrderedDict[URL, _Answer] = OrderedDict()
-        self._cached_bytes = 0
-        self._paused_until = 0.0
+        self._cache = _Cache()
+        self._paused_until = self._scarce_until = 0.0
+
+    @property
+    def is_near_limit(self) -> bool:
+        """Whether less than a quarter of the rate limit is left."""
+        return time.time() < self._scarce_until
 
     async def get(self, path: str, parse: Callable[[Json], _T], query: Query | None = None) -> _T:
         """Read one answer."""
@@ -147,14 +178,8 @@ class Api:
         condition = {"If-None-Match": known.headers["ETag"]} if known else {}
         answer = await self._request("GET", url, condition)
         if known and answer.status == 304:
-            answer = known
-        if replaced := self._cache.pop(url, None):
-            self._cached_bytes -= len(replaced.body)
-        if "ETag" in answer.headers:
-            self._cache[url] = answer
-            self._cached_bytes += len(answer.body)
-        while self._cached_bytes > _CACHE_BYTES or len(self._cache) > 5000:
-            self._cached_bytes -= len(self._cache.popitem(last=False)[1].body)
+            return known
+        self._cache.put(url, answer)
         return answer
 
     async def _request(
@@ -216,7 +241,10 @@ class Api:
             return answer.headers.get(name) or answer.headers.get(f"X-{name}", "")
 
         retry_after, reset = header("Retry-After"), header("RateLimit-Reset")
-        is_spent = header("RateLimit-Remaining") == "0"
+        left, limit = header("RateLimit-Remaining"), header("RateLimit-Limit")
+        if all(map(str.isdecimal, (left, limit, reset))):
+            self._scarce_until = int(reset) if 4 * int(left) < int(limit) else 0
+        is_spent = left == "0"
         is_limited = answer.status == 429 or (
             answer.status == 403
             and (is_spent or bool(retry_after) or b"rate limit" in answer.body.lower())

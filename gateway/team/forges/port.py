@@ -158,6 +158,10 @@ class Forge(Protocol):
 
     site: Site
 
+    @property
+    def is_near_limit(self) -> bool:
+        """Whether little of the rate limit is left, so that what can wait should. No I/O."""
+
     async def git_login(self) -> Login | None:
         """The current login for git, or None if the repository's URL is on another host.
 

@@ -79,10 +79,12 @@ def choose(
     visits: Mapping[Key, Visit],
     stamps: Mapping[int, str],
     now: float,
+    *,
+    only_urgent: bool = False,
 ) -> list[Watch]:
     """The pull requests to look at in one poll: a bounded number, however many are open.
 
-    First come those that the forge lists as changed, or whose last look failed. A check or a
+    Urgent are those that the forge lists as changed, or whose last look failed. A check or a
     conflict is not listed, so the others take turns, the recently active ones more often.
     """
 
@@ -99,4 +101,5 @@ def choose(
 
     queue = sorted(watches, key=overdue, reverse=True)
     urgent = [watch for watch in queue if is_urgent(watch)]
-    return urgent[:_URGENT] + [watch for watch in queue if not is_urgent(watch)][:_IN_TURN]
+    others = [] if only_urgent else [watch for watch in queue if not is_urgent(watch)]
+    return urgent[:_URGENT] + others[:_IN_TURN]

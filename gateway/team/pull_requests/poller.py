@@ -63,7 +63,8 @@ class Poller:
         except ForgeError as error:
             return [error]
         errors = []
-        for watch in choose(watches, self._visits, stamps, time.time()):
+        is_scarce = self._forge.is_near_limit  # what is left is for people's work
+        for watch in choose(watches, self._visits, stamps, time.time(), only_urgent=is_scarce):
             errors += (failed := await self._look(watch))
             self._visits[watch.key] = Visit(time.time(), stamps.get(watch.number), bool(failed))
         return errors

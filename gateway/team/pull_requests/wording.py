@@ -64,7 +64,10 @@ def prompt(news: News) -> str:
     for comment in news.comments[:_LISTED]:
         found.append(f"{byline(comment)}:\n{_clipped(comment.body, _IN_PROMPT)}")
     if news.comments:
-        tasks.append("People who may write to the repository commented. Answer, or plan a fix.")
+        tasks.append(
+            "People who may write to the repository commented. Answer, or plan a fix. "
+            "They see what you post with `comment`, and may not see this chat."
+        )
     found += [_clipped(result(check), _IN_CHAT) for check in news.failed[:_LISTED]]
     if news.failed:
         tasks.append("Checks failed. Read their logs, reproduce the failure, and plan a fix.")

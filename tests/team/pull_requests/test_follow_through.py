@@ -189,6 +189,56 @@ async def test_one_hiccup_is_not_reported_and_unreadable_checks_hide_no_review(g
 
 
 @slow
+async def test_polling_leaves_the_last_of_the_rate_limit_to_peoples_work(github):
+    async def counting(request, handler):
+        response = await answer(request, handler)
+        limit = {"Limit": "5000", "Remaining": left, "Reset": "9999999999"}
+        response.headers.update({f"X-RateLimit-{name}": value for name, value in limit.items()})
+        return response
+
+    answer, github.answer, left = github.answer, counting, "900"
+    async with running(github) as stage:
+        await publish(thread := stage.thread())
+        await github.say(1, "Listed as a change.")
+        await thread.sees("Listed as a change.")
+        await polls(stage, github, 2)
+        await github.report(head(github), "lint", "failed")
+        await polls(stage, github)
+        assert "lint" not in thread.text
+
+        left = "5000"
+        await thread.sees("lint")
+
+
+@slow
+async def test_news_reaches_a_conversation_that_has_started_over(github):
+    async with running(github) as stage:
+        await publish(thread := stage.thread())
+        await give(thread, "new")
+
+        await github.say(1, script(say("Heard it.")))
+        await thread.sees("Heard it.")
+        await give(thread, "new")
+        await github.close(1)
+        await thread.sees("was closed")
+
+
+@slow
+async def test_news_waits_for_room_in_a_full_queue(github):
+    async with running(github, toml="[limits]\nqueue_length = 1\n") as stage:
+        await publish(thread := stage.thread())
+        await ask(thread, call("comment", number=1, body="A card that waits."))
+        for word in ("First", "Second"):
+            await github.say(1, f"{word} {script(say(f'{word} answer.'))}")
+            await polls(stage, github, 2)
+        assert "First" in thread.text and "Second" not in thread.text
+
+        await thread.click("Approve")
+
+        await thread.sees("Second answer.")
+
+
+@slow
 async def test_a_forge_that_hangs_delays_no_chat(github):
     async def hang(request, handler):
         hanging.set()
