@@ -68,7 +68,7 @@ class Mode:
         """Whether the model may call the tool in this mode."""
         if self.read_only and (tool.read_only or tool.while_planning):
             return True
-        return self._lists(tool.name)
+        return self.lists(tool.name)
 
     def is_within(self, other: "Mode", known: Mapping[str, Tool]) -> bool:
         """Whether being in this mode gives no tool that `other` withholds."""
@@ -76,21 +76,23 @@ class Mode:
             return True
         if self.tools or self.additional_tools or self.agent:
             return False
-        if self._is_unlimited:
-            return other._is_unlimited and other.tools is None and not other.agent
-        if self.read_only and not (other.read_only or other._is_unlimited):
+        if self.is_unlimited:
+            return other.is_unlimited and other.tools is None and not other.agent
+        if self.read_only and not (other.read_only or other.is_unlimited):
             return False
         return all(
-            other.offers(known[name]) if name in known else other._lists(name)
+            other.offers(known[name]) if name in known else other.lists(name)
             for name in self.available_tools or ()
         )
 
     @property
-    def _is_unlimited(self) -> bool:
+    def is_unlimited(self) -> bool:
+        """Whether the mode withholds none of its agent's tools."""
         return self.available_tools is None and not self.read_only
 
-    def _lists(self, name: str) -> bool:
-        return self._is_unlimited or name in (self.available_tools or ())
+    def lists(self, name: str) -> bool:
+        """Whether the mode offers a tool of this name, whatever that declares."""
+        return self.is_unlimited or name in (self.available_tools or ())
 
 
 @dataclass(frozen=True)

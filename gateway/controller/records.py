@@ -156,6 +156,7 @@ class Run(Noted):
     crashes: int = 0  # since the last progress
     told: bool = False  # the input is in the transcript
     mode_id: str | None = None  # overrides the thread's until a mode is chosen
+    planned_in: str | None = None  # the mode that its first approved plan led out of
     commands: list[str] = Field(default_factory=list)  # allowed by the approved plan
     covers: tuple[str, ...] = ()  # the contained work that the approved plan allows
     # By a token of each thing that a tool holds in memory: what to tell the model if that is lost.

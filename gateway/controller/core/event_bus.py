@@ -83,7 +83,7 @@ class EventBus:
         for subscriber in tuple(self._subscribers):
             subscriber.tell(event)
         for stream in self._streams:
-            stream._put(event)
+            stream.put(event)
 
     async def aclose(self, timeout: float) -> None:
         """Ends the streams, and gives async listeners a moment to hear the last events."""
@@ -118,6 +118,7 @@ class EventStream:
         self._owner = None
         self._events.put_nowait(None)
 
-    def _put(self, event: Event) -> None:
+    def put(self, event: Event) -> None:
+        """Buffer an event, unless the stream has ended."""
         if self._owner is not None:
             self._events.put_nowait(event)

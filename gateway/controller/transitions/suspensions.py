@@ -102,6 +102,7 @@ def approve_plan(change: UnitOfWork, call: Call, by: str | None) -> None:
     run, modes = change.run, change.definition.modes
     planned_in = modes.get(run.cursor.mode_id) or change.mode
     if planned_in.transitions_to:
+        run.planned_in = run.planned_in or planned_in.id
         target = modes[planned_in.transitions_to]
         runs.enter_mode(change, target, for_this_run=run.input.plan_mode_is_temporary)
     run.commands = list(call.request.args.get("commands") or ())
@@ -116,6 +117,7 @@ def reject_plan(
     feedback = storable(feedback or "").strip()
     _settled(change, call, "rejected", by, feedback or None)
     if feedback:
+        _plan_anew(change)
         text = f"Changes requested; the plan is not approved. Revise and resubmit it:\n{feedback}"
     else:
         text = "Rejected. Do not carry out the plan. Wait for the next message."
@@ -173,6 +175,16 @@ def stop_behind(change: UnitOfWork, refused: Call, *, sparing_reads: bool = Fals
     if stopped and run.status == "parked" and not run.pending:
         run.status = "due"
         change.wake()
+
+
+def _plan_anew(change: UnitOfWork) -> None:
+    """Requested changes are new orders, which an earlier plan of the run did not show."""
+    run = change.run
+    run.covers = ()
+    if run.input.plan_mode_is_temporary:
+        run.commands = []
+        if run.mode_id and (planning := change.definition.modes.get(run.planned_in)):
+            runs.enter_mode(change, planning, for_this_run=True)
 
 
 def _drop_what_it_held(change: UnitOfWork, plan: Call) -> None:

@@ -88,7 +88,7 @@ async def listing(database: Database, resource_id: str | None, forks: bool) -> l
 async def moving(core: SessionCore, thread_id: str | None) -> AsyncIterator[UnitOfWork]:
     """A change that may bind `thread_id`. Its lock is taken first; then the unused one is freed.
 
-    The caller holds `live.binding`.
+    The caller holds `core.binding`.
     """
     lock, old = core.definition.thread_lock, core.locked_thread
     held = {old}
