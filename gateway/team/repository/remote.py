@@ -201,7 +201,6 @@ class Remote:
 
     async def _signed_in(self, git: Git) -> Git:
         """`git` with credentials in its environment, which answer the repository's host only."""
-        git = git.using(GIT_ALLOW_PROTOCOL="https:http:ssh:git:file")
         if not (login := await self._login()):
             return git
         helper = f"credential.{self._origin}.helper={_HELPER}"

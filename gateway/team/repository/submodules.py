@@ -21,27 +21,30 @@ async def links(git: Git, tree: str) -> dict[str, str]:
     return {path: entry.id for path, entry in listed.items() if entry.is_submodule}
 
 
-async def download(mirror: Git, url: str, commit: str, trusted: str, depth: int = 0) -> list[str]:
+async def download(
+    mirror: Git, url: str, commit: str, trusted: str, above: tuple[str, ...] = ()
+) -> list[str]:
     """Fetch the LFS content and submodules of `commit`, and return what could not be had, and why.
 
-    Every address comes from `trusted`: the default branch, or the commit that it pins.
+    Every address comes from `trusted`: the default branch, or the commit that it pins. `above`
+    holds the addresses of the repositories that this one is a submodule of.
     """
     missing = []
     try:
         await lfs.download(mirror, url, commit, trusted)
     except GitError as error:
         missing.append(f"LFS files are only pointers: {error}")
-    if not (wanted := await links(mirror, commit)) or depth == _DEEPEST:
+    if not (wanted := await links(mirror, commit)) or len(above) == _DEEPEST:
         return missing
     pinned, addresses = await links(mirror, trusted), await _addresses(mirror, trusted)
     for path, id in wanted.items():
         try:
             if path not in pinned or path not in addresses:
                 raise GitError("the default branch gives no address for it")
-            address = _located(addresses[path], url)
+            address = _located(addresses[path], url, own=(*above, url)[0])
             for one in {id, pinned[path]}:
                 await _fetch(mirror, address, one)
-            inner = await download(mirror, address, id, pinned[path], depth + 1)
+            inner = await download(mirror, address, id, pinned[path], (*above, url))
             missing += [f"in {path}, {line}" for line in inner]
         except GitError as error:
             missing.append(f"the submodule {path} is empty: {error}")
@@ -144,16 +147,18 @@ async def _addresses(git: Git, commit: str) -> dict[str, str]:
     }
 
 
-def _located(address: str, parent: str) -> str:
+def _located(address: str, parent: str, own: str) -> str:
     """A submodule's full address. Raises `GitError` if it would borrow the gateway's own access."""
     if address.startswith(("./", "../")):
         start = parts.start("path") if (parts := url_parts(parent)) else 0
         return parent[:start] + posixpath.normpath(f"{parent[start:]}/{address}")
     if re.match(r"(?i)(https?|git)://", address):
         return address
-    is_local = os.path.isabs(address) or address.startswith("file://")
-    if host_of(address) != host_of(parent) or not (is_local or host_of(address)):
+    parts, is_local = url_parts(address), os.path.isabs(address)
+    if host_of(address) != host_of(own) or not (parts or is_local):
         raise GitError("SSH and file addresses work only on the repository's own host")
+    if parts and (origin := re.match(r"https?://[^/]+", own)):  # we have a token there, and no key
+        return f"{origin[0]}/{parts['path'].lstrip('/')}"
     return address
 
 

@@ -63,10 +63,7 @@ async def incoming(branch: Branch, fetched: Fetched, name: str | None) -> Incomi
     if not commit or await git.contains("HEAD", commit):
         return None
     await git.set_refs({f"refs/remotes/origin/{name}": commit})  # its name labels the markers
-    try:
-        merge = await merging.merge(git, branch.name, f"origin/{name}")
-    finally:
-        await git.set_refs({f"refs/remotes/origin/{name}": None})
+    merge = await merging.merge(git, branch.name, f"origin/{name}")
     return Incoming(f"origin/{name}", commit, merge)
 
 

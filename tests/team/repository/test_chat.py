@@ -1,5 +1,7 @@
 """A branch per thread, as people meet it in chat."""
 
+import time
+
 import pytest
 
 from fakes.forge import TOKEN
@@ -8,7 +10,7 @@ from fakes.gateway import running
 from fakes.repository import git
 from fakes.telegram import FakeTelegram, message
 from gateway.tools.sandbox.sandbox import Sandbox
-from rig.script import call, marker, result, say
+from rig.script import call, marker, result, say, script
 from rig.talk import Talk
 from team.repository.steps import (
     BUILD,
@@ -174,6 +176,25 @@ async def test_the_agent_reads_the_history_in_the_sandbox_and_cannot_change_it(g
         assert "Change greeting.txt\nA colleague's change" in told
         assert "Read-only file system" in told
         assert "\nobjects\n" in told and "refs" not in told and "GITHUB_TOKEN" not in told
+
+
+@pytest.mark.slow
+async def test_a_daily_summary_takes_no_click_and_sees_todays_commits(github):
+    if why := await Sandbox.probe():
+        pytest.skip(why)
+    async with team(github) as stage:
+        prompt = script(call("try_command", command="git log --format=%H -1"), result("Newest: "))
+        daily = call("schedule", cron="0 9 * * *", timezone="UTC", prompt=prompt)
+        await (thread := stage.thread()).ask(daily)
+        await approve(thread)
+        [schedule] = await stage.rows("SELECT id FROM schedules")
+
+        for day in ("Monday", "Tuesday"):
+            today = await github.push({"greeting.txt": day})
+            async with stage.gateway.storage.database.transaction() as tx:
+                stage.gateway.chat.timers.set(tx, "schedule", schedule["id"], time.time())
+            await thread.sees(f"Newest: {today}")
+            await stage.idle()
 
 
 async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_goes_on(github):

@@ -111,6 +111,13 @@ async def test_a_submodule_on_another_host_gets_no_credentials(paths_of, github,
     assert "only on the repository's own host" in paths.missing[1]
 
 
+async def test_an_ssh_submodule_on_the_repositorys_own_host_uses_its_token(paths_of, github):
+    github.upstream.link("self", github.upstream, "git@127.0.0.1:acme/app.git")
+    paths = await opened(paths_of(**github.settings, env=github.env))
+
+    assert not paths.missing and (paths.root / "self/greeting.txt").exists()
+
+
 async def test_what_is_written_in_a_submodule_is_refused_or_kept(paths_of, upstream, library):
     paths = await opened(paths_of())
     checkout = Checkout(paths, sandbox=Sandbox())
@@ -134,6 +141,21 @@ async def test_what_is_written_in_a_submodule_is_refused_or_kept(paths_of, upstr
     assert (paths.root / "vendor/lib/lib.py").read_text() == "v1\n"
     await opened(paths)
     assert (paths.root / "vendor/lib/lib.py").read_text() == "v2\n"
+
+
+async def test_a_checkout_from_before_submodules_gains_them_and_keeps_its_work(
+    paths_of, upstream, library
+):
+    paths = await opened(paths_of())
+    put(paths, {"a.txt": "ours\n"})
+    await commit(paths)
+    (paths.root / "vendor/lib/lib.py").unlink()
+    for file in (*paths.directory.glob("submodules*"), paths.directory / "missing"):
+        file.unlink()
+
+    await opened(paths)
+    assert (paths.root / "vendor/lib/lib.py").exists()
+    assert git(paths.root, "diff", "--name-only", "base") == "a.txt"
 
 
 async def test_removing_a_submodule_is_committed(paths_of, library):

@@ -96,7 +96,7 @@ async def _preview(arguments: Arguments, context: ToolContext) -> Preview:
         Block(results or "None are set, so none were run.", "Checks"),
         *content,
     )
-    question = "Publish this as a draft?" if draft else "Publish this?"
+    question = "Ready to publish this as a draft?" if draft else "Ready to publish this?"
     brief = tuple(one.model_copy(update={"output": ""}) for one in checks)
     return Preview(
         Display(question, blocks, tuple(cautions), summary=f"publish: {title}", quiet=True),
