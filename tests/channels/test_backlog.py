@@ -80,6 +80,7 @@ async def test_what_was_written_while_down_is_answered_once_and_in_order(platfor
         assert not chatter.text and not stage.violations()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["discord", "slack"])
 async def test_what_was_written_before_the_first_start_is_never_answered(platform):
     async with running(platform, start=False) as stage:
@@ -103,6 +104,7 @@ async def test_a_break_in_the_connection_loses_no_mention(platform):
         await thread.sees("found")
 
 
+@pytest.mark.slow
 async def test_over_http_a_break_that_nobody_noticed_loses_nothing(monkeypatch):
     for name in ("_POLL_EVERY", "_POLL_PAUSE_PER_READ"):
         monkeypatch.setattr(backlog, name, 0.1)

@@ -124,6 +124,7 @@ async def test_what_a_stranger_said_is_not_obeyed_once_they_are_let_in(platform)
         assert thread.text.split() == ["before", "welcome"]
 
 
+@pytest.mark.slow
 async def test_a_reply_that_overtakes_the_mention_is_answered_after_it(database):
     async with running("slack", database=database) as stage:
         thread = stage.thread()
@@ -141,6 +142,7 @@ def patient(monkeypatch):
     monkeypatch.setattr(ordering, "_HISTORY_TIMEOUT", 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["dm", "thread"])
 async def test_a_message_does_not_overtake_those_that_a_peer_holds(postgres_url, patient, place):
     async with running("slack", database=postgres_url) as stage:
@@ -155,6 +157,7 @@ async def test_a_message_does_not_overtake_those_that_a_peer_holds(postgres_url,
         assert talk.text.split() == ["before", "first", "second", "third", "after"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["429", "500"])
 async def test_a_failing_history_is_left_alone_and_holds_up_no_message(
     postgres_url, patient, fault
@@ -175,6 +178,7 @@ async def test_a_gateway_without_peers_reads_no_history_for_a_message():
         assert history_reads(stage) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["slack", "discord"])
 async def test_a_history_that_hangs_holds_up_no_new_message(platform):
     hosts, fetched, go_on = [], asyncio.Event(), asyncio.Event()
@@ -193,6 +197,7 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
         assert dm.text.split() == ["before", "new", "missed"]
 
 
+@pytest.mark.slow
 async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
     hosts, fetched = [], asyncio.Event()
     async with running("slack", prepare=catch_host(hosts)) as stage:
@@ -226,6 +231,7 @@ async def broken(request):
     raise RuntimeError("a fault in a command")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("found_by", ["catching up", "looking back"])
 async def test_a_missed_message_that_cannot_be_handled_blocks_no_other(request, patient, found_by):
     hosts = []
@@ -259,6 +265,7 @@ async def test_a_history_that_cannot_be_read_blocks_no_new_message():
         await dm.turn()
 
 
+@pytest.mark.slow
 async def test_what_slack_gave_up_on_while_the_database_was_away_is_answered(database):
     hosts = []
     async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
@@ -268,6 +275,7 @@ async def test_what_slack_gave_up_on_while_the_database_was_away_is_answered(dat
         assert thread.text.split() == ["first", "second"]
 
 
+@pytest.mark.slow
 async def test_messages_that_were_not_stored_keep_the_order_of_sending(database, patient):
     hosts = []
     async with running("slack", database=database, prepare=catch_host(hosts)) as stage:
@@ -305,6 +313,7 @@ async def test_what_a_hook_refused_is_not_obeyed_once_the_hook_relents():
         assert dm.text.split() == ["before", "after"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
 async def test_a_message_that_always_fails_is_given_up_and_the_next_answered(platform, monkeypatch):
     accept = messages.Messages.accept

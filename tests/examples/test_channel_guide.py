@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import aiohttp
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -41,6 +42,7 @@ def test_the_guide_shows_the_whole_package_in_under_100_lines():
     assert sum(text.count("\n") for text in files) < 100
 
 
+@pytest.mark.slow
 async def test_the_channel_carries_a_plan_its_approval_and_the_result(tmp_path):
     posts, statuses = [], [429]
 
@@ -85,6 +87,7 @@ async def test_the_channel_carries_a_plan_its_approval_and_the_result(tmp_path):
     assert len(model.requests) == 3
 
 
+@pytest.mark.slow
 def test_the_channel_passes_the_shipped_contract_suite(tmp_path):
     """From a copy, so that nothing of this repository's test set-up helps it."""
     shutil.copytree(PACKAGE, tmp_path, dirs_exist_ok=True)

@@ -86,6 +86,7 @@ async def test_missed_messages_come_once_and_in_order_across_pages(slack, ana, c
     assert {message.conversation for message in missed} == {place(chat)}
 
 
+@pytest.mark.slow
 async def test_a_rationed_history_is_read_on_from_the_page_that_was_refused(slack, ana, channel):
     slack.api.unlisted = True
     chat = slack.topic()

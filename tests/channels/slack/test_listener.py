@@ -145,6 +145,7 @@ async def test_a_commands_whisper_is_private_and_pings_nobody(slack, ana, host):
     assert not slack.text(room) and not slack.violations
 
 
+@pytest.mark.slow
 async def test_logs_hold_no_text_and_no_token(slack, ana, channel, caplog):
     caplog.set_level(logging.DEBUG)
     async with listening(channel) as host:
