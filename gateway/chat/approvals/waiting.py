@@ -112,9 +112,7 @@ class WaitingCards(Extension):
         for kind, after in ((REMIND, approvals.remind_after), (EXPIRE, approvals.expire_after)):
             if after and not is_question:
                 self._timers.set(change.tx, kind, card.id, now + after.total_seconds())
-        CARD.set(call, card)
-        for to in card.places:
-            self._outbox.put(change.tx, card.key, cards.waiting(card, call, to))
+        self.show(change, card, call)
 
     def _close(self, change: UnitOfWork, call: Call, event: ToolSettled) -> None:
         if not (card := CARD.get(call)):
