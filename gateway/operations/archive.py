@@ -12,9 +12,10 @@ from typing import IO
 
 from gateway.operations.folders import Folders
 from gateway.storage import StorageError
+from gateway.team.repository.files import generated
 from gateway.team.repository.git import locked
 
-# Set-up makes these again.
+# Set-up makes these again, and also the files in a checkout that its `generated` list names.
 _CACHES = ("repositories/*/setup", "repositories/*/*/environment", "repositories/*/*/home")
 _CHUNK = 2**20
 
@@ -53,8 +54,11 @@ def unpack(source: Path, folder: Path) -> None:
 def _still(data: Path, folder: Path) -> AbstractAsyncContextManager[object]:
     """Keeps git from changing a checkout or a mirror."""
     git = folder if folder.name == "mirror" else folder / "git"
-    is_ours = folder.is_relative_to(Folders(data).repositories) and git.is_dir()
-    return locked(git, {}) if is_ours else nullcontext()
+    return locked(git, {}) if _is_of_a_repository(data, folder) and git.is_dir() else nullcontext()
+
+
+def _is_of_a_repository(data: Path, folder: Path) -> bool:
+    return folder.is_relative_to(Folders(data).repositories)
 
 
 class _Packer:
@@ -62,9 +66,12 @@ class _Packer:
 
     def __init__(self, archive: tarfile.TarFile, data: Path) -> None:
         self._archive, self._data = archive, data
+        self._generated: set[Path] = set()
         self.unreadable: list[Path] = []
 
     def add_folder(self, folder: Path) -> None:
+        made = generated(folder / "git").get() if _is_of_a_repository(self._data, folder) else ()
+        self._generated = {folder / "files" / path for path in made}
         with suppress(FileNotFoundError):  # it has been forgotten meanwhile
             self._add(folder, str(folder), None)
 
@@ -95,7 +102,7 @@ class _Packer:
         entry.type = tarfile.DIRTYPE
         self._archive.addfile(_described(entry, found))
         for name in sorted(os.listdir(opened)):
-            if not _is_cache(PurePath(entry.name, name)):
+            if not (_is_cache(PurePath(entry.name, name)) or path / name in self._generated):
                 with suppress(FileNotFoundError):  # a command has removed it meanwhile
                     self._add(path / name, name, opened)
 

@@ -204,3 +204,21 @@ async def test_a_restored_postgres_database_loses_its_grants_too(postgres_url):
 
         await ask(chat, logging())
         assert chat.labelled("Approve") and ran(stage) == ["ran"]
+
+
+@pytest.mark.slow
+async def test_what_set_up_made_is_left_out_and_made_again(tmp_path):
+    (upstream := Upstream(tmp_path)).commit({"a.txt": "theirs"})
+    setup = "mkdir deps && echo installed | tee deps/cached > $HOME/cached"
+    toml = f'[repository]\nurl = "{upstream.path}"\nsetup = "{setup}"'
+    async with running(toml=toml, env=OWN_FOLDERS) as stage:
+        chat, look = stage.dm(), call("try_command", command="cat deps/cached $HOME/cached")
+        await ask(chat, look)
+
+        await command(stage, "backup", tmp_path / "copy.db")
+
+        with tarfile.open(tmp_path / "copy.db.folders.tar.gz") as archive:
+            assert not any(name.endswith("cached") for name in archive.getnames())
+        await restore(stage, tmp_path / "copy.db")
+        await ask(chat, look)
+        assert chat.text.count("installed\ninstalled") == 2
