@@ -24,6 +24,7 @@ from gateway.chat.config import ChannelsConfig
 from gateway.chat.port import Channel, Misconfigured
 from gateway.chat.service import ChatService
 from gateway.controller.controller import AgentController
+from gateway.controller.core.extension import Extension
 from gateway.controller.intervals import IntervalHandler
 from gateway.masking import keep_secret
 from gateway.memory.settings import Memory, OMConfig
@@ -36,7 +37,7 @@ from gateway.storage import Storage, StorageError
 from gateway.team.audit import Audit
 from gateway.team.budgets import Budgets
 from gateway.team.schedules import Schedules
-from gateway.team.settings import Budget
+from gateway.team.settings import Budget, Repository
 from gateway.tools.sandbox.sandbox import Sandbox
 
 _OPERATOR = "web:operator"
@@ -78,7 +79,7 @@ class Gateway:
     def __init__(self, settings: Settings, config: Config) -> None:
         self._settings, self._config = settings, config
         self.storage = Storage(settings.database)
-        self.toolbox = toolbox = Toolbox(settings, config, self._table_for)
+        self.toolbox = toolbox = Toolbox(settings, config)
         channels, self._broken = _platforms(settings)
         self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
         _check_prices(config, self.model)
@@ -129,9 +130,15 @@ class Gateway:
             storage, chat.timers, chat.sessions, chat.turns, chat.access, chat.places, chat.outbox
         )
         chat.commands |= budgets.commands | schedules.commands
-        for extension in (Situation(), Audit(), budgets, schedules, self.metrics):
+        extensions: list[Extension] = [Situation(), Audit(), budgets, schedules, self.metrics]
+        if self._config.repositories:
+            from gateway.app.agent.repositories import Repositories
+
+            self.toolbox.repositories = Repositories(self._settings, self._repository_for, chat)
+            chat.commands |= self.toolbox.repositories.commands
+            extensions += self.toolbox.repositories.extensions
+        for extension in extensions:
             chat.engine.extend(extension)
-        self.toolbox.attach(chat)
         folders, keep_for = self._settings.folders, self._config.retention.keep_for
         self.upkeep = Upkeep(storage, chat.sessions, chat.timers, folders, keep_for)
 
@@ -193,6 +200,9 @@ class Gateway:
         """A place's table, also after its platform has given the room a new id."""
         table = self.chat.places[place]
         return table if isinstance(table, PlaceTable) else None
+
+    def _repository_for(self, place: str) -> Repository | None:
+        return self._config.repository_under(self._table_for(place))
 
     def _budget_for(self, place: str) -> Budget:
         table = self._table_for(place)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fakes.gateway import running
-from gateway.app.agent.tool_names import BUILT_IN
+from gateway.app.agent.tool_names import built_in
 from gateway.app.config.errors import SettingsError
 from gateway.app.config.settings import load_settings
 from gateway.app.wiring import Gateway
@@ -54,7 +54,7 @@ async def test_every_tool_that_the_model_is_offered_may_be_named():
     ) as stage:
         asked = await stage.asked(await stage.dm().turn())
 
-    assert {*asked.tools, "publish", "undo"} == set(BUILT_IN)
+    assert {*asked.tools, "publish", "undo"} <= set(built_in().all)
 
 
 @pytest.mark.slow

@@ -1,29 +1,46 @@
 """Checks the tools that `gateway.toml` names: a misspelt rule would hold nothing back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
+from typing import Any
 
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import Config, dotted
+from gateway.chat.replies.send_file import SendFile
 from gateway.controller.run import builtins
+from gateway.storage.timers import Timers
+from gateway.team.schedules import Schedules
 from gateway.tools import mcp
+from gateway.tools.browser.tools import BrowserTools
+from gateway.tools.network.fetch import fetch_tool
 from gateway.tools.tool import Tool, as_tool
+from gateway.tools.workspace.workspace import Workspace
 
-WORKSPACE = (
-    *("read_file", "list_files", "grep"),
-    *("write_file", "edit_file", "delete_file", "execute_command"),
-    *("try_command", "read_process"),
-)
-_OF_A_REPOSITORY = ("publish", "sync_branch", "read_issue", "read_pull_request", "comment")
-# Also those that are switched off, so that a rule may stand ready for them.
-BUILT_IN = (
-    *WORKSPACE,
-    *builtins.NAMES,
-    *("send_file", "schedule", "undo", "fetch_url", "propose_setup"),
-    *_OF_A_REPOSITORY,
-    *("browser_goto", "browser_snapshot", "browser_screenshot", "browser_click", "browser_type"),
-)
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """The names of the gateway's own tools, also of those that are switched off."""
+
+    workspace: tuple[str, ...]
+    shared: tuple[str, ...]  # those that a subagent may be given besides
+    all: tuple[str, ...]
+
+
+@cache
+def built_in() -> BuiltIn:
+    """Read from the tools themselves. That imports every feature, so it waits until needed."""
+    from gateway.app.agent import repositories
+
+    unused: Any = None  # stands for the collaborators of tools that are never called
+    anywhere = Workspace("any", ".")
+    workspace = _names(anywhere.every_tool())
+    shared = _names([fetch_tool(), *repositories.every_tool()])
+    others = _names([*BrowserTools(unused, anywhere, "").tools(), *SendFile(unused, unused).tools])
+    others += _names(Schedules(unused, Timers(), *[unused] * 5).tools)
+    return BuiltIn(workspace, shared, (*workspace, *builtins.NAMES, *shared, *others))
 
 
 def own_tools(config: Config, file: str) -> list[Tool]:
@@ -33,10 +50,13 @@ def own_tools(config: Config, file: str) -> list[Tool]:
     except (TypeError, ValueError) as error:
         raise SettingsError(f"{file}: {error}") from None
     own = [tool.name for tool in tools]
-    known = {"workspace_tools": WORKSPACE, "tools": (*own, *_OF_A_REPOSITORY)}
     for keys, name in _named(config):
-        choices = known[keys[-1]] if keys[0] == "subagents" else (*BUILT_IN, *own)
-        served = choices is not WORKSPACE and any(_is_of(server, name) for server in config.mcp)
+        ours = built_in()
+        known = {"workspace_tools": ours.workspace, "tools": (*own, *ours.shared)}
+        choices = known[keys[-1]] if keys[0] == "subagents" else (*ours.all, *own)
+        served = choices is not ours.workspace and any(
+            _is_of(server, name) for server in config.mcp
+        )
         if not (name in choices or served):
             why = _why_not(name, choices, own, config)
             raise SettingsError(f"{file}: {dotted(keys)}: {name!r} {why}")
@@ -45,7 +65,7 @@ def own_tools(config: Config, file: str) -> list[Tool]:
 
 def not_served(config: Config, server: str, offered: Sequence[str]) -> Iterator[str]:
     """A line for each name that looks like one of this MCP server's tools, but is none."""
-    named = [(keys, name) for keys, name in _named(config) if name not in BUILT_IN]
+    named = [(keys, name) for keys, name in _named(config) if name not in built_in().all]
     named += [(("mcp", server, "plan_tools"), name) for name in plan_tools(config, server)]
     for keys, name in named:
         if _is_only_of(server, name, config) and name not in offered:
@@ -82,6 +102,10 @@ def _named(config: Config) -> Iterator[tuple[tuple[str, ...], str]]:
                 yield ("subagents", id, key), name
 
 
+def _names(tools: Iterable[Tool]) -> tuple[str, ...]:
+    return tuple(tool.name for tool in tools)
+
+
 def _prefix(server: str) -> str:
     return mcp.spelt(f"{server}_")
 
@@ -99,9 +123,9 @@ def _is_only_of(server: str, name: str, config: Config) -> bool:
 def _why_not(name: str, choices: Sequence[str], own: Sequence[str], config: Config) -> str:
     if "*" in name:
         return "is a pattern; name each tool"
-    if name in WORKSPACE:
+    if name in built_in().workspace:
         return "belongs in workspace_tools"
-    if name in (*BUILT_IN, *own):
+    if name in (*built_in().all, *own):
         return f"cannot be listed here; use one of {', '.join(choices)}"
     served = "".join(f" ({server}'s tools start with {_prefix(server)})" for server in config.mcp)
     return f"is no tool; {suggestion(name, choices)}{served}"

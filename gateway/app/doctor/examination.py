@@ -110,7 +110,7 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
 def _toolbox(settings: Settings, config: Config) -> list[Finding]:
     """What the browser and the MCP servers refuse. Making them starts nothing."""
     try:
-        Toolbox(settings, config, config.places.get)
+        Toolbox(settings, config)
     except SettingsError as error:
         return [Finding("failure", settings.config.name, str(error))]
     return []

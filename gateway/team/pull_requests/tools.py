@@ -153,7 +153,7 @@ def _page(heading: str, parts: Sequence[str], number: int) -> str:
     return "\n".join(lines)
 
 
-_TOOLS = (
+TOOLS = (
     as_tool(read_issue, category="read", read_only=True, display="number"),
     as_tool(read_pull_request, category="read", read_only=True, display="number"),
     as_tool(comment, category="other", while_planning=True, always_asks=True, display=_card),
@@ -166,4 +166,4 @@ def tools_for(remote: Remote) -> Sequence[Tool]:
         remote.forge()
     except NoForge:
         return ()
-    return _TOOLS
+    return TOOLS
