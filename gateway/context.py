@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
@@ -19,6 +20,11 @@ class Context:
 
 
 Dynamic: TypeAlias = T | Callable[[Context], T | Awaitable[T]]
+
+
+def seconds(duration: timedelta | float) -> float:
+    """A duration as programs may give it, as a number."""
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
 async def maybe_await(value: T | Awaitable[T]) -> T:

@@ -115,6 +115,8 @@ class Gateway:
             max_steps=config.limits.steps_per_run,
             max_concurrent_runs=config.limits.concurrent_runs,
             plans_cover_contained=True,
+            wait_for_model=config.limits.model_outage,
+            shutdown_grace=config.limits.shutdown_grace,
             channels=self._chats(channels),
         )
         self.chat = cast(ChatService, self.controller.get_channels())

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Protocol, Self, cast, get_args
 
 from pydantic import BaseModel
 
-from gateway.context import Dynamic, maybe_await, resolve
+from gateway.context import Dynamic, maybe_await, resolve, seconds
 from gateway.controller import resolving
 from gateway.controller.core.definition import Definition
 from gateway.controller.core.state import States
@@ -111,9 +112,13 @@ class AgentController:
         max_steps: int = 200,
         max_concurrent_runs: int = 64,
         plans_cover_contained: bool = False,
+        wait_for_model: timedelta | float = 0,
+        shutdown_grace: timedelta | float = 4,
     ) -> None:
         if min(max_steps, max_concurrent_runs) < 1:
             raise ValueError("max_steps and max_concurrent_runs must be at least 1")
+        if min(seconds(wait_for_model), seconds(shutdown_grace)) < 0:
+            raise ValueError("wait_for_model and shutdown_grace cannot be negative")
         if isinstance(storage, str | os.PathLike):
             storage = Storage(storage)
         self._handlers, subagents = list(interval_handlers or ()), list(subagents or ())
@@ -148,6 +153,8 @@ class AgentController:
             track_model_use=model_use_count_tracker or (lambda model_id: None),
             max_steps=max_steps,
             plans_cover_contained=plans_cover_contained,
+            wait_for_model=seconds(wait_for_model),
+            shutdown_grace=seconds(shutdown_grace),
         )
         # A rule may stand ready for a workspace or a browser that a session has yet to get.
         empty = Workspace("any")

@@ -52,7 +52,7 @@ class Engine:
         """Halt the runs so that they can be resumed, and close the sessions."""
         self.presence.is_open, self.presence.closing = False, True
         self.store.cluster.drain(self.store.job)
-        await self.worker.halt()
+        await self.worker.halt(self.definition.shutdown_grace)
         await self.store.cluster.stop(self.store.job)
         await self.janitor.stop_all()
         await self.sessions.close_all()

@@ -240,6 +240,24 @@ class OMStatus(Event):
 
 
 @dataclass(frozen=True)
+class ModelOutage(Event):
+    """The model keeps failing, and the run waits. `retry_at` is None if it has given up."""
+
+    type: ClassVar[Literal["model_outage"]] = "model_outage"
+    error: str
+    attempt: int
+    retry_at: float | None
+
+
+@dataclass(frozen=True)
+class FilesLeftOut(Event):
+    """The model could not be shown these files of the current request."""
+
+    type: ClassVar[Literal["files_left_out"]] = "files_left_out"
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Error(Event):
     """A run has failed. `agent_end` follows."""
 
@@ -272,6 +290,8 @@ AnyEvent: TypeAlias = (
     | SubagentStart
     | SubagentEnd
     | OMStatus
+    | ModelOutage
+    | FilesLeftOut
     | Error
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 
-from gateway.context import maybe_await
+from gateway.context import maybe_await, seconds
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,7 @@ class IntervalHandler:
     @property
     def seconds(self) -> float:
         """The interval as a number."""
-        interval = self.interval
-        return interval.total_seconds() if isinstance(interval, timedelta) else interval
+        return seconds(self.interval)
 
 
 class Intervals:

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from gateway.memory.observations import OMRecord
-from gateway.models.messages import File, Quote, ToolCall, ToolResult, Usage
+from gateway.models.messages import File, Interjection, Message, Quote, ToolCall, ToolResult, Usage
 from gateway.tools.grants import Grant
 from gateway.tools.tool import Display, Reach
 
@@ -101,7 +101,24 @@ class Input(Record):
     incomplete: bool = False  # it has files to save or a `call`, or extensions must `prepare` it
     trusted: bool = True  # if not, the run begins in the default mode and uses no grants
     plan_mode_is_temporary: bool = False  # the mode that an approved plan gives ends with the run
+    offers_retry: bool = False  # somebody can retry, so an outage that outlasts the wait parks it
+    joins: str | None = None  # the run that is to hear it, if that takes another step
+    interjection: Interjection = "continue"  # what it then means for that run
     call: ToolCall | None = None  # the run makes this call instead of asking the model
+
+    def as_message(self, interjection: Interjection | None = None) -> Message:
+        """The input as the transcript keeps it."""
+        return Message(
+            self.id,
+            "user",
+            self.content,
+            self.author,
+            self.files,
+            author_id=self.author_id,
+            background=self.background,
+            uploads=self.uploads,
+            interjection=interjection,
+        )
 
 
 class Terms(Record):
@@ -143,7 +160,17 @@ class AgentCursor(Record):
     steps: int = 0
     mode_id: str = ""  # in which `calls` were made
     calls: list[Call] = Field(default_factory=list)  # of the latest reply, until all have results
+    failures: dict[str, int] = Field(default_factory=dict)  # by digest, since anything changed
+    cut_short: int = 0  # replies in a row that hit the length limit inside a call
     last_step: bool = False  # once `calls` have results, end without asking the model again
+
+
+class Outage(Record):
+    """A run's wait for a model that keeps failing."""
+
+    since: float
+    attempts: int = 0
+    retry_at: float | None = None  # None once the run has given up, and waits for a person
 
 
 class Run(Noted):
@@ -154,6 +181,8 @@ class Run(Noted):
     status: Literal["due", "running", "parked"] = "due"
     claim: str = ""  # only the lease that holds it may commit
     crashes: int = 0  # since the last progress
+    unheard: int = 0  # queued inputs that join this run
+    outage: Outage | None = None
     told: bool = False  # the input is in the transcript
     mode_id: str | None = None  # overrides the thread's until a mode is chosen
     planned_in: str | None = None  # the mode that its first approved plan led out of
@@ -166,6 +195,16 @@ class Run(Noted):
     def id(self) -> str:
         """The id of the message that began the run."""
         return self.input.id
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether it has given up on its model, and waits for somebody to retry."""
+        return self.status == "parked" and self.outage is not None and self.outage.retry_at is None
+
+    @property
+    def not_before(self) -> float:
+        """When a worker may take it: once its input is whole and its backoff is over."""
+        return max(self.input.not_before, (self.outage and self.outage.retry_at) or 0)
 
     def calls(self) -> Iterator[tuple[Call, Call | None]]:
         """Every open call, with the `subagent` call that it is made under, if any."""

@@ -22,6 +22,7 @@ from gateway.controller.events import (
     Error,
     Event,
     MessageEnd,
+    ModelOutage,
     Reason,
 )
 from gateway.controller.records import Input
@@ -286,6 +287,7 @@ class _Outcome:
     def __init__(self, run_id: str) -> None:
         self._run_id, self._started = run_id, False
         self.reason: Reason | None = None
+        self._is_waiting = False  # for its model, so the next `agent_end` is not the outcome
         self.text = ""
         self.error: str | None = None
         # The events that committed with the input. They concern earlier runs, even if ids repeat.
@@ -301,5 +303,9 @@ class _Outcome:
                 self.text = message.text or self.text
             case Error(error=error) if self._started and not self.reason:
                 self.error = error
+            case ModelOutage(retry_at=retry_at) if self._started:
+                self._is_waiting = retry_at is not None
+            case AgentEnd(run_id=self._run_id) if self._is_waiting:
+                self._is_waiting = False
             case AgentEnd(run_id=self._run_id):
                 self.reason = self.reason or event.reason

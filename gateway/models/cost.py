@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from gateway.models.messages import Usage
+
 if TYPE_CHECKING:
     from genai_prices.types import AbstractUsage, ModelInfo, Provider
 
@@ -22,6 +24,14 @@ def _entry(model_id: str) -> "tuple[Provider, ModelInfo] | None":
 
 def has_price(model_id: str) -> bool:
     return _entry(model_id) is not None
+
+
+def estimated_usage(model_id: str, prompt_tokens: int, completion_tokens: int) -> Usage:
+    """The usage of a call for which the provider reported none."""
+    from genai_prices import Usage as Counts
+
+    counts = Counts(input_tokens=prompt_tokens, output_tokens=completion_tokens)
+    return Usage(prompt_tokens, completion_tokens, cost_usd(model_id, counts))
 
 
 def cost_usd(model_id: str, usage: "AbstractUsage") -> float:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, with_config
 
+Interjection = Literal["continue", "replan"]
+
 
 @with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,7 @@ class File:
     name: str
     data: bytes = field(repr=False)
     media_type: str = "application/octet-stream"
+    path: str | None = field(default=None, compare=False)  # of its copy in the workspace
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class ToolResult:
     denied: bool = False
     files: tuple[File, ...] = ()
     by: str | None = None  # the person whose answer, feedback or reason the result quotes
+    pinned: bool = False  # people decided it, so it stays in the prompt for the whole run
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +71,14 @@ class Message:
     author_id: str | None = None  # `author` is only a name, and names are not unique
     background: tuple[Quote, ...] = ()
     uploads: tuple[str, ...] = ()  # the workspace paths of files that were sent with it
+    # Set if it was sent while a run was under way: whether that run then needed a new plan.
+    interjection: Interjection | None = None
     situation: tuple[str, ...] = ()  # where the agent is working, if it had yet to be told
+
+    @property
+    def starts_turn(self) -> bool:
+        """Whether it is the request that began a run."""
+        return self.role == "user" and not self.interjection
 
     @property
     def content(self) -> str:

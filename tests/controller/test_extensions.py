@@ -2,26 +2,17 @@
 
 import pytest
 
-from fakes.controller import call, subagent, until
+from fakes.controller import Attached, call, subagent, until
 from gateway import Memory, ToolContext, as_tool
-from gateway.controller.core.extension import Extension
 
 
-class Situated(Extension):
-    """Stands where channels would, to be given the engine."""
-
-    def __init__(self):
-        self.lines = ["The branch is main."]
-
-    def attach(self, controller, engine):
-        engine.extend(self)
-
-    async def situation(self, lease):
-        return self.lines
+def situated():
+    (here := Attached()).lines = ["The branch is main."]
+    return here
 
 
 async def test_the_situation_is_told_once_for_each_change_and_moves_nothing_before_it(stored):
-    here = Situated()
+    here = situated()
     session = await stored.start(channels=here)
     await session.send_message("one")
     session = await stored.restart()
@@ -36,7 +27,7 @@ async def test_the_situation_is_told_once_for_each_change_and_moves_nothing_befo
 
 
 async def test_the_situation_is_told_again_when_it_leaves_the_window(bench):
-    session = await bench.start(channels=Situated(), memory=Memory(last_messages=1))
+    session = await bench.start(channels=situated(), memory=Memory(last_messages=1))
     await session.send_message("one")
     await session.send_message("two")
     [prompt] = bench.model.last.prompts
@@ -45,7 +36,7 @@ async def test_the_situation_is_told_again_when_it_leaves_the_window(bench):
 
 async def test_a_subagent_is_told_too(bench):
     scout = subagent(default_model_id="test/p/scout")
-    session = await bench.start(channels=Situated(), subagents=[scout])
+    session = await bench.start(channels=situated(), subagents=[scout])
     bench.model.will(call("subagent", agent_type="scout", task="look"))
     await session.send_message("go")
     assert "branch is main" in bench.models["scout"].last.prompts[0]

@@ -1,4 +1,4 @@
-"""A scripted model, and a controller around it, made of public names only."""
+"""A scripted model, and a controller around it."""
 
 import asyncio
 import json
@@ -8,6 +8,9 @@ from pydantic_ai.messages import TextPart, ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from gateway import Agent, AgentController, Mode, Storage, Subagent
+from gateway.controller.core.extension import Extension
+from gateway.controller.records import Input
+from gateway.controller.transitions import inputs
 
 
 def call(tool, /, **args):
@@ -125,6 +128,40 @@ class Heard(list):
         assert [e.type for e in events] == ["agent_start", "agent_end"] * (len(events) // 2)
         assert [e.run_id for e in events[::2]] == [e.run_id for e in events[1::2]]
         return [event.reason for event in events[1::2]]
+
+
+class Attached(Extension):
+    """Passed as `channels`, to take part in runs as the chat layer does."""
+
+    def __init__(self):
+        self.lines, self.usages, self.waiting = [], [], []
+
+    def attach(self, controller, engine):
+        self._sessions = engine.sessions
+        engine.extend(self)
+
+    async def situation(self, lease):
+        return self.lines
+
+    async def waits_for_slot(self, core):
+        self.waiting.append(core.resource_id)
+
+    def on_usage(self, change, model_id, usage):
+        self.usages.append(usage)
+
+    def change(self, session):
+        return self._sessions.core_of(session).change()
+
+    async def send(self, session, text, **terms):
+        async with self.change(session) as change:
+            inputs.enqueue(change, Input(id=text, content=text, **terms))
+
+    async def interject(self, session, text, **how):
+        async with self.change(session) as change:
+            return self.interject_in(change, text, **how)
+
+    def interject_in(self, change, text, **how):
+        return inputs.interject(change, Input(id=text, content=text), **how)
 
 
 def subagent(id="scout", **fields):

@@ -191,6 +191,8 @@ class LimitsTable(ChatLimits):
 
     steps_per_run: Count = 200
     concurrent_runs: Count = 64
+    model_outage: Duration = timedelta(minutes=15)
+    shutdown_grace: Duration = timedelta(seconds=25)
     webhook_bytes: Count = 2 * 2**20
 
 

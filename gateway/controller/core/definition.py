@@ -41,6 +41,8 @@ class Definition:
     track_model_use: Callable[[str], object]
     max_steps: int
     plans_cover_contained: bool
+    wait_for_model: float  # seconds
+    shutdown_grace: float  # seconds
     defaults: Callable[[str | None], Defaults] = lambda scope: Defaults()  # set by channels
 
     async def count_model_use(self, model_id: str) -> None:

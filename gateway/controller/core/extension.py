@@ -12,6 +12,7 @@ from gateway.tools.tool import Tool
 
 if TYPE_CHECKING:
     from gateway.controller.core.lease import RunLease
+    from gateway.controller.core.session_core import SessionCore
     from gateway.controller.core.unit_of_work import UnitOfWork
 
 
@@ -25,6 +26,9 @@ class Extension:
     tools: Sequence[Tool] = ()
     # Tools that no model is offered: only an `Input.call` reaches them.
     private_tools: Sequence[Tool] = ()
+
+    async def waits_for_slot(self, core: "SessionCore") -> None:
+        """The session's next run must wait, because as many as are allowed are going."""
 
     async def restore(self, lease: "RunLease") -> Overrides | None:
         """The run's overrides, given anew because this process does not have them."""

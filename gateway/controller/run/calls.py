@@ -18,7 +18,7 @@ from gateway.controller.run.prompt import Prompt
 from gateway.controller.runtime import span
 from gateway.controller.session import session_of
 from gateway.controller.tool_context import ToolContext
-from gateway.controller.transitions import results, suspensions
+from gateway.controller.transitions import inputs, results, runs, suspensions
 from gateway.facts import Fact
 from gateway.masking import storable
 from gateway.models.messages import ToolCall
@@ -28,6 +28,10 @@ from gateway.tools.tool import AskAgain, Output, Preview, Tool, ToolError
 T = TypeVar("T")
 
 MOST_WAITING = 20  # nobody reads more cards than that with care
+_CUT_SHORT = (
+    "Not run: your reply hit its length limit before it was complete. Do the same in smaller "
+    "calls: write the first part of a long file, and add the rest with edits."
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +51,18 @@ def admit(
         Call(request=one, category=category_of(one.name, prompt.tools.get(one.name)), root=root)
         for one in requests
     ]
+    if change.run.unheard:  # the model made these calls without knowing of the message
+        runs.cancel_unstarted(change, inputs.OVERTAKEN)
     for call in cursor.calls:
         if call.status == "ready":  # and not stopped by the refusal of one before it
             _cleared(change, call, prompt)
+
+
+def refuse_cut_short(change: UnitOfWork, cursor: AgentCursor, requests: Sequence[ToolCall]) -> None:
+    """The reply hit its length limit, so any of its calls may lack its end."""
+    cursor.calls = [Call(request=request) for request in requests]
+    for call in cursor.calls:
+        results.fail(change, call, _CUT_SHORT)
 
 
 def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
@@ -181,6 +194,8 @@ async def _store(lease: RunLease, call_id: str, outcome: Output | AskAgain) -> N
                 if isinstance(outcome, AskAgain):
                     call.status, call.approved, call.pinned = "ready", False, None
                     call.outdated = storable(str(outcome))
+                    if change.run.unheard:
+                        runs.cancel_unstarted(change, inputs.OVERTAKEN)
                 else:
                     results.finish(change, call, outcome)
                     results.close_step_if_over(change, change.run.cursor)  # saves a commit

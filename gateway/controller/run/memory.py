@@ -63,10 +63,10 @@ def _asker(lease: RunLease, prompt: Prompt, role: str, configured: str | None) -
         lease.memory_roles.add(role)
         chosen = lease.thread.memory_models.get(role) or configured or prompt.model
         model = await lease.catalogue.resolve(chosen or "")
-        reply = await model_call.complete(lease, model, instructions, [Message(role, "user", text)])
-        if reply.usage:
-            async with lease.change() as change:
-                model_call.count(change, model.id, reply.usage)
+        messages = [Message(role, "user", text)]
+        reply, usage = await model_call.complete(lease, model, instructions, messages)
+        async with lease.change() as change:
+            model_call.count(change, model.id, usage)
         return reply.text if reply.finish == "stop" else ""  # half the notes would lose the rest
 
     return ask

@@ -18,7 +18,6 @@ from gateway.models.errors import ModelError
 from gateway.storage import StorageError
 
 _AT_ONCE_SECONDS = 0.25  # a lease that ends sooner needs no sign of life
-_GRACE_SECONDS = 4  # for a running tool to finish when the controller closes
 _NO_WORKSPACE = (
     "This message was sent to a session with a workspace of its own, which the session no longer "
     "has. Pass the same workspace to create_session after a restart."
@@ -43,22 +42,26 @@ class Worker:
             # one at a time, so that only the run that causes them is given up.
             run = core.thread.run if core.thread else None
             is_suspect = run and run.status == "running" and run.crashes
+            if self._slots.locked() and core.thread and core.thread.has_work:
+                for extension in core.extensions:
+                    await extension.waits_for_slot(core)
             async with self._quarantine if is_suspect else contextlib.nullcontext(), self._slots:
                 if (wait := await self._take_run(core, thread_id)) is None:
                     return
-            await asyncio.sleep(wait)
+            if wait:
+                await _rest(core, wait)
             if not (core.thread and core.thread.id == thread_id and core.thread.has_work):
                 return
 
-    async def halt(self) -> None:
-        """Give up every lease, so that its run can be resumed here or in another process."""
+    async def halt(self, grace: float) -> None:
+        """Give up every lease so that its run can be resumed. Tools get `grace` seconds to end."""
         leases = list(self.leases)
         tasks = [lease.task for lease in leases if lease.task]
         for lease in leases:
             if not lease.tools_running:
                 lease.cancel()
         if tasks:
-            await asyncio.wait(tasks, timeout=_GRACE_SECONDS)
+            await asyncio.wait(tasks, timeout=grace)
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
@@ -85,7 +88,7 @@ class Worker:
                     return None
                 if _lacks_its_workspace(core, change.run) and not core.attended:
                     return None  # until its program opens the session with that workspace again
-                if (wait := change.run.input.not_before - time.time()) > 0:
+                if (wait := change.run.not_before - time.time()) > 0:
                     return wait
                 if not presence.closing and (claim := runs.claim(change)):
                     # Known before the commit, so that a `halt` that comes meanwhile gives it up.
@@ -98,6 +101,14 @@ class Worker:
         finally:
             if lease:
                 self.leases.discard(lease)
+
+
+async def _rest(core: SessionCore, seconds: float) -> None:
+    """Wait, unless a commit brings the run's time forward or ends the run."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while core.thread and core.thread.run and core.thread.run.not_before > time.time():
+                await core.view.changed()
 
 
 def _lacks_its_workspace(core: SessionCore, run: Run) -> bool:
@@ -155,4 +166,7 @@ async def _drive(lease: RunLease) -> None:
                 log.exception("run %s failed", run_id)
             why = str(error) if expected else f"The run failed: {type(error).__name__}: {error}"
             async with lease.change() as change:
-                runs.fail(change, why, retryable=isinstance(error, ModelError) and error.retryable)
+                if isinstance(error, ModelError) and error.retryable:
+                    runs.wait_out(change, error)
+                else:
+                    runs.fail(change, why)

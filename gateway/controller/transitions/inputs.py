@@ -10,9 +10,13 @@ from pydantic_core import to_jsonable_python
 from gateway.controller.core.session_core import location_of
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import FollowUpQueued
+from gateway.controller.modes import Mode
 from gateway.controller.records import AgentCursor, Input, Run
 from gateway.controller.resolving import Overrides
 from gateway.controller.store import input_table
+from gateway.controller.transitions import runs, suspensions
+
+OVERTAKEN = "A new message arrived first."
 
 
 def set_overrides(change: UnitOfWork, input: Input, given: Overrides) -> None:
@@ -31,6 +35,8 @@ def set_overrides(change: UnitOfWork, input: Input, given: Overrides) -> None:
 def enqueue(change: UnitOfWork, input: Input) -> bool:
     """True if its run is the next thing to happen, False if it has to wait."""
     thread = change.thread
+    if thread.run and thread.run.is_stalled:
+        runs.abort(change, "A later request took its place.")
     first = not (thread.run or thread.queued)
     input.session = change.core.key
     if first:
@@ -41,6 +47,43 @@ def enqueue(change: UnitOfWork, input: Input) -> bool:
         change.emit(FollowUpQueued(thread.id, thread.queued))
     change.wake_if_due()
     return first
+
+
+def interject(change: UnitOfWork, input: Input, *, replan_in: Mode | None = None) -> bool:
+    """Queue a message that the current run is to hear before its next step.
+
+    No call starts until then. If the run takes no further step, the message gets a run of its own.
+    With `replan_in`, what was approved no longer holds. False if there is no run to join.
+    """
+    run = change.thread.run
+    if not run or run.is_stalled or run.input.call or run.cursor.last_step or input.call:
+        enqueue(change, input)
+        return False
+    input.joins, input.interjection = run.id, "replan" if replan_in else "continue"
+    run.unheard += 1
+    if run.outage:
+        run.outage.retry_at = 0
+    runs.cancel_unstarted(change, OVERTAKEN)
+    if replan_in:
+        suspensions.withdraw_approval(change, replan_in)
+    runs.resume_if_free(change)
+    enqueue(change, input)
+    return True
+
+
+async def unheard(change: UnitOfWork) -> dict[int, Input]:
+    """The queued inputs that join the current run, by their row."""
+    queue = await input_table.of_thread(change.tx, change.thread.id)
+    return {row: input for row, input in queue.items() if input.joins == change.run.id}
+
+
+def hear(change: UnitOfWork, row: int, input: Input) -> None:
+    """One of the `unheard` leaves the queue and joins the transcript."""
+    input_table.remove(change.tx, row)
+    change.thread.queued -= 1
+    change.append(change.run.cursor, input.as_message(input.interjection))
+    change.run.cursor.failures = {}
+    change.forget_context(input)
 
 
 def start(change: UnitOfWork, input: Input) -> None:

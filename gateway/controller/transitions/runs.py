@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import (
@@ -11,17 +12,20 @@ from gateway.controller.events import (
     MessageEnd,
     ModeChanged,
     ModelChanged,
+    ModelOutage,
     Reason,
     ToolSettled,
 )
 from gateway.controller.modes import Mode
-from gateway.controller.records import Call, Input
+from gateway.controller.records import Call, Input, Outage
 from gateway.controller.transitions import results
 from gateway.masking import mask, mask_unfinished
 from gateway.models.catalogue import model_id_of
+from gateway.models.errors import ModelError
 from gateway.models.messages import Message
 
 MOST_CRASHES = 4
+_LONGEST_BACKOFF = 60  # seconds
 
 log = logging.getLogger(__name__)
 
@@ -46,23 +50,11 @@ def claim(change: UnitOfWork) -> str | None:
 
 
 def tell(change: UnitOfWork, input: Input) -> None:
-    """The input joins the transcript."""
+    """The input that began the run joins the transcript."""
     run = change.run
-    message = Message(
-        input.id,
-        "user",
-        input.content,
-        input.author,
-        input.files,
-        author_id=input.author_id,
-        background=input.background,
-        uploads=input.uploads,
-    )
-    change.append(run.cursor, message)
-    run.input, run.told = (
-        input.model_copy(update={"content": "", "files": (), "background": ()}),
-        True,
-    )
+    change.append(run.cursor, input.as_message())
+    run.input = input.model_copy(update={"content": "", "files": (), "background": ()})
+    run.told = True
 
 
 def pause(change: UnitOfWork) -> None:
@@ -71,6 +63,50 @@ def pause(change: UnitOfWork) -> None:
     waiting = run.pending and all(call.status != "running" for call, _ in run.calls())
     run.status, run.claim = "parked" if waiting else "due", ""
     change.emit(AgentEnd(change.thread.id, run.id, "suspended"))
+
+
+def wait_out(change: UnitOfWork, error: ModelError) -> None:
+    """Give the run up until it is time to ask its model again, or for good if time is up."""
+    run, now = change.run, time.time()
+    outage = run.outage = run.outage or Outage(since=now)
+    left = outage.since + change.definition.wait_for_model - now
+    if left <= 0 and not (run.input.offers_retry and change.definition.wait_for_model):
+        fail(change, str(error), retryable=True)
+        return
+    outage.attempts += 1
+    backoff = max(min(2.0**outage.attempts, _LONGEST_BACKOFF), error.retry_after or 0)
+    outage.retry_at = now + min(backoff, left) if left > 0 else None
+    log.warning("run %s waits for its model: %s", run.id, error)
+    change.emit(ModelOutage(change.thread.id, str(error), outage.attempts, outage.retry_at))
+    pause(change)
+    if outage.retry_at is None:
+        run.status = "parked"
+
+
+def retry(change: UnitOfWork) -> bool:
+    """Let a stalled run ask its model again. False if there is none."""
+    run = change.bound and change.bound.run
+    if not (run and run.is_stalled):
+        return False
+    run.status, run.outage = "due", None
+    change.wake()
+    return True
+
+
+def resume_if_free(change: UnitOfWork) -> None:
+    """Have a run that was parked go on, if none of its calls waits any longer."""
+    run = change.run
+    if run.status == "parked" and not run.pending:
+        run.status = "due"
+        change.wake()
+
+
+def cancel_unstarted(change: UnitOfWork, why: str, *, sparing_questions: bool = False) -> None:
+    """Deny every call that is ready or waits, those of subagents included."""
+    for call, _ in list(change.run.calls()):
+        is_spared = sparing_questions and (call.status, call.waits_for) == ("pending", "question")
+        if call.status in ("pending", "ready") and not is_spared:
+            cancel(change, call, why, None)
 
 
 def end(change: UnitOfWork, reason: Reason) -> None:

@@ -9,6 +9,7 @@ from gateway.controller import permissions
 from gateway.controller.core.lease import cursor_of
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Outcome, ToolApprovalRequired, ToolSettled, ToolSuspended
+from gateway.controller.modes import Mode
 from gateway.controller.records import Call, Wait
 from gateway.controller.transitions import results, runs
 from gateway.facts import Fact
@@ -166,15 +167,21 @@ def reconsider(change: UnitOfWork, by: str | None = None) -> None:
 
 def stop_behind(change: UnitOfWork, refused: Call, *, sparing_reads: bool = False) -> None:
     """Deny the calls that follow a refused one in its reply, since they may build on it."""
-    run, stopped = change.run, False
+    run = change.run
     calls = cursor_of(run, run.parent_id(refused)).calls
     for call in calls[[one is refused for one in calls].index(True) + 1 :]:
         if call.status in ("pending", "ready") and not (sparing_reads and call.category == "read"):
-            stopped |= call.status == "pending"
             runs.cancel(change, call, "A call before it was refused.", None)
-    if stopped and run.status == "parked" and not run.pending:
-        run.status = "due"
-        change.wake()
+    runs.resume_if_free(change)
+
+
+def withdraw_approval(change: UnitOfWork, planning: Mode) -> None:
+    """The work has been redirected, so it needs a new plan. A question may still be answered."""
+    run = change.run
+    run.commands, run.covers, run.input.trusted = [], (), False
+    runs.cancel_unstarted(change, "The work needs a new plan.", sparing_questions=True)
+    runs.enter_mode(change, planning, for_this_run=True)
+    runs.resume_if_free(change)
 
 
 def _plan_anew(change: UnitOfWork) -> None:
