@@ -34,6 +34,7 @@ from gateway.models.transcription import transcribe
 from gateway.operations.forgetting import CONTROLLER
 from gateway.operations.upkeep import SWEEP_SECONDS, Upkeep
 from gateway.storage import Storage, StorageError
+from gateway.team.activity.recorder import Recorder
 from gateway.team.audit import Audit
 from gateway.team.budgets import Budgets
 from gateway.team.schedules import Schedules
@@ -126,13 +127,21 @@ class Gateway:
         chat, storage = self.chat, self.storage
         self.metrics = Metrics(storage, chat.channels)
         budgets = Budgets(
-            storage, chat.places, chat.outbox, chat.tasks, self._budget_for, chat.commands["model"]
+            storage,
+            chat.places,
+            chat.outbox,
+            chat.tasks,
+            budget_for=self._budget_for,
+            total=self._config.budget.total,
+            switch_model=chat.commands["model"],
         )
+        recorder = Recorder(budgets.account_of)
         schedules = Schedules(
             storage, chat.timers, chat.sessions, chat.turns, chat.access, chat.places, chat.outbox
         )
         chat.commands |= budgets.commands | schedules.commands
-        extensions: list[Extension] = [Situation(), Audit(), budgets, schedules, self.metrics]
+        extensions: list[Extension] = [Situation(), Audit(), recorder, budgets, schedules]
+        extensions.append(self.metrics)
         if self._config.repositories:
             from gateway.app.agent.repositories import Repositories
 

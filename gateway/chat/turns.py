@@ -18,18 +18,26 @@ class Turns:
         self._places, self._queue_length = places, queue_length
 
     def start(
-        self, change: UnitOfWork, prompt: str, *, source: str, asker: Speaker | None = None
+        self,
+        change: UnitOfWork,
+        prompt: str,
+        *,
+        source: str,
+        title: str,
+        asker: Speaker | None = None,
     ) -> bool:
         """Queue a turn. False if the thread has no conversation, or its queue is full.
 
         With an `asker` it goes as a message of theirs would. With none it has nobody's rights: it
         starts in the planning mode, whatever mode the thread is in, and uses no grants. `source`
-        names what started it, for `is_open` and the audit trail.
+        names what started it, for `is_open` and the audit trail, and `title` is for the report.
         """
         if not (known := origin_of(change.bound)) or change.thread.queued >= self._queue_length:
             return False
         where = self._places.current(known.conversation)
-        origin = Origin(conversation=where, asker=asker.person if asker else None, source=source)
+        origin = Origin(
+            conversation=where, asker=asker.person if asker else None, source=source, title=title
+        )
         input = new_input(change, prompt, origin, asker, Overrides(request_context(where, asker)))
         change.record(Requested(by=input.author_id, name=source, text=input.content))
         inputs.enqueue(change, input)

@@ -1,18 +1,47 @@
 """Reads what is stored of a conversation."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from gateway.chat.approvals import store as cards
 from gateway.chat.conversations import store
 from gateway.chat.conversations.store import Binding
 from gateway.controller.records import ThreadRecord
 from gateway.controller.store import message_table, thread_table
 from gateway.models.messages import Message
 from gateway.storage import Database, Transaction
+from gateway.team.activity import store as activity
 
 _PAGE = 200
+
+
+@dataclass(frozen=True)
+class WaitingCard:
+    """A card that waits, with the request that it belongs to."""
+
+    code: str
+    conversation: str
+    thread_id: str
+    kind: str
+    summary: str
+    asked_by: str
+    since: float
+    name: str  # of whoever asked
+    title: str  # of their request
+
+
+async def waiting_cards(database: Database, limit: int = 2**31 - 1) -> list[WaitingCard]:
+    """Those that have waited longest."""
+    found = []
+    for card in await cards.everywhere(database, limit):
+        run = await activity.of_thread(database, card.scope, card.thread_id, newest=True)
+        name, title = (run.name or "", run.title or "") if run else ("", "")
+        about = (card.kind, card.summary, card.asked_by, card.since, name, title)
+        found.append(WaitingCard(card.code, card.conversation, card.thread_id, *about))
+    return found
 
 
 async def idle_since(database: Database, moment: float) -> AsyncIterator[Binding]:

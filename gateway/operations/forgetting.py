@@ -23,6 +23,7 @@ from gateway.operations.folders import Folders
 from gateway.storage import Storage, Transaction
 from gateway.storage.timers import Timers
 from gateway.team import audit, schedules
+from gateway.team.activity import store as activity
 from gateway.team.pull_requests import store as pull_requests
 
 CONTROLLER = "threadgate"
@@ -63,6 +64,7 @@ class Forgetter:
             for owner in (posts, background, bindings):
                 owner.forget_conversation(tx, key)
             await schedules.forget_conversation(tx, binding.scope)
+            activity.forget_conversation(tx, binding.scope)
             pull_requests.forget(tx, binding.scope)
             audit.forget_conversation(tx, binding.scope, key, "expired" if expired else "asked")
             at_work = any(one.has_work or (one.run and one.run.held) for one in threads)
@@ -98,7 +100,7 @@ class Forgetter:
                 await self._their_part(person, presence.binding)
         async with self._storage.database.transaction() as tx:
             await schedules.forget_person(tx, person)
-            for owner in (background, pairing, audit):
+            for owner in (background, pairing, activity, audit):
                 owner.forget_person(tx, person)
 
     async def _their_part(self, person: str, binding: Binding) -> None:

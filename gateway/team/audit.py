@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, Reason
 from gateway.facts import Fact
 from gateway.masking import mask, storable
-from gateway.storage import Database, Transaction
+from gateway.storage import Database, Row, Transaction
 
 FIELDS = (
     *("time", "kind", "person", "place", "conversation"),
@@ -48,7 +49,12 @@ class Audit(Extension):
         match event:
             case events.CallEvent(tool_call_id=call_id, parent_call_id=parent):
                 kind = "tool_start" if isinstance(event, events.ToolStart) else "card"
-                details = {"args": event.args} | ({"subagent_call": parent} if parent else {})
+                details: dict[str, Any] = {"args": event.args} | (
+                    {"subagent_call": parent} if parent else {}
+                )
+                call = change.run.find(call_id)
+                if kind == "card" and call and call.pinned is not None:  # more than its arguments
+                    details["shown"] = asdict(call.display)
                 _add(change, kind, _asker(change), details, call_id, event.tool_name)
             case events.ToolSettled(tool_call_id=call_id, reason=reason):
                 name, _ = _request(change, call_id)
@@ -63,7 +69,14 @@ class Audit(Extension):
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         """Record how the run ended."""
-        _add(change, "run", _asker(change), {}, outcome=reason)
+        error = failure_of(change, reason)
+        _add(change, "run", _asker(change), {"error": error} if error else {}, outcome=reason)
+
+
+def failure_of(change: UnitOfWork, reason: Reason) -> str | None:
+    """Why the run that is ending has failed, if it has."""
+    errors = [event.error for event in change.events if isinstance(event, events.Error)]
+    return errors[-1][:_LONGEST_ERROR] if errors and reason == "error" else None
 
 
 def record(
@@ -126,6 +139,37 @@ async def entries(
                 "details": row["details"] and json.loads(row["details"]),
             }
         last = rows[-1]["id"]
+
+
+@dataclass(frozen=True)
+class CardEntry:
+    """A card that was raised, a vote on it or its decision."""
+
+    at: float
+    kind: str
+    call_id: str
+    person: str | None
+    outcome: str | None
+    details: dict[str, Any]
+
+
+async def cards_of_run(database: Database, run_id: str) -> list[CardEntry]:
+    """What happened to one run's cards, in order."""
+    rows = await database.fetch(
+        "SELECT at, kind, call_id, person, outcome, details FROM audit "
+        "WHERE run_id = ? AND kind IN ('card', 'vote', 'decision') ORDER BY id",
+        run_id,
+    )
+    return [CardEntry(**{**row, "details": json.loads(row["details"] or "{}")}) for row in rows]
+
+
+async def pull_requests(database: Database, since: float) -> list[Row]:
+    """The `at`, `place`, `name` and `outcome` of each opening and each merge since that time."""
+    return await database.fetch(
+        "SELECT at, place, name, outcome FROM audit WHERE kind = 'pull_request' AND at >= ? "
+        "AND outcome IN ('opened', 'merged') ORDER BY at",
+        since,
+    )
 
 
 def _add_end(change: UnitOfWork, event: events.ToolEnd) -> None:

@@ -203,7 +203,8 @@ class Schedules(Extension):
             return False
         now = _when(datetime.now(ZoneInfo(schedule.timezone)))
         content = f"[It is {now}, and their schedule fires. Do this once, now.]\n{schedule.prompt}"
-        if not self._turns.start(change, content, source=schedule.id, asker=speaker):
+        title = f"Schedule: {schedule.prompt}"
+        if not self._turns.start(change, content, source=schedule.id, title=title, asker=speaker):
             return False
         if schedule.paused:
             schedule.model_copy(update={"paused": False}).save(change.tx)

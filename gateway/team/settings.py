@@ -38,6 +38,19 @@ class Budget(Table):
         return self.model_copy(update=other.model_dump(exclude_unset=True)) if other else self
 
 
+class GeneralBudget(Budget):
+    """The top-level table, which can also cap what all places spend together."""
+
+    total_tokens_per_day: int | None = Field(default=None, ge=1)
+    total_usd_per_day: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+    @property
+    def total(self) -> Budget:
+        """The caps on the sum."""
+        tokens, usd = self.total_tokens_per_day, self.total_usd_per_day
+        return Budget(tokens_per_day=tokens, usd_per_day=usd, timezone=self.timezone)
+
+
 class Repository(Table):
     """The git repository in which each conversation gets a checkout and a branch."""
 

@@ -165,7 +165,7 @@ async def test_a_turn_that_nobody_asked_for_starts_in_plan_mode_with_no_grants(e
         ).change() as change:
             chat.outbox.reply(change, "A check failed.")
             assert chat.turns.start(
-                change, script(WRITE, plan(), command(), say("done")), source="ci"
+                change, script(WRITE, plan(), command(), say("done")), source="ci", title="CI"
             )
             assert await chat.turns.is_open(change, "ci")
         await stage.idle()

@@ -89,3 +89,12 @@ async def test_people_are_forgotten_in_what_was_stored_before(stage):
     [card] = await json_lines(stage, "pending", "--json")
     await command(stage, "forget", card["conversation"], "--yes")
     assert await birds() == set()
+
+
+async def test_the_report_knows_the_requests_from_before(stage):
+    [found] = await json_lines(stage, "report", "--json", "--since", "2020-01-01")
+
+    assert found["total"]["outcomes"] == {"complete": 5, "waiting": 2}
+    first = found["requests"][0]
+    assert first["title"].startswith("My heron.") and first["name"] == "alice"
+    assert found["total"]["tokens"] > 0

@@ -131,3 +131,20 @@ async def test_an_unpriced_model_may_serve_the_places_that_have_no_dollar_cap():
         await stage.dm().turn()
         with pytest.raises(SettingsError, match="GATEWAY_MODEL"):
             await stage.restart(toml=capped)
+
+
+async def test_a_cap_on_the_sum_counts_the_whole_day_and_binds_every_place(database):
+    async with running(database=database) as stage:
+        first, second = stage.dm(), stage.dm()
+        await first.turn()
+        await spend(stage, tokens=999_999)
+        await stage.restart(toml="budget.total_tokens_per_day = 1_000_000")
+
+        await second.turn()
+        await second.sees("80% of today's budget in all places")
+        word = await first.ask(say("never"))
+
+        await first.sees("budget in all places is used up")
+        assert not stage.model.requests_for(word)
+        await second.command("usage")
+        assert "Used here today" in (await second.sees("Used in all places today: 1,00")).text

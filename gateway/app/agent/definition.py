@@ -88,7 +88,7 @@ def unpriced(config: Config, default: str) -> Iterator[tuple[str, str]]:
     """Each setting and its model, where a place with a cap in dollars can reach it for free."""
     shared = {key: id for key, id in config.models.items() if not key.startswith("places.")}
     for place in ("", *config.places):
-        if config.budget_for(place).usd_per_day:
+        if config.budget_for(place).usd_per_day or config.budget.total_usd_per_day:
             own = config.places[place].model if place else None
             first = {f'places."{place}".model': own} if own else {"GATEWAY_MODEL": default}
             yield from ((key, id) for key, id in (first | shared).items() if not has_price(id))

@@ -209,6 +209,18 @@ def audit(
 
 
 @app.command()
+def report(
+    since: Annotated[str, typer.Option(help="A UTC date or time, or an age.")] = "7d",
+    place: Annotated[str | None, typer.Option(help="Only this channel or group.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show what the agent did and what it cost, by day and by place."""
+    from gateway.app.cli.report import report
+
+    _complete(report(_settings(), since, place, as_json))
+
+
+@app.command()
 def backup(target: Annotated[str, typer.Argument(help="A new file, or a folder/.")]) -> None:
     """Back up the database, folders and branches, also while the gateway runs."""
     from gateway.app.cli import backups

@@ -12,7 +12,6 @@ from gateway.app.config import ids
 from gateway.app.config.errors import SettingsError, suggestion
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
-from gateway.chat.approvals import store as waiting
 from gateway.chat.conversations import pairing
 from gateway.chat.conversations import store as bindings
 from gateway.chat.policy import Duration
@@ -22,6 +21,7 @@ from gateway.operations import conversations, output
 from gateway.operations.forgetting import Forgetter
 from gateway.storage import Storage, StorageError
 from gateway.team import audit
+from gateway.team.activity import store as activity
 
 
 @asynccontextmanager
@@ -105,19 +105,19 @@ def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
 async def pending(settings: Settings, as_json: bool) -> None:
     """List the cards that wait."""
     async with opened(settings) as storage:
-        cards = await waiting.everywhere(storage.database)
+        cards = await conversations.waiting_cards(storage.database)
     if as_json:
         for card in cards:
-            fields = ("conversation", "thread_id", "kind", "summary", "asked_by", "since")
-            print(
-                output.json_line({"code": card.code} | {key: asdict(card)[key] for key in fields})
-            )
+            print(output.json_line(asdict(card)))
         return
     rows = [
-        (one.code, one.kind, output.moment(one.since), one.conversation, one.asked_by, one.summary)
-        for one in cards
+        (
+            *(card.code, card.kind, output.moment(card.since), card.conversation),
+            *(f"{card.name} {card.asked_by}".strip(), card.summary, card.title),
+        )
+        for card in cards
     ]
-    head = ("CODE", "KIND", "SINCE", "CONVERSATION", "ASKED BY", "SUMMARY")
+    head = ("CODE", "KIND", "SINCE", "CONVERSATION", "ASKED BY", "SUMMARY", "REQUEST")
     print(output.table(head, rows) if rows else "Nothing is waiting.")
 
 
@@ -137,10 +137,10 @@ async def trail(
             raise SettingsError(f"{unknown[0]!r} is no kind; {suggestion(unknown[0], audit.KINDS)}")
         entries = audit.entries(
             storage.database,
-            since=_moment("--since", since),
-            until=_moment("--until", until),
+            since=moment_of("--since", since),
+            until=moment_of("--until", until),
             people=[_checked(ids.person, one) for one in people],
-            places=[_place(one) for one in places],
+            places=[place_named(one) for one in places],
             kinds=kinds,
         )
         if as_csv:
@@ -153,12 +153,15 @@ async def listing(settings: Settings, place: str | None, limit: int) -> None:
     """List the latest conversations with their threads."""
     async with opened(settings) as storage:
         database = storage.database
-        rows = [
-            (stored.id, thread.id, output.moment(thread.created_at), thread.length)
-            for stored in await bindings.latest(database, place and _place(place), limit)
-            for thread in reversed(await conversations.threads(database, stored))
-        ]
-    head = ("CONVERSATION", "THREAD", "BEGUN", "MESSAGES")
+        rows = []
+        for stored in await bindings.latest(database, place and place_named(place), limit):
+            for thread in reversed(await conversations.threads(database, stored)):
+                first = await activity.of_thread(database, stored.scope, thread.id)
+                about = (first.name or first.person or "", first.title) if first else ("", "")
+                rows.append(
+                    (stored.id, thread.id, output.moment(thread.created_at), thread.length, *about)
+                )
+    head = ("CONVERSATION", "THREAD", "BEGUN", "MESSAGES", "BY", "TITLE")
     print(output.table(head, rows) if rows else "There are no conversations.")
 
 
@@ -167,7 +170,7 @@ async def export(settings: Settings, name: str) -> None:
     async with opened(settings) as storage:
         database = storage.database
         if not (thread := await thread_table.find(database, name.strip())):
-            stored = await bindings.find_by_any_name(database, _place(name))
+            stored = await bindings.find_by_any_name(database, place_named(name))
             thread = await thread_table.find(database, stored.thread_id or "") if stored else None
         if not thread:
             raise SettingsError(f"there is no thread {name!r}; `gateway threads` lists them")
@@ -193,7 +196,7 @@ async def forget(
             confirm()
             for account in accounts:
                 await forgetter.person(account)
-        elif stored := await bindings.find_by_any_name(storage.database, _place(name or "")):
+        elif stored := await bindings.find_by_any_name(storage.database, place_named(name or "")):
             own = settings.folders.own(stored.resource_id, stored.scope)
             checkouts = settings.folders.checkouts(stored.resource_id, stored.scope)
             parts = {"its folder": own.exists(), "its checkout and local branch": bool(checkouts)}
@@ -220,7 +223,7 @@ def _checked(check: Callable[[str], str], text: str) -> str:
         raise SettingsError(str(error)) from None
 
 
-def _place(text: str) -> str:
+def place_named(text: str) -> str:
     """A place or conversation as it is stored. A thread's id stays as it is."""
     parts = [part.strip() for part in text.split(":", 2)]
     if len(parts) > 1:
@@ -230,7 +233,7 @@ def _place(text: str) -> str:
     return ":".join(parts)
 
 
-def _moment(option: str, text: str | None) -> float | None:
+def moment_of(option: str, text: str | None) -> float | None:
     """A date or time, in UTC unless it says otherwise, or how long ago."""
     if text is None:
         return None

@@ -20,7 +20,7 @@ from gateway.app.config.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
 from gateway.chat.rules import is_one_person
 from gateway.masking import keep_secret, mask
-from gateway.team.settings import Budget, Repository
+from gateway.team.settings import Budget, GeneralBudget, Repository
 from gateway.team.setup.credentials import credentials
 
 _BUILT_IN_MODES = ("plan", "build")
@@ -52,7 +52,7 @@ class Config(Table):
     )
     approvals: schema.ApprovalsTable = Field(default_factory=Approvals)
     people: dict[str, People] = Field(default_factory=dict)
-    budget: Budget = Field(default_factory=Budget)
+    budget: GeneralBudget = Field(default_factory=GeneralBudget)
     repository: schema.RepositoryTable = Field(default_factory=Repository)
     places: dict[str, schema.PlaceTable] = Field(default_factory=dict)
 

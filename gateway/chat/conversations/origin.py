@@ -22,6 +22,7 @@ class Origin(Record):
     conversation: Conversation
     asker: Person | None = None  # None when a program or the gateway itself sent the input
     source: str = ""  # what started the turn, if no message did: a schedule or a pull request
+    title: str = ""  # what such a turn is called in the report
     message_id: MessageId | None = None
     attachments: tuple[Attachment, ...] = ()
     quoted_files: tuple[QuotedFile, ...] = ()

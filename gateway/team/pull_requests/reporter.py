@@ -101,8 +101,9 @@ class Reporter(Extension):
     async def _start_round(self, change: UnitOfWork, watch: Watch, news: News) -> bool:
         """False if the conversation's queue is full: the news then waits for the next poll."""
         rounds = 0 if news.comments else await store.rounds(change.tx, watch)
-        source = f"pull:{watch.number}"
-        if rounds < ROUNDS and not self._turns.start(change, wording.prompt(news), source=source):
+        source, title = f"pull:{watch.number}", f"News on pull request #{watch.number}"
+        prompt = wording.prompt(news)
+        if rounds < ROUNDS and not self._turns.start(change, prompt, source=source, title=title):
             return False
         if news.comments:
             store.reset_rounds(change.tx, watch.scope)

@@ -1,0 +1,124 @@
+"""What the agent did and what it cost, by day and by place."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from gateway.storage import Database
+from gateway.team import audit, budgets
+from gateway.team.activity import store
+from gateway.team.activity.store import Filter, RunRow
+
+_PAGE = 500
+
+
+@dataclass
+class Figures:
+    """The sums of one day, of one place or of everything."""
+
+    requests: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+    pull_requests_opened: int = 0
+    pull_requests_merged: int = 0
+    seconds_waited: float = 0  # for approval
+    tokens: int = 0
+    usd: float = 0
+
+    def to_json(self) -> dict[str, Any]:
+        """With the fractions rounded."""
+        return vars(self) | {
+            "seconds_waited": round(self.seconds_waited, 1),
+            "usd": round(self.usd, 6),
+        }
+
+
+class Summary:
+    """Each figure is added to the total, to its day and to its place."""
+
+    def __init__(self) -> None:
+        self.total = Figures()
+        self.days: dict[str, Figures] = defaultdict(Figures)
+        self.places: dict[str, Figures] = defaultdict(Figures)
+        self.pull_requests: list[dict[str, Any]] = []
+
+    def of(self, day: str, place: str) -> tuple[Figures, ...]:
+        """The three sums that something of this day and place belongs to."""
+        return self.total, self.days[day], self.places[place]
+
+    def to_json(self) -> dict[str, Any]:
+        """The days are in order, and the busiest place is first."""
+        places = sorted(self.places.items(), key=lambda item: (-item[1].requests, item[0]))
+        return {
+            "total": self.total.to_json(),
+            "days": [{"day": day, **self.days[day].to_json()} for day in sorted(self.days)],
+            "places": [{"place": place, **figures.to_json()} for place, figures in places],
+            "pull_requests": self.pull_requests,
+        }
+
+
+async def summarise(database: Database, since: float, place: str, timezone: str) -> Summary:
+    """Tokens and cost are the budget's own counts, which `/usage` gives too.
+
+    Those are kept by the day, so of a day that `since` cuts, its requests' own counts are taken.
+    """
+    zone, summary = ZoneInfo(timezone), Summary()
+    start = datetime.fromtimestamp(since, zone)
+    first_day = start.date().isoformat()
+    cut_day = first_day if start.time() != time() else ""
+    for row in await store.sums(database, Filter(since=since, place=place)):
+        for figures in summary.of(row["day"], row["place"]):
+            figures.requests += row["runs"]
+            figures.outcomes[row["outcome"]] += row["runs"]
+            figures.seconds_waited += row["waited"]
+            if row["day"] < first_day or row["day"] == cut_day:
+                figures.tokens += row["tokens"]
+                figures.usd += row["usd"]
+    for row in await budgets.spending_since(database, first_day):
+        if row["day"] != cut_day and place in ("", row["place"]):
+            for figures in summary.of(row["day"], row["place"]):
+                figures.tokens += row["tokens"]
+                figures.usd += row["usd"]
+    for row in await audit.pull_requests(database, since):
+        if place in ("", row["place"]):
+            day = datetime.fromtimestamp(row["at"], zone).date().isoformat()
+            for figures in summary.of(day, row["place"]):
+                figures.pull_requests_opened += row["outcome"] == "opened"
+                figures.pull_requests_merged += row["outcome"] == "merged"
+            what = {"place": row["place"], "number": int(row["name"]), "outcome": row["outcome"]}
+            summary.pull_requests.append({"time": _iso(row["at"]), **what})
+    return summary
+
+
+async def requests(database: Database, which: Filter) -> AsyncIterator[RunRow]:
+    """The newest first, with one page in memory at a time."""
+    last = None
+    while page := await store.latest(database, which, _PAGE, last):
+        for last in page:
+            yield last
+
+
+def request_json(run: RunRow) -> dict[str, Any]:
+    """One request as the report and the Activity view give it."""
+    return {
+        "run": run.id,
+        "time": _iso(run.started_at),
+        "place": run.place,
+        "conversation": run.scope,
+        "thread": run.thread_id,
+        "person": run.person,
+        "name": run.name,
+        "title": run.title,
+        "outcome": run.outcome,
+        "error": run.error,
+        "seconds": run.ended_at and round(run.ended_at - run.started_at, 1),
+        "seconds_waited": round(run.seconds_waited, 1),
+        "tokens": run.tokens,
+        "usd": round(run.usd, 6),
+    }
+
+
+def _iso(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")

@@ -1,0 +1,99 @@
+"""`gateway report` agrees with `/usage` and the audit trail, and keeps nothing forgotten."""
+
+import json
+import re
+
+import pytest
+
+from fakes import forge_talk
+from fakes.command import command, conversation_of, json_lines
+from fakes.forges import *  # noqa: F403
+from fakes.talk import ask, click, give, plan, running
+from rig.script import call, fail, marker, say
+
+PRICED = {"GATEWAY_MODEL": "openai/gpt-4o"}
+
+
+async def report(stage, *words):
+    return json.loads(await command(stage, "report", "--json", *words))
+
+
+async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database):
+    async with running(env=PRICED, database=database) as stage:
+        group, direct = stage.thread(), stage.dm()
+        await ask(group, plan(), say("done"), text="Tidy the\nREADME")
+        await stage.gateway.storage.database.execute(
+            "UPDATE runs SET waiting_since = waiting_since - 90"
+        )
+        await click(group, "Approve", by=stage.carol)
+        await ask(group, fail(say("never"), status=401), text="Break", by=stage.bob)
+        await ask(direct, call("ask_user", question="Which?"), text="Choose")
+        await give(group, "usage")
+
+        whole = await report(stage)
+
+        tidy, broken, asking = whole["requests"]
+        assert tidy["title"].startswith("Tidy the README") and tidy["name"] == "alice"
+        assert 90 <= tidy["seconds_waited"] < 120 and asking["seconds_waited"] == 0
+        assert whole["total"]["outcomes"] == {"complete": 1, "error": 1, "waiting": 1}
+        ended = await json_lines(stage, "audit", "--kind", "run")
+        assert [(one["run"], one["person"], one["outcome"]) for one in ended] == [
+            (one["run"], one["person"], one["outcome"]) for one in (tidy, broken)
+        ]
+        assert "refused" in broken["error"] and ended[1]["details"] == {"error": broken["error"]}
+        tokens, usd = re.search(r"today: ([\d,]+) tokens and \$([\d.]*\d)", group.text).groups()
+        for since in ("7d", "1h"):  # whole days, and a day that is cut
+            here = await report(stage, "--since", since, "--place", tidy["place"].upper())
+            assert here["total"]["tokens"] == int(tokens.replace(",", "")) == tidy["tokens"]
+            assert here["total"]["usd"] == pytest.approx(float(usd), abs=1e-4)
+            assert here["total"]["requests"] == len(here["requests"]) == 2
+        for part in ("days", "places"):
+            assert sum(one["tokens"] for one in whole[part]) == whole["total"]["tokens"]
+        table = await command(stage, "report")
+        assert all(text in table for text in ("3 requests", "Tidy the README", "1m3", "refused"))
+        assert "Nothing has happened" in await command(stage, "report", "--since", "2999-01-01")
+
+
+async def test_threads_and_pending_show_titles_and_names():
+    async with running() as stage:
+        await ask(group := stage.thread(), say("ok"), text="First \x1b[31mwords")
+        await ask(group, plan(), text="Second request", by=stage.bob)
+
+        threads, pending = await command(stage, "threads"), await command(stage, "pending")
+
+        assert "alice" in threads and "First" in threads and "\x1b" not in threads
+        assert f"bob {stage.id(stage.bob)}" in pending and "Second request" in pending
+
+
+async def test_forgetting_takes_the_words_and_leaves_the_figures():
+    async with running() as stage:
+        group, direct, secret = stage.thread(), stage.dm(), marker()
+        await ask(group, say("ok"), text="Kept")
+        await ask(group, plan(), text=secret, by=stage.bob)
+        await ask(direct, say("ok"), text=f"direct {secret}")
+        before = (await report(stage))["total"]
+
+        await command(stage, "forget", await conversation_of(stage, "direct"), "--yes")
+        await command(stage, "forget", "--person", stage.id(stage.bob), "--yes")
+
+        after, table = await report(stage), await command(stage, "report")
+        assert secret not in table and "bob" not in table and "Kept" in table
+        assert after["total"]["outcomes"] == {"complete": 2, "forgotten": 1}
+        assert after["total"]["tokens"] == before["tokens"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+async def test_pull_requests_are_counted_as_opened_and_merged(forge):
+    async with forge_talk.running(forge) as stage:
+        await forge_talk.publish(thread := stage.thread())
+        await forge.merge(1)
+        await thread.sees("merged")
+
+        found = await report(stage)
+
+        assert [(it["number"], it["outcome"]) for it in found["pull_requests"]] == [
+            (1, "opened"),
+            (1, "merged"),
+        ]
+        assert found["total"]["pull_requests_opened"] == found["total"]["pull_requests_merged"] == 1
