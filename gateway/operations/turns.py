@@ -76,6 +76,7 @@ class Removal:
         for row_id, input in (await input_table.of_thread(tx, thread_id)).items():
             if input.author_id == self.person:
                 input_table.remove(tx, row_id)
+                self.uploads += input.uploads
             else:
                 input_table.replace(tx, row_id, self._sifted_input(input))
                 kept += 1
@@ -100,25 +101,33 @@ class Removal:
         return len(kept)
 
     def _others_turns(self, messages: list[Message]) -> Iterator[Message]:
-        is_theirs = False
+        """What somebody says in the middle of another's turn goes or stays by itself."""
+        in_their_turn = False
         for message in messages:
-            if message.role == "user":
-                is_theirs = message.author_id == self.person
-            if is_theirs:
+            is_by_them = message.author_id == self.person
+            if message.starts_turn:
+                in_their_turn = is_by_them
+            if is_by_them or (in_their_turn and message.role != "user"):
                 self.ids.update([message.id, *(call.id for call in message.tool_calls)])
                 self.uploads += message.uploads
             else:
-                results = tuple(map(self._sifted_result, message.tool_results))
-                background = self._sifted_quotes(message.background)
-                theirs = {q.upload for q in message.background if q not in background}
-                self.uploads += filter(None, theirs)
-                yield replace(
-                    message,
-                    background=background,
-                    tool_results=results,
-                    uploads=tuple(path for path in message.uploads if path not in theirs),
-                    files=tuple(file for file in message.files if file.name not in theirs),
+                yield self._sifted_message(
+                    replace(message, interjection=None) if in_their_turn else message
                 )
+
+    def _sifted_message(self, message: Message) -> Message:
+        background = self._sifted_quotes(message.background)
+        theirs = {it.upload for it in message.background if it.upload and it not in background}
+        self.uploads += theirs
+        return replace(
+            message,
+            background=background,
+            tool_results=tuple(map(self._sifted_result, message.tool_results)),
+            uploads=tuple(path for path in message.uploads if path not in theirs),
+            files=tuple(
+                file for file in message.files if theirs.isdisjoint({file.name, file.path})
+            ),
+        )
 
     def _sifted_input(self, input: Input) -> Input:
         input.background = self._sifted_quotes(input.background)
