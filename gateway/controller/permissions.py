@@ -79,4 +79,5 @@ def digest(request: ToolCall) -> str:
 
 def is_in_doubt(thread: ThreadRecord, call: Call) -> bool:
     """Whether the call repeats one that may or may not have taken effect."""
-    return bool(thread.doubts) and call.category != "read" and digest(call.request) in thread.doubts
+    only_reads = call.category == "read" or (call.terms and call.terms.read_only)
+    return bool(thread.doubts) and not only_reads and digest(call.request) in thread.doubts

@@ -124,6 +124,7 @@ class Input(Record):
 class Terms(Record):
     """What a call's tool declares, kept with the call so that deciding it needs no tool."""
 
+    read_only: bool = False
     always_asks: bool = False
     unasked: bool = False
     ruled_by: str | None = None

@@ -17,9 +17,9 @@ async def journey(world):
     await thread.button("Approve")
     follow_up = await ledger.ask(thread, by=world.bob)
     await world.settle()
-    clicks = [await _approve(world, thread, "Plan:")]
+    clicks = [await approve(world, thread, "Plan:")]
     work.approved = True
-    clicks.append(await _approve(world, thread, "Run this command"))
+    clicks.append(await approve(world, thread, "Run this command"))
     for event in (work.event, follow_up.event, *clicks):
         await world.chat.redeliver(event)
     await ledger.check()
@@ -43,7 +43,7 @@ async def _open(world, ledger, thread):
     return ask
 
 
-async def _approve(world, thread, title):
+async def approve(world, thread, title):
     def card():
         return next((m for m in reversed(thread.messages) if title in m.text), None)
 
@@ -74,7 +74,7 @@ async def clean_points(nursery, platform, postgres):
     return nursery.warmed[key]
 
 
-async def sweep(nursery, platform, postgres, points, trouble="die_at", **orders):
+async def sweep(nursery, platform, postgres, points, trouble="die_at", journey=journey, **orders):
     """One journey for each point. Gives what went wrong by point, and those never reached."""
     broken, missed, slots = {}, [], asyncio.Semaphore(_AT_ONCE)
 

@@ -32,7 +32,10 @@ from gateway.storage.pg import worker
 from gateway.storage.pg.cluster import Peers
 from gateway.storage.pg.database import Postgres
 from gateway.storage.sqlite import Sqlite
+from gateway.team.setup import disk
+from gateway.team.setup.checkout import PreparedCheckout
 from gateway.tools.tool import Tool
+from gateway.tools.workspace.workspace import Workspace
 
 _WRITES = ("send", "edit", "delete", "upload", "draft", "whisper", "start_thread")
 _PLUMBING = ("_begin", "transaction", "execute", "change", "moving", "__aenter__")
@@ -157,8 +160,19 @@ def instrument():
     wrap(Postgres, "_begin")(_begin)
     wrap(Tool, "run")(_counted("tool"))
     wrap(ChannelSupervisor, "receive")(_counted("receive"))  # the acknowledgement follows it
+    for owner, name in ((Workspace, "run"), (disk, "copy"), (PreparedCheckout, "never_commit")):
+        wrap(owner, name)(_counted(f"set-up {name}"))
     worker.BEAT_SECONDS = worker.GRACE_SECONDS = 0.2
     ssl.SSLContext.load_verify_locations = lambda *_, **__: None  # slow, and all is plain HTTP
+
+    @wrap(os, "rename")
+    def rename(call, *args, **options):
+        """Each step of set-up takes effect by a rename."""
+        if not any("team/setup" in frame.filename for frame in traceback.extract_stack(limit=4)):
+            return call(*args, **options)
+        life.reach("before set-up rename")
+        call(*args, **options)
+        life.reach("after set-up rename")
 
     @wrap(model_call, "complete")
     def complete(call, turn, model, instructions, messages, *rest):

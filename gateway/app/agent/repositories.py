@@ -18,6 +18,7 @@ from gateway.team.repository.publishing.tool import publish_tool
 from gateway.team.repository.remote import Remote
 from gateway.team.repository.sync import SYNC_BRANCH
 from gateway.team.settings import Repository
+from gateway.team.setup.checks import run_checks
 from gateway.team.setup.command import setup_command
 from gateway.team.setup.extension import Setups
 from gateway.team.setup.proposals import PROPOSE_SETUP
@@ -27,7 +28,13 @@ from gateway.tools.workspace.workspace import Workspace
 
 def every_tool() -> list[Tool]:
     """All the tools that a repository can bring."""
-    return [publish_tool(), SYNC_BRANCH, PROPOSE_SETUP, *forge.TOOLS, *undo.Undo.private_tools]
+    return [
+        publish_tool(run_checks),
+        SYNC_BRANCH,
+        PROPOSE_SETUP,
+        *forge.TOOLS,
+        *undo.Undo.private_tools,
+    ]
 
 
 class Repositories:
@@ -46,7 +53,9 @@ class Repositories:
         diffs = diff.Diffs(storage, outbox, timers, chat.channels, self._paths)
         reporter = Reporter(chat.sessions, outbox, chat.turns)
         self._setups = Setups(storage, outbox, chat.tasks)
-        self._publish = publish_tool(Watches(storage, timers, reporter, self._paths).start)
+        self._publish = publish_tool(
+            run_checks, Watches(storage, timers, reporter, self._paths).start
+        )
         timers.handle(diff.TIMER, diffs.post)
         timers.handle(lifecycle.IDLE, checkouts.remove_if_idle)
         self.extensions = (checkouts, self._setups, undo.Undo(outbox), reporter)

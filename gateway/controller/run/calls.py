@@ -259,6 +259,7 @@ def _usable(change: UnitOfWork, call: Call, prompt: Prompt) -> Tool | None:
                     call.approved = False
                 call.display = display
             call.terms = Terms(
+                read_only=tool.read_only,
                 always_asks=tool.always_asks,
                 unasked=tool.unasked,
                 ruled_by=tool.ruled_by,

@@ -90,10 +90,6 @@ class Checkout(Workspace):
             files.generated(self.paths.directory).set(paths)
             await branch.show()
 
-    async def run_checks(self, commit: str, context: ToolContext) -> list[CheckResult]:
-        """Run the repository's checks on a fresh copy of `commit`. `team.setup` does this."""
-        raise NotImplementedError
-
     @asynccontextmanager
     async def _branch(self) -> AsyncIterator[Branch]:
         try:

@@ -1,4 +1,4 @@
-"""A checkout that is set up before its first command, and can run its repository's checks."""
+"""A checkout that is set up before its first command."""
 
 import asyncio
 import hashlib
@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from gateway.controller.records import Record
-from gateway.controller.tool_context import ToolContext
 from gateway.facts import Fact
 from gateway.team.repository import files
 from gateway.team.repository.branch import CheckoutPaths
-from gateway.team.repository.checkout import Checkout, CheckResult
+from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import read, write
 from gateway.team.setup import dependencies, disk, placement
 from gateway.team.setup.cache import SetupCache
 from gateway.team.setup.capture import HOME, Manifest, capture, listing
 from gateway.team.setup.credentials import credentials
 from gateway.team.setup.recipes import Recipe, Recipes
+from gateway.tools.context import WorkspaceContext
 from gateway.tools.network.proxy import advice
 from gateway.tools.network.routing import refusal_auditor
 from gateway.tools.sandbox.sandbox import Sandbox
@@ -27,12 +27,8 @@ from gateway.tools.tool import CallContext, ToolError
 from gateway.tools.workspace.runner import NEEDS_BUBBLEWRAP, Result
 from gateway.tools.workspace.workspace import Workspace
 
-_FAILURE_SHOWN = 3000  # characters, from the end of a failed set-up's output
+_FAILURE_KEPT = 6000  # characters in the audit trail, from the end of a failed set-up's output
 _PATHS_NAMED = 10
-_OWN_DEPENDENCIES = (
-    "[This commit changes files that list dependencies. Checks have only what set-up installs "
-    "from the default branch, so one that needs a new dependency fails until that is merged.]"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,21 +84,6 @@ class PreparedCheckout(Checkout):
                 f"[Set-up failed, and the command below ran without it.]\n{error}\n[End of set-up.]"
             )
 
-    async def run_checks(self, commit: str, context: ToolContext) -> list[CheckResult]:
-        """Run the checks, in order, on a fresh copy of `commit` and of the set-up cache."""
-        recipe = await self.recipes.current()
-        if not recipe.checks:
-            return []
-        try:
-            async with (
-                disk.lock(self.paths.environment / "checks.lock"),
-                disk.scratch(self.paths.environment, "checks") as folder,
-            ):
-                return await self._check(recipe, commit, folder, context)
-        except (ToolError, OSError) as error:
-            failure = "Set-up failed.\n" * isinstance(error, SetupFailed) + str(error)
-            return [CheckResult(command=one, status=None, output=failure) for one in recipe.checks]
-
     async def _prepare(self, recipe: Recipe, context: CallContext) -> str:
         record, base = self.paths.environment / "placed.json", await self.base()
         placed = _Placed.model_validate_json(read(record) or "{}")
@@ -111,11 +92,11 @@ class PreparedCheckout(Checkout):
             placed = _Placed()  # all of it has been deleted, by `git clean` perhaps
         if (placed.recipe, placed.base) == (recipe.digest, base):
             return ""
-        wanted = _Placed(key=await self._key(recipe, base), recipe=recipe.digest, base=base)
+        wanted = _Placed(key=await self.cache_key(recipe, base), recipe=recipe.digest, base=base)
         made = None
         if wanted.key != placed.key:
             async with disk.scratch(self.paths.environment, "incoming") as folder:
-                copy = await self._take(recipe, base, wanted.key, folder, context)
+                copy = await self.take_copy(recipe, base, wanted.key, folder, context)
                 record.unlink(missing_ok=True)
                 made = await self._move_in(copy, base, had)
         write(record, wanted.model_dump_json())
@@ -133,31 +114,7 @@ class PreparedCheckout(Checkout):
             await self.never_commit(made)
         return made
 
-    async def _check(
-        self, recipe: Recipe, commit: str, folder: Path, context: CallContext
-    ) -> list[CheckResult]:
-        await self.sandbox.require_backend()
-        if not self.sandbox.is_active:
-            raise ToolError("Checks run only in the sandbox, which is off.")
-        root, base, caveat = folder / self.paths.root.name, await self.base(), ""
-        if recipe.setup:
-            key = await self._key(recipe, base)
-            copy = await self._take(recipe, base, key, folder, context)
-            await asyncio.to_thread(placement.relocate, copy, root)
-            caveat = f"\n{_OWN_DEPENDENCIES}" * (key != await self._key(recipe, commit))
-        # Only now, so that every file is newer than anything that set-up built from it.
-        await self.export(commit, root)
-        if recipe.setup:
-            made = placement.vacant(Manifest.read(copy).paths, await self.files(commit))
-            placement.move_in(copy, root, made, outdated=())
-        workspace, results = self._workspace_at(root), []
-        for command in recipe.checks:
-            result = await workspace.run(command, trial=True, in_place=True, output_to=self)
-            output = result.text + caveat * (result.status != 0)
-            results.append(CheckResult(command=command, status=result.status, output=output))
-        return results
-
-    async def _key(self, recipe: Recipe, commit: str) -> str:
+    async def cache_key(self, recipe: Recipe, commit: str) -> str:
         """Names the cache entry for a recipe and the dependencies that `commit` lists."""
         listed = await self.files(commit)
 
@@ -170,7 +127,7 @@ class PreparedCheckout(Checkout):
         terms = os.fsencode(f"{inputs} {os.environ.get('PATH')} {self.sandbox.is_active}")
         return f"{recipe.digest}-{hashlib.sha256(terms).hexdigest()[:16]}"
 
-    async def _take(
+    async def take_copy(
         self, recipe: Recipe, base: str, key: str, folder: Path, context: CallContext
     ) -> Path:
         """A private copy of the cache, in `folder`. People are told of a failure once in a run."""
@@ -182,7 +139,7 @@ class PreparedCheckout(Checkout):
             self._failed.add(key)
             output = str(error)
             await context.run.hold(self._forget_failures)
-            ending = output[-_FAILURE_SHOWN:]
+            ending = output[-_FAILURE_KEPT:]
             await context.run.record(
                 SetupChanged(outcome="failed", command=recipe.setup, output=ending)
             )
@@ -196,7 +153,7 @@ class PreparedCheckout(Checkout):
         (folder / HOME).mkdir()
         before = await asyncio.to_thread(listing, root)
         secrets = credentials(recipe.setup, recipe.variables, self.paths.remote.env)
-        result = await self._workspace_at(root, recipe.variables).run(
+        result = await self.workspace_at(root, recipe.variables).run(
             recipe.setup, hosts=recipe.hosts, on_refusal=refusal_auditor(context), output_to=self
         )
         if result.status != 0:
@@ -213,13 +170,19 @@ class PreparedCheckout(Checkout):
             return advice(result.refused, "call propose_setup again, adding")
         return advice(result.refused, "ask the operator to add to [sandbox]")
 
-    def _workspace_at(self, root: Path, variables: tuple[str, ...] = ()) -> Workspace:
+    def workspace_at(self, root: Path, variables: tuple[str, ...] = ()) -> Workspace:
         """For a folder that is laid out like the checkout. It gets none of `pass_env`."""
         sandbox = _with_home(replace(self.sandbox, pass_env=variables), root)
         return Workspace(self.id, root, sandbox=sandbox, shared=False, **self._options)
 
     async def _forget_failures(self) -> None:
         self._failed.clear()
+
+
+def prepared_checkout_of(context: CallContext) -> PreparedCheckout:
+    """The checkout of a tool that is offered only where there is a repository."""
+    assert isinstance(context, WorkspaceContext) and isinstance(context.workspace, PreparedCheckout)
+    return context.workspace
 
 
 def _with_home(sandbox: Sandbox, root: Path) -> Sandbox:

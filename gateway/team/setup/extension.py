@@ -17,6 +17,7 @@ from gateway.team.setup.cache import SetupCache
 from gateway.team.setup.checkout import PreparedCheckout, SetupChanged
 from gateway.team.setup.recipes import Recipes
 
+_LINES_SHOWN, _LINE_LENGTH, _CHARACTERS_SHOWN = 12, 300, 1200  # of a failure's output
 _NONE_YET = (
     "No set-up is kept for this repository, so none of its dependencies is installed. Before you "
     "need them or change code, work out its set-up and checks from its files (manifests, lock "
@@ -59,5 +60,14 @@ class Setups(Extension):
     def on_fact(self, change: UnitOfWork, fact: Fact) -> None:
         """Show people the output of a set-up that failed."""
         if isinstance(fact, SetupChanged) and fact.outcome == "failed":
-            text = f"⚠️ Set-up failed, so its dependencies are missing.\n{code_block(fact.output)}"
-            self._outbox.reply(change, text)
+            ending = code_block(_ending(fact.output))
+            self._outbox.reply(change, f"⚠️ Set-up failed. Its output ends:\n{ending}")
+
+
+def _ending(output: str) -> str:
+    """The last lines, few and short enough for one post on any platform."""
+    lines = [line for line in output.splitlines() if line.strip()][-_LINES_SHOWN:]
+    lines = [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}…" for line in lines]
+    while sum(map(len, lines)) > _CHARACTERS_SHOWN:
+        del lines[0]
+    return "\n".join(lines)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from gateway.controller.tool_context import ToolContext
-from gateway.team.setup.checkout import PreparedCheckout, SetupChanged
+from gateway.team.setup.checkout import SetupChanged, prepared_checkout_of
 from gateway.team.setup.recipes import Recipe
 from gateway.tools.network.hosts import Endpoint, Host, HostPattern, HostRules
 from gateway.tools.sandbox.sandbox import Sandbox
@@ -32,7 +32,7 @@ async def propose_setup(
     `checks` are its test and lint commands, with any build step; they run offline before
     publishing. `hosts` are all that `setup` downloads from.
     """
-    checkout, recipe = _checkout_of(context), _recipe(setup, checks, hosts)
+    checkout, recipe = prepared_checkout_of(context), _recipe(setup, checks, hosts)
     async with context.lease.change() as change:
         checkout.recipes.approve(change.tx, recipe)
         by = change.run.input.author_id
@@ -44,7 +44,7 @@ async def propose_setup(
 
 
 async def _preview(arguments: Arguments, context: CallContext) -> Preview:
-    checkout, recipe = _checkout_of(context), _recipe(**arguments)
+    checkout, recipe = prepared_checkout_of(context), _recipe(**arguments)
     await checkout.sandbox.require_backend()
     _refuse_unreachable(recipe.hosts, checkout.sandbox)
     cautions = ["It is kept for every thread here, until an approver sends /setup drop."]
@@ -57,11 +57,12 @@ async def _preview(arguments: Arguments, context: CallContext) -> Preview:
         cautions.append("No sandbox: set-up can do all that the gateway's user can.")
     elif checkout.sandbox.network:
         cautions.append("The sandbox's network is open, so set-up can reach every host.")
-    blocks = (
-        Block(recipe.setup or "None", "Set-up", "sh"),
-        Block("\n".join(recipe.checks) or "None", "Checks", "sh"),
-        Block("\n".join(recipe.hosts) or "None", "Further hosts, for set-up alone"),
+    parts = (
+        Block(recipe.setup, "Set-up", "sh"),
+        Block("\n".join(recipe.checks), "Checks", "sh"),
+        Block("\n".join(recipe.hosts), "Set-up alone may also reach"),
     )
+    blocks = tuple(block for block in parts if block.text)
     return Preview(Display("Use this set-up?", blocks, tuple(cautions), summary="A set-up"))
 
 
@@ -90,8 +91,3 @@ def _refuse_unreachable(hosts: tuple[str, ...], sandbox: Sandbox) -> None:
     for host in map(HostPattern.parse, HostRules(sandbox.hosts, hosts).further):
         if not host.is_wildcard and Endpoint(host.host, 0).is_plainly_private:
             raise ToolError(f"{host} is a private address, which only the operator can list.")
-
-
-def _checkout_of(context: CallContext) -> PreparedCheckout:
-    assert isinstance(context, ToolContext) and isinstance(context.workspace, PreparedCheckout)
-    return context.workspace

@@ -4,16 +4,18 @@ from gateway.tasks import Tasks
 from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.remote import Remote
 from gateway.team.settings import Repository
+from gateway.team.setup.checks import run_checks
 from gateway.team.setup.extension import Setups
+from gateway.tools.context import WorkspaceContext
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import CallContext
 from team.repository.steps import commit, opened
 
 # Like a virtual environment, what it makes holds absolute paths: in a script, a link and HOME.
 SETUP = """
 mkdir .env && cp deps.txt .env/installed && date +%s%N > .env/built
-echo "cat $PWD/code.txt $PWD/.env/installed $HOME/.tool" > .env/run && chmod 500 .env/run
-ln -s "$PWD/code.txt" .env/link && echo tool > ~/.tool
+code=$(ls $PWD/code.*)
+echo "cat $code $PWD/.env/installed $HOME/.tool" > .env/run && chmod 500 .env/run
+ln -s $code .env/link && echo tool > ~/.tool
 """
 FILES = {"code.txt": "main\n", "deps.txt": "left 1\n", "setup.sh": SETUP, "README": "Hi\n"}
 
@@ -49,7 +51,9 @@ class Team:
 class Thread:
     def __init__(self, team, checkout):
         self.checkout, self.paths, self.root = checkout, checkout.paths, checkout.root
-        self.context = CallContext("r", None, {}, {}, checkout.id, "call", "ana", team)
+        self.context = WorkspaceContext(
+            "r", None, {}, {}, checkout.id, "call", "ana", team, workspace=checkout
+        )
 
     async def run(self, command, tool="execute_command"):
         [found] = (one for one in self.checkout.tools() if one.name == tool)
@@ -68,7 +72,7 @@ class Thread:
         await self.commit()
         async with self.paths.branch() as branch:
             head = await branch.git("rev-parse", "HEAD")
-        return await self.checkout.run_checks(head, self.context)
+        return await run_checks(head, self.context)
 
 
 def bytes_under(folder):

@@ -6,6 +6,7 @@ Every step looks first at what is done already, so the call is safe to repeat.
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from gateway.controller.records import Record
 from gateway.controller.tool_context import ToolContext
@@ -33,6 +34,8 @@ from gateway.tools.tool import (
 
 # Told the branch and commit before a pull request is opened, and also its number once known.
 Watch = Callable[[ToolContext, str, str, int | None], Awaitable[None]]
+# Runs the repository's checks on a fresh copy of a commit.
+RunChecks = Callable[[str, ToolContext], Awaitable[list[CheckResult]]]
 
 _LONGEST_TITLE = 240  # Gitea and GitLab take 255, with their prefix for a draft
 
@@ -48,7 +51,7 @@ class Proposal(Record):
     checks: tuple[CheckResult, ...] = ()
 
 
-def publish_tool(watch: Watch | None = None) -> Tool:
+def publish_tool(run_checks: RunChecks, watch: Watch | None = None) -> Tool:
     """The tool. `watch` follows the pull requests that it opens."""
 
     async def publish(title: str, context: ToolContext, body: str = "", draft: bool = False) -> str:
@@ -61,10 +64,12 @@ def publish_tool(watch: Watch | None = None) -> Tool:
         text = Description(_title(title), body, draft)
         return await _Publication(context, proposal, text, watch).run()
 
-    return as_tool(publish, category="other", always_asks=True, preview=_preview)
+    return as_tool(
+        publish, category="other", always_asks=True, preview=partial(_preview, run_checks)
+    )
 
 
-async def _preview(arguments: Arguments, context: ToolContext) -> Preview:
+async def _preview(run_checks: RunChecks, arguments: Arguments, context: ToolContext) -> Preview:
     title, body, draft = _title(arguments["title"]), mask(arguments["body"]), arguments["draft"]
     if len(body) > description.LONGEST_TEXT:
         raise ToolError(f"Shorten the body to {description.LONGEST_TEXT:,} characters.")
@@ -81,7 +86,7 @@ async def _preview(arguments: Arguments, context: ToolContext) -> Preview:
     except GitError as error:
         raise ToolError(f"Not published: {str(error).rstrip('.')}.") from None
 
-    checks = await checkout.run_checks(proposal.commit, context)
+    checks = await run_checks(proposal.commit, context)
     if failed := [one for one in checks if one.status != 0]:
         if not draft:
             raise ToolError(_failures(failed))
