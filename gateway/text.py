@@ -1,7 +1,13 @@
 """Turns the bytes of a file that somebody saved into text."""
 
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
 from typing import NamedTuple
+
+# Those in common use. Each rare code page that is added makes wrong guesses likelier.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "koi8-r", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
 
 
 class Decoded(NamedTuple):
@@ -12,11 +18,11 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes) -> Decoded | None:
-    """None if `data` is binary."""
-    from bs4.dammit import UnicodeDammit  # slow to load, and a plain turn reads no file
+    """None if `data` is not text."""
+    import chardet  # slow to load, and a plain turn reads no file
 
-    if b"\0" in data[:8192] and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        return None
-    found = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    text = (found.unicode_markup or "").replace("\r\n", "\n")
-    return Decoded(text, found.original_encoding or "utf-8")
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(encoding := found["encoding"] or "utf-8")):
+            return Decoded(text.replace("\r\n", "\n"), encoding)
+    return None

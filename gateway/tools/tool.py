@@ -8,6 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 Category = Literal["read", "edit", "execute", "mcp", "other"]
 
 MAX_OUTPUT = 30_000
-_CUT = "\n[... output cut here: it is too long to show whole ...]\n"
+_CUT = "\n[... {:,} characters cut here. To see them, ask the tool for a smaller part ...]\n"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
 # asyncio's own pool is small, and slow tools in it would hold up every look-up of a host's name.
 _THREADS = ThreadPoolExecutor(max_workers=512, thread_name_prefix="tool")
@@ -194,14 +195,25 @@ class Tool(ABC):
         except (Exception, SystemExit) as error:
             return self._failure(error)
 
-    async def run(self, args: dict[str, Any], context: CallContext) -> Output:
-        """Check and call. A failure is an error result; cancellation and `AskAgain` are raised."""
+    async def run(
+        self,
+        args: dict[str, Any],
+        context: CallContext,
+        shorten: Callable[[str], Awaitable[str]] | None = None,
+    ) -> Output:
+        """Check and call. A failure is an error result; cancellation and `AskAgain` are raised.
+
+        `shorten` is given a result that is too long, so that it can keep the whole of it.
+        """
         try:
             output = _as_output(await self._call(self.check(args), context))
         except AskAgain:
             raise
         except (Exception, SystemExit) as error:
             return self._failure(error)
+        if shorten and len(output.text) > MAX_OUTPUT:
+            with suppress(OSError):  # the call has been made, so its result must not be lost
+                output = replace(output, text=await shorten(output.text))
         return replace(output, text=presentable(output.text))
 
     def _failure(self, error: BaseException) -> Output:
@@ -282,8 +294,8 @@ def presentable(text: str) -> str:
     text = storable(text)
     if len(text) <= MAX_OUTPUT:
         return text
-    kept = (MAX_OUTPUT - len(_CUT)) // 2
-    return text[:kept] + _CUT + text[-kept:]
+    kept = (MAX_OUTPUT - len(_CUT.format(len(text)))) // 2
+    return text[:kept] + _CUT.format(len(text) - 2 * kept) + text[-kept:]
 
 
 def _storable_display(display: Display) -> Display:

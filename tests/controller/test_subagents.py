@@ -194,7 +194,7 @@ async def test_no_call_overtakes_a_subagent(bench, tmp_path):
     assert file.read_text() == "old"
 
     await bench.answer(waiting)
-    assert bench.models["reader"].last.results == ["new"]
+    assert bench.models["reader"].last.results == ["1\tnew"]
 
 
 async def test_what_comes_between_a_subagent_and_a_card_does_not_wait_for_the_card(bench):

@@ -17,7 +17,8 @@ from gateway.tools.tool import MAX_OUTPUT
 STRAY = "setsid flock lock sh -c 'touch started; sleep 60' &"
 
 
-pytestmark = pytest.mark.parametrize("backend", ["bubblewrap", "landlock", "off"], indirect=True)
+OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("landlock", "off")]
+pytestmark = pytest.mark.parametrize("backend", ["bubblewrap", *OTHERS], indirect=True)
 
 
 async def started(root):
@@ -61,6 +62,7 @@ async def test_only_chosen_variables_are_passed(run, monkeypatch):
     assert "A=chosen" in text and "private" not in text
 
 
+@pytest.mark.slow
 async def test_a_flood_is_cut_in_bounded_memory(run):
     tracemalloc.start()
     text = (await run("echo first; yes $(printf %099d 0) | head -c 20000000; echo last")).text
@@ -118,6 +120,7 @@ async def test_a_command_that_kills_too_widely_leaves_nothing_running(run, root,
     assert await stray_is_gone(root)
 
 
+@pytest.mark.slow
 async def test_a_timeout_ends_the_whole_tree(run, root):
     output = await run(f"echo early; {STRAY} sleep 60", timeout=1)
     assert output.is_error and output.text.startswith("early\n[timed out")
@@ -133,6 +136,7 @@ async def test_cancelling_ends_the_whole_tree(run, root):
     assert await stray_is_gone(root)
 
 
+@pytest.mark.slow
 async def test_a_command_cancelled_while_it_starts_leaves_nothing_running(run, root):
     for step in range(6):
         task = asyncio.create_task(run("sleep 0.5; touch late"))
@@ -143,6 +147,7 @@ async def test_a_command_cancelled_while_it_starts_leaves_nothing_running(run, r
     assert not (root / "late").exists()
 
 
+@pytest.mark.slow
 async def test_a_command_does_not_outlive_a_killed_gateway(backend, root):
     code = (
         "import uvloop; from gateway.tools.workspace.workspace import Sandbox, Workspace;"

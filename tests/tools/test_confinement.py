@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.fakes.listeners import listeners
+from fakes.listeners import listeners
 
 OLD = [pytest.param(f"old {name}", marks=pytest.mark.slow) for name in ("bubblewrap", "landlock")]
 ALL = ["bubblewrap", "landlock", *OLD]
@@ -218,3 +218,10 @@ def test_which_commands_are_contained(workspace, backend, settings, hosts, conta
     assert ("try_command" in tools) == (backend != {"mode": "off"})
     if hosts == ["example.org"]:
         assert reach.asks and not reach.grants and display.blocks[1].text == "example.org"
+
+
+async def test_pip_and_node_are_given_the_systems_certificates(run, monkeypatch):
+    for name in ("SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"):
+        monkeypatch.delenv(name, raising=False)
+    output = await run('grep -l "BEGIN CERTIFICATE" "$PIP_CERT" "$NODE_EXTRA_CA_CERTS"')
+    assert output.text.count("/etc/") == 2 and not output.is_error

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from fakes.listeners import listeners
 from gateway.tools.sandbox import copies
-from tests.fakes.listeners import listeners
 
 pytestmark = pytest.mark.parametrize(
     "backend",

@@ -3,14 +3,16 @@ import json
 import os
 import re
 import subprocess
+import unicodedata
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from gateway.masking import keep_secret
-from gateway.tools.tool import ToolError
-from gateway.tools.workspace import files
+from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.tool import ToolError, as_tool
+from gateway.tools.workspace import files, search
 from gateway.tools.workspace.path_guard import PathGuard
 from gateway.tools.workspace.workspace import Workspace
 
@@ -24,6 +26,10 @@ ON_A_PATH = [
 ]
 
 
+def unnumbered(page):
+    return re.sub(r"(?m)^\d+\t", "", page) + "\n"
+
+
 def test_the_tools_are_small_and_there_are_none_without_a_root():
     tools = Workspace("w").every_tool()
     assert {tool.name: tool.category for tool in tools} == {
@@ -31,7 +37,7 @@ def test_the_tools_are_small_and_there_are_none_without_a_root():
         **dict.fromkeys(["write_file", "edit_file"], "edit"),
         **dict.fromkeys(["delete_file", "execute_command", "try_command"], "execute"),
     }
-    assert len(json.dumps([asdict(tool.spec) for tool in tools], separators=(",", ":"))) < 2800
+    assert len(json.dumps([asdict(tool.spec) for tool in tools], separators=(",", ":"))) < 3000
     assert Workspace("w").tools() == []
 
 
@@ -41,7 +47,7 @@ async def test_the_folder_is_made_by_init_or_when_needed(root, use):
     await first.init()
     assert first.is_ready and first.root.is_dir()
     await use("write_file", second, path="e/f.txt", content="é\n")
-    assert (await use("read_file", second, path=f"{root}/c/d/e/f.txt")).text == "é\n"
+    assert (await use("read_file", second, path=f"{root}/c/d/e/f.txt")).text == "1\té"
 
 
 @pytest.mark.parametrize(("tool", "args"), ON_A_PATH)
@@ -109,7 +115,7 @@ async def test_nothing_is_written_in_git(path, root, use):
     assert "in .git" in (await use("write_file", path=path, content="x")).text
     assert "in .git" in (await use("delete_file", path=path)).text
     assert (await use("edit_file", path=path, old="kept", new="x")).is_error
-    assert (await use("read_file", path=".git/config")).text == "kept"
+    assert (await use("read_file", path=".git/config")).text == "1\tkept"
     assert not (await use("write_file", path=".gitignore", content="x")).is_error
 
 
@@ -137,8 +143,10 @@ async def test_a_long_file_is_read_whole_in_pages(root, use):
     read, line = "", "1"
     while line:
         text = (await use("read_file", path="long", line=int(line))).text
-        page, _, line = text.removesuffix("]").partition("[cut here: read on with line=")
-        read += page
+        page, _, line = text.removesuffix("]").partition(
+            "\n[cut here, of 10,000 lines: read on with line="
+        )
+        read += unnumbered(page)
     assert read == whole
     assert "ends before" in (await use("read_file", path="long", line=10**30)).text
 
@@ -150,12 +158,12 @@ async def test_pictures_are_files(root, use):
 
 
 async def test_editing_keeps_bom_line_endings_other_bytes_and_mode(root, use):
-    (root / "f").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\ncaf\xe9\r\n")
+    (root / "f").write_bytes("\ufeffone\r\ntwo\r\ncafé\n".encode())
     (root / "f").chmod(0o755)
-    assert (await use("read_file", path="f")).text.startswith("one\ntwo\n")
+    assert (await use("read_file", path="f")).text.startswith("1\tone\n2\ttwo\n")
     assert (await use("grep", pattern="^one$")).text == "f:1:one\n"
     await use("edit_file", path="f", old="one\ntwo", new="1\n\\2\n3")
-    assert (root / "f").read_bytes() == b"\xef\xbb\xbf1\r\n\\2\r\n3\r\ncaf\xe9\r\n"
+    assert (root / "f").read_bytes() == "\ufeff1\r\n\\2\r\n3\r\ncafé\n".encode()
     assert (root / "f").stat().st_mode & 0o777 == 0o755
 
 
@@ -198,7 +206,7 @@ async def test_many_results_are_cut_and_say_so(root, use):
 
 
 async def test_bad_and_catastrophic_patterns_are_errors(root, use, monkeypatch):
-    monkeypatch.setattr(files, "GREP_SECONDS", 1)
+    monkeypatch.setattr(search, "GREP_SECONDS", 1)
     (root / "f").write_text("a" * 80 + "!")
     assert "not a valid regex" in (await use("grep", pattern="(")).text
     output = await use("grep", pattern="(a+)+$")
@@ -215,7 +223,7 @@ async def test_an_edit_can_neither_probe_nor_unmask_a_secret(root, use):
     keep_secret("hunter2-hunter2")
     (root / "f").write_text("KEY=hunter2-hunter2 # hunt")
     right, wrong = [await use("edit_file", path="f", old=old, new="") for old in ("=h", "=x")]
-    assert right.is_error and right.text == wrong.text
+    assert right.is_error and right.text == wrong.text and "hunter" not in right.text
     await use("edit_file", path="f", old="hunt", new="seek", replace_all=True)
     assert (root / "f").read_text() == "KEY=hunter2-hunter2 # seek"
 
@@ -255,7 +263,9 @@ async def test_an_upload_cannot_be_led_into_the_instructions(root):
 )
 async def test_a_file_that_is_read_and_written_back_keeps_its_form(data, root, use):
     (root / "f").write_bytes(data)
-    await use("write_file", path="f", content=(await use("read_file", path="f")).text + "more")
+    await use(
+        "write_file", path="f", content=unnumbered((await use("read_file", path="f")).text) + "more"
+    )
     assert (root / "f").read_bytes() == data + b"more"
 
 
@@ -286,7 +296,13 @@ async def test_globs_mean_what_they_do_elsewhere(glob, found, root, use):
     ("encoding", "text", "new"),
     [
         ("cp1252", "name = café\r\nold\r\n", "Größe: 5 €"),
-        ("cp1252", "£5, naïve\nold\n", "à la señora"),
+        ("cp1252", "café\nold\n", "thé"),
+        ("cp1252", "title=Préférences générales\nold\n", "Déjà enregistré"),
+        ("cp1251", "# Привет, мир! Это файл.\nold\n", "новое"),
+        ("koi8-r", "ошибка\nold\n", "новое"),
+        ("gbk", "# 配置文件\nold\n", "新的"),
+        ("utf-8", "£5\nold\n", "界"),
+        ("utf-8", "plain\nold\n", "界"),
         ("shift_jis", "こんにちは世界、これはテストです\nold\n", "新しい"),
         ("utf-16-le", "\ufeffcafé\r\nold\r\n", "界"),
         ("utf-16-be", "\ufeffcafé\nold\n", "界"),
@@ -307,7 +323,7 @@ async def test_a_character_that_the_encoding_lacks_is_refused_by_name(root, use)
     (root / "f").write_bytes(b"caf\xe9 old")
     edit = await use("edit_file", path="f", old="old", new="界")
     for output in (edit, await use("write_file", path="f", content="界")):
-        assert output.is_error and "cp1252" in output.text and "界" in output.text
+        assert output.is_error and "has no '界'" in output.text
     assert (root / "f").read_bytes() == b"caf\xe9 old"
 
 
@@ -379,3 +395,102 @@ async def test_a_subclass_can_refuse_a_write_and_remark_on_one(root, use):
     (root / "alias").symlink_to("vendor")
     for path, text in {"alias/f": "It is vendored.", "./f": "Wrote ./f. Noted f."}.items():
         assert (await use("write_file", Careful("w", root), path=path, content="")).text == text
+
+
+async def test_a_range_is_read_with_its_line_numbers(root, use):
+    (root / "f").write_text("a\n\nc\nd\n" + "x" * 50_000 + "\nlast")
+    assert (await use("read_file", path="f", line=2, end_line=3)).text == "2\t\n3\tc"
+    assert (await use("read_file", path="f", line=6, end_line=99)).text == "6\tlast"
+    assert "comes before" in (await use("read_file", path="f", line=3, end_line=2)).text
+    assert (await use("read_file", path="f")).text.endswith(
+        "4\td\n[cut here, of 6 lines: read on with line=5]"
+    )
+    start = (await use("read_file", path="f", line=5)).text
+    column = int(re.search(r"line=5, column=(\d+)]$", start)[1])
+    end = (await use("read_file", path="f", line=5, column=column)).text
+    assert (start + end).count("x") == 50_000 and end.endswith("x\n6\tlast")
+
+
+async def test_a_failed_edit_shows_the_nearest_match(root, use):
+    (root / "f").write_text(
+        "import os\n\ndef total(items):\n\treturn sum(item.price for item in items)\n"
+    )
+    old = "def total(items):\n    return sum(i.price for i in items)"
+    text = (await use("edit_file", path="f", old=old, new="")).text
+    assert text.endswith("3\tdef total(items):\n4\t\treturn sum(item.price for item in items)")
+    assert "Nothing in it" in (await use("edit_file", path="f", old="zzzz", new="")).text
+
+
+@pytest.mark.parametrize("stored", ["re\u0301sume\u0301/a.txt", "at 9.41\u202fAM"])
+async def test_a_name_may_be_typed_in_another_unicode_form(stored, root, use):
+    await use("write_file", path=stored, content="word")
+    typed = unicodedata.normalize("NFKC", stored)
+    assert (await use("read_file", path=typed)).text == "1\tword"
+    guarded = Workspace("w", root, protected=stored)
+    assert "protected" in (await use("read_file", guarded, path=typed)).text
+
+
+@pytest.fixture(params=["with git", "without git"])
+def either_search(request, monkeypatch):
+    if request.param == "without git":
+        monkeypatch.setenv("PATH", "")
+        monkeypatch.setattr(Sandbox, "is_active", False)
+
+
+@pytest.mark.usefixtures("either_search")
+async def test_grep_shows_context_and_can_ignore_case(root, use):
+    (root / "f").write_bytes(b"a\r\nWord\r\nword\r\nb\r\nc\r\nd\r\nword\r\n")
+    assert (await use("grep", pattern="Word$")).text == "f:2:Word\n"
+    text = (await use("grep", pattern="WORD", context=1, ignore_case=True)).text
+    assert text.split() == ["f-1-a", "f:2:Word", "f:3:word", "f-4-b", "--", "f-6-d", "f:7:word"]
+
+
+@pytest.mark.usefixtures("either_search")
+async def test_what_git_ignores_is_left_out_unless_it_is_asked_for(root, use):
+    await use("write_file", path=".gitignore", content="\ufeffdist/\r\n*.log\r\n!\r\n/top\r\n")
+    await use("write_file", path="src/.gitignore", content="!kept.log\nmade*\n")
+    ignored = ["dist/a.log", "src/dist/a", "src/a.log", "src/made.py", "top", "src/.venv/a"]
+    kept = [".uploads/a.log", "src/kept.log", "src/top"]
+    for path in (*ignored, *kept[1:]):
+        await use("write_file", path=path, content="word")
+    await Workspace("w", root).save_upload("a.log", b"word")
+
+    async def found(**args):
+        listed = set((await use("list_files", **args)).text.split()) & {*ignored, *kept}
+        matched = (await use("grep", pattern="word", **args)).text.replace(":1:word", "").split()
+        assert listed == set(matched)
+        return matched
+
+    assert await found() == kept
+    assert await found(path="src") == kept[1:]
+    assert await found(path="dist") == ["dist/a.log"]
+    assert await found(path="src/a.log") == ["src/a.log"]
+    assert await found(path="src/.venv") == ["src/.venv/a"]
+
+
+async def test_a_listing_stops_at_its_depth(use):
+    await use("write_file", path="a/b/c", content="")
+    assert (await use("list_files", depth=1)).text == "a/"
+    assert (await use("list_files", path="a", depth=2)).text == "a/b/\na/b/c"
+
+
+def test_an_edit_is_shown_whole_as_a_diff():
+    tool = next(tool for tool in Workspace("w").every_tool() if tool.name == "edit_file")
+    arguments = {"path": "f", "old": "a\n-b", "new": "c", "replace_all": True}
+    display, _ = tool.describe(tool.check(arguments))
+    assert [block.text for block in display.blocks] == ["f", "-a\n--b\n+c"]
+    assert "everywhere" in display.question
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_any_tools_long_result_is_kept_unless_others_could_read_it(root, context, shared):
+    def report() -> str:
+        return "row\n" * 20_000
+
+    keep = Workspace("w", root, shared=shared).keep_private_output
+    text = (await as_tool(report).run({}, context, keep)).text
+    kept = list(root.rglob("*.txt"))
+    if shared:
+        assert not kept and re.search(r"50,\d+ characters cut", text)
+    else:
+        assert kept[0].read_text() == report() and kept[0].name in text

@@ -163,7 +163,7 @@ def _cautions(change: UnitOfWork, call: Call, *, offers_grant: bool) -> tuple[st
     parent = change.run.find(change.run.parent_id(call) or "")
     return cards.cautions(
         call,
-        unsandboxed=lists_commands and not change.core.workspace.is_sandboxed,
+        unsandboxed=lists_commands and change.core.workspace.sandbox.mode == "off",
         subagent=parent.request.args["agent_type"] if parent else None,
         in_doubt=permissions.is_in_doubt(change.thread, call),
         offers_grant=offers_grant and call.waits_for == "approval",

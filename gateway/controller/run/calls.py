@@ -114,8 +114,9 @@ async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
     await lease.core.store.cluster.check_lease()
     with span(lease.runtime, f"tool {request.name}", attributes):
         try:
+            context = _context(lease, call)
             outcome: Output | AskAgain = await _guarded(
-                tool.run(request.args, _context(lease, call))
+                tool.run(request.args, context, context.workspace.keep_private_output)
             )
         except AskAgain as again:
             outcome = again

@@ -36,8 +36,8 @@ def for_operator(sandbox: Sandbox) -> list[tuple[Literal["ok", "warning"], str]]
         ("ok", f"commands will find {', '.join(found) or 'only basic utilities'}"),
         (
             "ok",
-            f"commands will not find {', '.join([*missing, ''])}or the settings and credentials in "
-            "your home folder; put a toolchain on the gateway's PATH, or list it in read_only",
+            f"commands will not find {', '.join([*missing, 'the credentials in your home folder'])}"
+            "; to add a program, put its folder on the gateway's PATH",
         ),
     ]
     if toolchains.left_out:

@@ -66,6 +66,8 @@ def _select(preference: Preference, search_path: str | None) -> Selection:
                 return Selection(attempt(), tuple(obstacles))
             except _Unfit as error:
                 obstacles.append(f"{name} {error}")
+            except OSError as error:
+                obstacles.append(f"{name} is not available ({error.strerror or error})")
     return Selection(None, tuple(obstacles))
 
 
@@ -82,10 +84,7 @@ def _bubblewrap(program: str | None) -> Backend:
 def _landlock() -> Backend:
     if not ARCHITECTURE:
         raise _Unfit(f"is not supported on {os.uname().machine}")
-    try:
-        return _self_test(Landlock(kernel.landlock_version()))
-    except OSError as error:
-        raise _Unfit(f"is not available ({error.strerror})") from None
+    return _self_test(Landlock(kernel.landlock_version()))
 
 
 def _self_test(backend: Backend, network: PrivateNetwork | None = None) -> Backend:

@@ -34,8 +34,13 @@ _MARKED = {
     "conda-meta": "ssl x86_64-conda-linux-gnu aarch64-conda-linux-gnu",
     "Cellar": "Cellar opt",
 }
+_SYSTEM_BUNDLES = (
+    *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
+    *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
+)
+# Pip, Node and others carry a bundle of their own, which lacks what the operator has added.
 _CERTIFICATES = (
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
 _CHOICES = (
@@ -64,7 +69,7 @@ class Toolchains:
 
 def find_toolchains() -> Toolchains:
     """The toolchains of this process's environment. The first call blocks for a moment."""
-    names = ("PATH", "HOME", *_CERTIFICATES, *_CHOICES)
+    names = ("PATH", "HOME", "SSL_CERT_DIR", *_CERTIFICATES, *_CHOICES)
     return _find(tuple((name, os.environ[name]) for name in names if os.environ.get(name)))
 
 
@@ -84,7 +89,11 @@ def _find(environment: tuple[tuple[str, str], ...]) -> Toolchains:
             paths += _installation(target.parent, home) if target.parent.name == "bin" else [target]
     if shutil.which("rustup", path=variables["PATH"]):
         paths.append(Path(variables.setdefault("RUSTUP_HOME", str(home / ".rustup"))))
-    paths += [Path(variables[name]) for name in _CERTIFICATES if name in variables]
+    if bundle := variables.get("SSL_CERT_FILE") or next(
+        filter(os.path.exists, _SYSTEM_BUNDLES), ""
+    ):
+        variables = dict.fromkeys(_CERTIFICATES, bundle) | variables
+    paths += [Path(variables.get(name, "")) for name in ("SSL_CERT_DIR", *_CERTIFICATES)]
     found = {path for path in paths if path.is_absolute() and os.path.exists(path)}
     found -= {path for path in found if path.resolve() in too_wide}
     outermost = sorted(path for path in found if not found & set(path.parents))

@@ -109,7 +109,7 @@ class CommandTools:
         if further := self._runner.further_hosts(arguments["hosts"]):
             blocks.append(Block("\n".join(further), "It may also reach"))
         question = "Run this command" + " in the background" * arguments["background"]
-        cautions = () if self._runner.sandbox.is_active else (UNSANDBOXED,)
+        cautions = (UNSANDBOXED,) if self._runner.sandbox.mode == "off" else ()
         shown = (Block(command, language="sh"), *blocks)
         return Display(f"{question}?", shown, cautions, summary=command, detail=command)
 

@@ -1,32 +1,26 @@
-"""The file tools. Their docstrings are sent with every request, so they are short."""
+"""The tools that read and change one file. Their docstrings are sent with every request."""
 
-import marshal
 import re
-import subprocess
-import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from codecs import BOM_UTF16_BE
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from itertools import islice
+from difflib import get_close_matches
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Self
 
 from gateway.masking import MASK, mask, split_at_secrets
 from gateway.models.messages import File
-from gateway.text import decode
-from gateway.tools.tool import MAX_OUTPUT, ToolError
+from gateway.text import Decoded, decode
+from gateway.tools.tool import MAX_OUTPUT, Arguments, Block, Display, ToolError
 from gateway.tools.workspace.path_guard import PathGuard
-from gateway.tools.workspace.protection import spellings
 
 MAX_FILE = 64_000_000  # which holds the longest output that is kept
 MAX_PICTURE = 3_750_000  # 5 MB in base64, the most that every provider takes
-MAX_LISTED = 500
-GREP_SECONDS = 10
 
-_MATCHER = Path(__file__).with_name("_matcher.py")
+_PAGE = MAX_OUTPUT - 200  # characters, which leaves room to say how to read on
+_COMPARED_LINES, _COMPARED_WIDTH, _SHOWN_LINES = 20_000, 200, 30  # for a failed edit's hint
 _PICTURE = re.compile(
     rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
 )
@@ -35,69 +29,23 @@ _editing = threading.Lock()  # two edits of one file must not both start from th
 
 
 class FileTools:
-    """Each method blocks. `hidden` names are left out of listings and searches."""
+    """Each method blocks."""
 
-    def __init__(self, guard: Callable[[], PathGuard], hidden: Collection[str]) -> None:
+    def __init__(self, guard: Callable[[], PathGuard]) -> None:
         self._guard = guard
-        self._hidden = hidden
 
-    def read_file(self, path: str, line: int = 1) -> str | File:
-        """Read a text file, starting at `line`, or view a picture."""
+    def read_file(
+        self, path: str, line: int = 1, end_line: int | None = None, column: int = 1
+    ) -> str | File:
+        """Read a text file from `line` to `end_line`, with line numbers, or view a picture."""
         data = self._guard().read(path, MAX_FILE)
         if picture := _PICTURE.match(data):
             if len(data) > MAX_PICTURE:
                 raise ToolError(f"{path} is too big to view: the limit is {MAX_PICTURE:,} bytes.")
             return File(Path(path).name, data, f"image/{picture.lastgroup}")
-        text = _text(data, path)
-        if not text:
+        if not (text := masked_text(data, path)):
             return "(empty file)"
-        line = max(line, 1)
-        *before, text = text.split("\n", min(line - 1, len(text)))
-        if len(before) < line - 1 or not text:
-            raise ToolError(f"{path} ends before line {line}.")
-        if len(text) <= MAX_OUTPUT:
-            return text
-        page = text[: text.rfind("\n", 0, MAX_OUTPUT - 100) + 1 or text.find("\n") + 1 or None]
-        if page == text:
-            return page
-        following = line + page.count("\n")
-        return f"{page}[cut here: read on with line={following}]"
-
-    def list_files(self, path: str = ".", glob: str = "*") -> str:
-        """List the workspace's files, recursively."""
-        found = list(islice(self._walk(path, glob), MAX_LISTED + 1))
-        listing = "\n".join(sorted(found[:MAX_LISTED])) or "(no files)"
-        if len(found) > MAX_LISTED:
-            return f"{listing}\n[cut at {MAX_LISTED} entries: narrow the path or glob]"
-        return listing
-
-    def grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
-        """Find lines that match a Python regex."""
-        guard, names, skipped = self._guard(), self._walk(path, glob), 0
-        command = [sys.executable, "-I", "-S", str(_MATCHER), str(GREP_SECONDS)]
-        with TemporaryFile() as output:
-            with (
-                suppress(BrokenPipeError),  # it has found enough, or its time is up
-                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, env={}) as matcher,
-            ):
-                assert matcher.stdin
-                matcher.stdin.write(marshal.dumps(pattern))
-                for name in names:
-                    try:
-                        text = _text(guard.read(name, MAX_FILE), name)
-                        matcher.stdin.write(marshal.dumps((name, text)))
-                    except ToolError:
-                        skipped += not (name.endswith("/") or (guard.root / name).is_symlink())
-            output.seek(0)
-            found = output.read().decode(errors="replace")
-        if matcher.wait() < 0:
-            found += f"Stopped after {GREP_SECONDS} s: use a simpler pattern or a narrower path."
-        if matcher.returncode:
-            raise ToolError(found)
-        found = found or "(no matches)"
-        if skipped:
-            return f"{found.rstrip()}\n[{skipped} not searched: too big, or not text files]"
-        return found
+        return _page(text, path, max(line, 1), end_line, max(column, 1))
 
     def write_file(self, path: str, content: str) -> str:
         """Create or overwrite a file."""
@@ -120,13 +68,12 @@ class FileTools:
             wanted = r"\r?\n".join(map(re.escape, _lines(old)))
             replacement = source.line_break.join(_lines(new))
             # A secret is left out: matching could probe it, and an edit would unmask it.
-            parts = split_at_secrets(source.text.encode())
-            pieces, count = [part.decode() for part in parts], 0
+            pieces, count = [part.decode() for part in split_at_secrets(source.text.encode())], 0
             for index in range(0, len(pieces), 2):
                 pieces[index], found = re.subn(wanted, lambda _: replacement, pieces[index])
                 count += found
             if count == 0:
-                raise ToolError(f"`old` is not in {path}. Read the file and copy the text exactly.")
+                raise ToolError(f"`old` is not in {path}. {_nearest(old, mask(source.text))}")
             if count > 1 and not replace_all:
                 raise ToolError(f"`old` occurs {count} times. Add context, or set replace_all.")
             guard.write(path, source.encode("".join(pieces), path))
@@ -137,26 +84,20 @@ class FileTools:
         self._guard().delete(path)
         return f"Deleted {path}."
 
-    def _walk(self, path: str, glob: str) -> Iterator[str]:
-        # `*` crosses folders here, and a glob may match from any folder down.
-        globs = list(islice(spellings("*/" + glob.removeprefix("./")), 64))
-        names = self._guard().walk(path, self._hidden)
-        return (n for n in names if any(fnmatchcase("/" + n.rstrip("/"), one) for one in globs))
-
 
 @dataclass(frozen=True)
 class _Source:
-    """A file's text as it is stored: with its byte order mark and its own line breaks."""
+    """A file's text with its own line breaks, and how to store it again."""
 
     text: str
     encoding: str
 
     @classmethod
     def of(cls, data: bytes, path: str) -> Self:
-        with suppress(UnicodeDecodeError):
-            if found := decode(data):
-                return cls(data.decode(found.encoding), found.encoding)
-        raise _not_text(data, path)
+        encoding = _decoded(data, path).encoding
+        if data.startswith(BOM_UTF16_BE):  # the plain codec would write the other byte order
+            encoding = "utf-16-be"
+        return cls(data.decode(encoding), encoding)
 
     @property
     def line_break(self) -> str:
@@ -165,9 +106,7 @@ class _Source:
     def rewritten(self, content: str, path: str) -> str:
         """`content` in this file's form. What `read_file` did not show must not be lost."""
         if MASK in content and mask(self.text) != self.text:
-            raise ToolError(
-                f"In {path}, {MASK} stands for a secret. Use edit_file, which keeps it."
-            )
+            raise ToolError(f"In {path}, {MASK} stands for a secret. Use edit_file to keep it.")
         if "\r\n" not in content:
             content = content.replace("\n", self.line_break)
         return _BOM + content.removeprefix(_BOM) if self.text.startswith(_BOM) else content
@@ -176,21 +115,72 @@ class _Source:
         try:
             return text.encode(self.encoding)
         except UnicodeEncodeError as error:
+            with suppress(UnicodeEncodeError):  # a file with few accents fits several code pages
+                if self.text.encode("cp1252") == self.text.encode(self.encoding):
+                    return text.encode("cp1252")
             raise ToolError(
-                f"{path} is in {self.encoding}, which has no {text[error.start]!r}. Nothing was "
+                f"{path} reads as {self.encoding}, which has no {text[error.start]!r}. Nothing was "
                 "written. Do without that character, or convert the whole file first."
             ) from None
 
 
-def _text(data: bytes, path: str) -> str:
-    """Masked here already, so that no search can probe a secret and no page can split one."""
+def display_edit(arguments: Arguments) -> Display:
+    """Shows a call of `edit_file` as a diff."""
+    path, sides = arguments["path"], (("-", arguments["old"]), ("+", arguments["new"]))
+    diff = "\n".join(sign + line for sign, text in sides if text for line in text.split("\n"))
+    question = "Make this edit" + " everywhere in the file" * arguments["replace_all"]
+    return Display(f"{question}?", (Block(path, "path"), Block(diff, language="diff")), detail=path)
+
+
+def masked_text(data: bytes, path: str) -> str:
+    """A file's text, masked already so that no search can probe a secret and no page split one."""
+    return mask(_decoded(data, path).text)
+
+
+def _decoded(data: bytes, path: str) -> Decoded:
     if not (found := decode(data)):
-        raise _not_text(data, path)
-    return mask(found.text)
+        raise ToolError(f"{path} is binary, not text ({len(data):,} bytes).")
+    return found
 
 
-def _not_text(data: bytes, path: str) -> ToolError:
-    return ToolError(f"{path} is binary, not text ({len(data):,} bytes).")
+def _page(text: str, path: str, first: int, last: int | None, column: int) -> str:
+    """As many of the lines as fit in a result, and how to read on."""
+    total = text.count("\n", 0, -1) + 1
+    last = total if last is None else min(last, total)
+    if first > total:
+        raise ToolError(f"{path} ends before line {first}: it has {total:,}.")
+    if last < first:
+        raise ToolError("`end_line` comes before `line`.")
+    opening, _, rest = text.split("\n", first - 1)[-1].partition("\n")
+    if len(opening := opening[column - 1 :]) > _PAGE:
+        onward = f"line={first}, column={column + _PAGE}"
+        return f"{first}\t{opening[:_PAGE]}\n[cut here: read on with {onward}]"
+    page, size = [f"{first}\t{opening}"], len(opening)
+    for numbered in _numbered(rest[:_PAGE].split("\n")[: last - first], first + 1):
+        if (size := size + len(numbered) + 1) > _PAGE:
+            break
+        page.append(numbered)
+    if (following := first + len(page)) <= last:
+        page.append(f"[cut here, of {total:,} lines: read on with line={following}]")
+    return "\n".join(page)
+
+
+def _nearest(old: str, text: str) -> str:
+    """Shows the lines that are most like `old`, which are found by its longest line."""
+    wanted, lines = _lines(old.strip("\r\n")), _lines(text)[:_COMPARED_LINES]
+    longest = max(wanted, key=lambda line: len(line.strip()))
+    compared = [line.strip()[:_COMPARED_WIDTH] for line in lines]
+    if not (close := get_close_matches(longest.strip()[:_COMPARED_WIDTH], set(compared), n=1)):
+        return "Nothing in it is similar. Read the file and copy the text exactly."
+    start = max(0, compared.index(close[0]) - wanted.index(longest))
+    shown = (line[:1000] for line in lines[start : start + min(len(wanted), _SHOWN_LINES)])
+    return "\n".join(
+        ["The nearest match, to copy without its numbers:", *_numbered(shown, start + 1)]
+    )
+
+
+def _numbered(lines: Iterable[str], first: int) -> Iterator[str]:
+    return (f"{number}\t{line}" for number, line in enumerate(lines, first))
 
 
 def _lines(text: str) -> list[str]:

@@ -4,9 +4,10 @@ import os
 import secrets
 import stat
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from gateway.tools.tool import ToolError
 from gateway.tools.workspace.protection import Protection, path_key, real_path
@@ -33,6 +34,8 @@ class PathGuard:
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
         real = real_path(self.root / path)
+        if real.is_relative_to(self.root):
+            real = real_path(_as_stored(real))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the workspace.")
         self._judge(Path(os.path.normpath(self.root / path)), path, writing=False)
@@ -96,7 +99,9 @@ class PathGuard:
             is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode)
             (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
 
-    def walk(self, path: str, hidden: Collection[str]) -> Iterator[str]:
+    def walk(
+        self, path: str, skip: Callable[[str], bool] = lambda _: False, depth: int | None = None
+    ) -> Iterator[str]:
         """Paths from the root, shallowest first; a folder's ends in `/`. Links are not entered."""
         start = self.locate(path)
         if not start.exists():
@@ -104,16 +109,19 @@ class PathGuard:
         if not start.is_dir():
             yield str(start.relative_to(self.root))
             return
-        waiting = deque([str(start)])
+        waiting = deque([(str(start), 1)])
         prefix = os.path.join(self.root, "")
         while waiting:
+            folder, level = waiting.popleft()
             with suppress(OSError):  # unreadable, or gone meanwhile
-                for entry in sorted(os.scandir(waiting.popleft()), key=lambda entry: entry.name):
-                    if entry.name in hidden or self.protection.covers(entry.path):
+                for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    name = entry.path.removeprefix(prefix) + "/" * is_folder
+                    if skip(name) or self.protection.covers(entry.path):
                         continue
-                    if is_folder := entry.is_dir(follow_symlinks=False):
-                        waiting.append(entry.path)
-                    yield entry.path.removeprefix(prefix) + "/" * is_folder
+                    if is_folder and (depth is None or level < depth):
+                        waiting.append((entry.path, level + 1))
+                    yield name
 
     def restore_link(self, link: Path, target: str) -> None:
         """Make `link` lead to `target` again. Whatever has taken its place is set aside."""
@@ -154,6 +162,18 @@ class PathGuard:
                 yield parent
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from error
+
+
+def _as_stored(path: Path) -> Path:
+    """The path that exists and looks the same, since one name has several forms in Unicode."""
+    if os.path.lexists(path):
+        return path
+    folder, wanted = _as_stored(path.parent), normalize("NFKC", path.name)
+    with suppress(OSError):
+        names = [name for name in os.listdir(folder) if normalize("NFKC", name) == wanted]
+        if len(names) == 1:
+            return folder / names[0]
+    return folder / path.name
 
 
 def _require_file(status: os.stat_result, path: str) -> None:

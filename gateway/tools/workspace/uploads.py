@@ -69,7 +69,7 @@ def _save_output(guard: PathGuard, content: Iterable[bytes], size: int) -> str:
     _prepare(guard, OUTPUTS)
     name = f"{time.time_ns() // 1000:x}.txt"
     guard.create(OUTPUTS, name, content)
-    for old in sorted(guard.walk(OUTPUTS, ()))[:-_OUTPUTS_KEPT]:
+    for old in sorted(guard.walk(OUTPUTS))[:-_OUTPUTS_KEPT]:
         with suppress(ToolError):
             guard.delete(old)
     return f"{OUTPUTS}/{name}"

@@ -16,10 +16,11 @@ from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import CallContext, Reach, Tool, ToolError, as_tool, presentable
 from gateway.tools.workspace import uploads
 from gateway.tools.workspace.command_tools import CommandTools
-from gateway.tools.workspace.files import MAX_FILE, FileTools
+from gateway.tools.workspace.files import MAX_FILE, FileTools, display_edit
 from gateway.tools.workspace.path_guard import PathGuard
 from gateway.tools.workspace.protection import Protection, real_path
 from gateway.tools.workspace.runner import Result, Runner
+from gateway.tools.workspace.search import SearchTools
 from gateway.tools.workspace.servers import Servers
 
 _INSTRUCTIONS = "AGENTS.md"
@@ -87,17 +88,23 @@ class Workspace:
         return [*self._file_tools(), *self._commands.declared()]
 
     def _file_tools(self) -> list[Tool]:
-        files = FileTools(self._guard, self._hidden)
+        files, search = FileTools(self._guard), SearchTools(self._guard, self._hidden)
         contained = Reach(contained=not self.is_shared)
         return [
             as_tool(files.read_file, category="read", read_only=True, display="path"),
-            as_tool(files.list_files, category="read", read_only=True, display="path"),
-            as_tool(files.grep, category="read", read_only=True, display="pattern"),
+            as_tool(search.list_files, category="read", read_only=True, display="path"),
+            as_tool(search.grep, category="read", read_only=True, display="pattern"),
             as_tool(
-                self._noted(files.write_file), category="edit", display="path", covered_as="edits"
+                self._noted(files.write_file),
+                category="edit",
+                display="path",
+                covered_as="edits",
             ),
             as_tool(
-                self._noted(files.edit_file), category="edit", display="path", covered_as="edits"
+                self._noted(files.edit_file),
+                category="edit",
+                display=display_edit,
+                covered_as="edits",
             ),
             as_tool(
                 files.delete_file,
@@ -113,7 +120,10 @@ class Workspace:
         if self.root is None:
             return ""
         seconds = self._runner.seconds
-        return " ".join(report.for_model(self.sandbox, self.root, seconds, shared=self.is_shared))
+        facts = report.for_model(self.sandbox, self.root, seconds, shared=self.is_shared)
+        if self._runner.is_contained():
+            facts.append("A command is contained unless it asks for further `hosts`.")
+        return " ".join(facts)
 
     async def instructions(self) -> str:
         """The root's AGENTS.md, or "". Read again only when it has changed."""
@@ -163,6 +173,10 @@ class Workspace:
         if self.root is None:
             return text
         return await asyncio.to_thread(lambda: uploads.shorten(self._guard(), [text], len(text)))
+
+    async def keep_private_output(self, text: str) -> str:
+        """`keep_output` for what others must not read, so a shared workspace keeps nothing."""
+        return text if self.is_shared else await self.keep_output(text)
 
     async def before_command(self, context: CallContext) -> str:
         """For subclasses: get ready for a command of the model's. The text leads its result."""

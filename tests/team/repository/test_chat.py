@@ -204,7 +204,7 @@ async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_g
         github.tokens.clear()
         await (dm := stage.dm()).ask(call("read_file", path="greeting.txt"), result("Read: "))
 
-        await dm.sees("Read: hi")
+        await dm.until(lambda: "Read: 1 hi" in " ".join(dm.text.split()), "the file")
         assert "could not be fetched" in dm.messages[0].text
         assert stage.model_saw("could not be fetched")
 

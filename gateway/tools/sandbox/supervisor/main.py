@@ -118,16 +118,21 @@ def _exit_status(command: int) -> int | None:
 
 
 def _end_all(command: int, tree: ProcessTree) -> None:
-    targets = [-command]
+    """Kill and collect until nothing is left that can be killed."""
+    targets = [-command, *tree.members()]
     with suppress(ChildProcessError):  # raised once no child is left
-        while True:
-            for target in (*targets, *tree.members()):
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(target, signal.SIGKILL)
-            targets = []
+        while sum(map(_kill, targets)):
             os.wait()
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+            targets = tree.members()
+
+
+def _kill(target: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(target, signal.SIGKILL)
+        return True
+    return False
 
 
 def _remove_tree(path: str) -> None:
