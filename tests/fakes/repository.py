@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 _ENV = {
     "PATH": os.environ["PATH"],
@@ -28,13 +29,14 @@ class Upstream:
         return git(self.path, *args)
 
     def commit(self, files, branch="main", links=()):
-        """As a colleague would, from a clone. `links` holds (path, commit) for submodules."""
+        """As a colleague would, from a clone. A `Path` is a symlink; `links` are submodules."""
         if self("for-each-ref", f"refs/heads/{branch}"):
             git(self._clone, "fetch", "--quiet", self.path, branch)
             git(self._clone, "reset", "--quiet", "--hard", "FETCH_HEAD")
         for name, text in files.items():
             (self._clone / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._clone / name).write_text(text)
+            make = Path.symlink_to if isinstance(text, Path) else Path.write_text
+            make(self._clone / name, text)
         git(self._clone, "add", "--force", ".")
         for path, commit in links:
             git(self._clone, "update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")

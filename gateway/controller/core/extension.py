@@ -55,6 +55,9 @@ class Extension:
     async def before_model(self, lease: "RunLease", model_id: str) -> None:
         """Comes before every model call, a subagent's and the memory's too."""
 
+    async def before_tool(self, lease: "RunLease", tool: Tool) -> None:
+        """Comes before a call is previewed or run, except for the controller's own tools."""
+
     async def finish(self, lease: "RunLease") -> None:
         """The run is about to complete. A crash may repeat this."""
 

@@ -82,6 +82,11 @@ def next_up(lease: RunLease, cursor: AgentCursor) -> Call | None:
 
 async def run(lease: RunLease, call_id: str, prompt: Prompt) -> None:
     """Take a ready call one step on: to its result, or to its card."""
+    call = lease.run.find(call_id)
+    tool = prompt.tools.get(call.request.name) if call else None
+    if tool and tool.name not in lease.core.tools.builtins:
+        for extension in lease.core.extensions:
+            await extension.before_tool(lease, tool)
     # Counted before the call is marked running, so that closing waits instead of casting doubt.
     lease.tools_running += 1
     try:

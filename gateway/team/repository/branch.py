@@ -7,6 +7,7 @@ Its git directory holds, beside git's own:
     thread                the thread that the branch was last chosen for
     credit                the attribution of the run whose work is not committed yet
     ready                 absent while the files have yet to be made to match the branch
+    deferred              present until a tool needs the files; the commit of the few that are there
     missing               the submodules and LFS content that could not be fetched, and why
     conflicts             the paths in which a merge has left conflict markers
     landed                the id of the latest plan whose work the default branch has
@@ -23,10 +24,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gateway.team.repository import files, lfs, merging, submodules
+from gateway.team.repository import files, first_files, lfs, merging, submodules
 from gateway.team.repository.attribution import Attribution, Plan, joined
 from gateway.team.repository.checkpoints import Checkpoint, Checkpoints
-from gateway.team.repository.git import Git, GitError, locked, read, write
+from gateway.team.repository.git import Git, GitError, literally, locked, read, write
 from gateway.team.repository.remote import PREFIX, Fetched, Remote
 
 UNFINISHED = "Unfinished: "
@@ -69,6 +70,11 @@ class CheckoutPaths:
     def exists(self) -> bool:
         """Whether the conversation has a branch yet."""
         return (self.directory / "thread").exists()
+
+    @property
+    def is_checked_out(self) -> bool:
+        """Whether the files are there, and have matched the branch's last commit."""
+        return (self.directory / "ready").exists() and self.root.is_dir()
 
     @property
     def branch_name(self) -> str:
@@ -117,10 +123,10 @@ class Branch:
 
     def __init__(self, paths: CheckoutPaths, git: Git) -> None:
         self.git, self.paths, self._root = git, paths, paths.root
-        self.submodules = submodules.Submodules(git)
+        self._submodules = submodules.Submodules(git)
         self.conflicts = files.PathList(git.directory / "conflicts")
-        self._thread, self._credit, self._ready, self._missing = (
-            git.directory / name for name in ("thread", "credit", "ready", "missing")
+        self._thread, self._credit, self._ready, self._deferred, self._missing = (
+            git.directory / name for name in ("thread", "credit", "ready", "deferred", "missing")
         )
 
     @property
@@ -139,11 +145,6 @@ class Branch:
         return Checkpoints(self.git, self.name)
 
     @property
-    def is_checked_out(self) -> bool:
-        """Whether the files are there, and have matched the branch's last commit."""
-        return self._ready.exists() and self._root.is_dir()
-
-    @property
     def _is_whole(self) -> bool:
         """Whether the last checkout found all submodules and LFS content."""
         return self._missing.exists() and not self.paths.missing
@@ -157,7 +158,12 @@ class Branch:
         return read(self._thread) == thread_id
 
     async def open(self, thread_id: str, attribution: Attribution, fetched: Fetched | None) -> None:
-        """Have the files ready for a run. Given a fetch, follow the default branch if possible."""
+        """Get ready for a run. Given a fetch, follow the default branch if possible.
+
+        Files that are not checked out stay so until `check_out`.
+        """
+        if self.paths.exists and not (self.paths.is_checked_out or self._deferred.exists()):
+            await self.check_out()  # a crash has cut one off
         is_new_run = not self.has_begun(attribution.run_id)
         if is_new_run and self._credit.exists():
             # If this fails, the run that is starting is the only one that can mend the cause.
@@ -170,8 +176,10 @@ class Branch:
         if not self.is_for(thread_id):
             write(self._thread, thread_id)
         is_worth_retrying = is_new_run and not self._is_whole
-        if not self.is_checked_out or (is_worth_retrying and await self._is_clean()):
-            await self._check_out()
+        if self._deferred.exists():
+            await self._write_first_files()
+        elif is_worth_retrying and await self._is_clean():
+            await self.check_out()
         else:
             await self.show()
         self.attribute(attribution)
@@ -183,14 +191,14 @@ class Branch:
 
     async def tree(self) -> str:
         """The files as they would be committed now. Looking does not make git track any."""
-        if not self.is_checked_out:
+        if not self.paths.is_checked_out:
             return await self.git("rev-parse", "HEAD^{tree}")
         with self.git.draft_index(copy=True) as draft:
             return await files.snapshot(draft, self._root, self.paths.submodules.get())
 
     async def commit(self, attribution: Attribution, prefix: str = "") -> None:
         """Commit the files, if any has changed."""
-        if not self.is_checked_out:
+        if not self.paths.is_checked_out:
             return
         linked = self.paths.submodules.get()
         tree = await files.snapshot(self.git, self._root, linked)
@@ -214,11 +222,15 @@ class Branch:
 
     async def with_markers(self) -> list[str]:
         """The files in HEAD that hold the conflict markers of one of our merges."""
-        if not (paths := [f":(literal){path}" for path in self.conflicts.get()]):
+        if not (paths := literally(self.conflicts.get())):
             return []
         search = ("-l", f"^{OUR_MARKER}", "HEAD", "--", *paths)
         found = await self.git.fields("grep", *search, may_fail=True)
         return [line.removeprefix("HEAD:") for line in found]
+
+    async def written_in_submodules(self) -> list[str]:
+        """The files that were added or changed inside submodules, which no commit can hold."""
+        return await self._submodules.written() if self.paths.is_checked_out else []
 
     async def kept_and_ignored(self) -> list[str]:
         """The files that the agent wrote on purpose and that no commit holds."""
@@ -228,8 +240,8 @@ class Branch:
         """Commit the work of a run that has come to its end."""
         await self.commit(attribution)
         self._credit.unlink(missing_ok=True)
-        if self.is_checked_out and self.paths.submodules.get():
-            await self.submodules.restore()
+        if self.paths.is_checked_out and self.paths.submodules.get():
+            await self._submodules.restore()
 
     async def commit_unfinished(self) -> None:
         """Commit what a run has left, under that run's names."""
@@ -251,19 +263,37 @@ class Branch:
 
     async def move(self, commit: str, base: str, name: str | None = None) -> None:
         """Put the branch, or a new one called `name`, and the files at `commit`."""
-        name = name or self.name
-        self._root.mkdir(exist_ok=True)
+        if self._deferred.exists():
+            await self._point(name or self.name, commit, base)
+            await self._write_first_files()
+            return
         async with files.still_ignoring(self.git):
             self._ready.unlink(missing_ok=True)
-            await self.git.set_refs({f"refs/heads/{name}": commit, f"refs/bases/{name}": base})
-            if name != self.name:
-                await self.git("symbolic-ref", "HEAD", f"refs/heads/{name}")
-                self.conflicts.set(())
-            await self._check_out()
+            await self._point(name or self.name, commit, base)
+            await self.check_out()
+
+    async def check_out(self) -> None:
+        """Make all files match the branch's last commit."""
+        self._ready.unlink(missing_ok=True)
+        self._deferred.unlink(missing_ok=True)
+        self._root.mkdir(exist_ok=True)
+        self.git.pin_attributes()
+        remote = self.paths.remote
+        sources = [await self.git("rev-parse", self.base)]
+        published = remote.last_fetch.branches.get(self.name)
+        if published and await self.git.contains("HEAD", published):  # others may have added to it
+            sources.append(published)
+        missing = dict.fromkeys([line for one in sources for line in await remote.download(one)])
+        await self._submodules.check_out(again=not self._is_whole)
+        self.paths.submodules.set(await submodules.links(self.git, "HEAD"))
+        write(self._missing, "\n".join(missing))
+        await self.show()
+        self._ready.touch()
 
     async def show(self) -> None:
         """Bring the agent's `.git` up to date with the branch and the last fetch."""
-        await files.show(self.git, self._root, await self._view("HEAD"))
+        if not self._deferred.exists():
+            await files.show(self.git, self._root, await self._view("HEAD"))
 
     async def export(self, commit: str, folder: Path) -> None:
         """Write exactly the files of `commit` into an empty folder, with a `.git` to read."""
@@ -280,17 +310,19 @@ class Branch:
         await self.commit_unfinished()
         if not self._root.is_dir():
             return
-        if await self.submodules.written():
+        if await self.written_in_submodules():
             raise GitError("files were written inside a submodule")
-        if self.is_checked_out:
+        if self.paths.is_checked_out:
             self.paths.kept.set(await self.kept_and_ignored())
         self._ready.unlink(missing_ok=True)
+        write(self._deferred, "")
         beside = (self.paths.environment, self.paths.home)
         await files.clear(self.git, self._root, self.paths.kept.get(), beside)
 
     async def _create(self, thread_id: str, start: str | None) -> None:
         await self.git.create()
         own, mirror = self.paths.stores
+        write(self._deferred, "")
         write(own / "info/alternates", f"{os.path.relpath(mirror, own)}\n")
         start = start or await self.git.commit(await self.git("mktree"), "Start the repository\n")
         await self.move(start, start, _name_for(thread_id))
@@ -327,25 +359,26 @@ class Branch:
         """Commit what is left, and say whether a checkout would now overwrite nothing."""
         try:
             await self.commit_unfinished()
-            return not (self.is_checked_out and await self.submodules.written())
+            return not await self.written_in_submodules()
         except GitError:
             return False
 
-    async def _check_out(self) -> None:
-        self._ready.unlink(missing_ok=True)
+    async def _point(self, name: str, commit: str, base: str) -> None:
+        await self.git.set_refs({f"refs/heads/{name}": commit, f"refs/bases/{name}": base})
+        if name != self.name:
+            await self.git("symbolic-ref", "HEAD", f"refs/heads/{name}")
+            self.conflicts.set(())
+
+    async def _write_first_files(self) -> None:
+        if read(self._deferred) == (head := await self.git("rev-parse", "HEAD")):
+            return
+        if (entries := await first_files.find(self.git)) is None:
+            await self.check_out()
+            return
         self._root.mkdir(exist_ok=True)
-        self.git.pin_attributes()
-        remote = self.paths.remote
-        sources = [await self.git("rev-parse", self.base)]
-        published = remote.last_fetch.branches.get(self.name)
-        if published and await self.git.contains("HEAD", published):  # others may have added to it
-            sources.append(published)
-        missing = dict.fromkeys([line for one in sources for line in await remote.download(one)])
-        await self.submodules.check_out(again=not self._is_whole)
-        self.paths.submodules.set(await submodules.links(self.git, "HEAD"))
-        write(self._missing, "\n".join(missing))
-        await self.show()
-        self._ready.touch()
+        if entries or self.git.index.exists():
+            await self.git("read-tree", "--reset", "-u", await self.git.make_tree(entries))
+        write(self._deferred, head)
 
     async def _view(self, commit: str) -> files.View:
         remote = self.paths.remote

@@ -1,8 +1,10 @@
 """A workspace that is a conversation's checkout."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -18,6 +20,8 @@ from gateway.tools.workspace.workspace import Workspace
 
 # The names that git refuses to track, since some file system takes them for `.git`.
 _GIT_DIRECTORY = re.compile(r"(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE)
+_GENERATED = re.compile(r"(^|/)(node_modules|\.?venv|__pycache__)/")
+_MANY_FILES = 200
 
 
 class CheckResult(Record):
@@ -46,9 +50,10 @@ class Checkout(Workspace):
         super().__init__(paths.name, paths.root, sandbox=with_history, shared=False, **options)
         self.paths = paths
         self.stores = paths.stores  # a command must be able to read these to use git
+        self._clutter: str | None = ""  # None when the files have to be counted again
 
     async def init(self) -> None:
-        """Make no files yet: a platform is waiting for its acknowledgement. A run brings them."""
+        """Make no files yet: a platform is waiting for its acknowledgement. A tool brings them."""
         self.is_ready = True
 
     def why_read_only(self, relative: PurePosixPath) -> str | None:
@@ -67,6 +72,20 @@ class Checkout(Workspace):
                 return ""
             self.paths.kept.set([*self.paths.kept.get(), str(relative)])
         return "Git ignores this path: the file stays here, but is never committed or published."
+
+    def may_have_changed(self, *, by_command: bool) -> None:
+        """Note that `clutter` may be out of date. An edit can only end it, through `.gitignore`."""
+        if by_command or self._clutter:
+            self._clutter = None
+
+    async def clutter(self) -> str:
+        """A warning for the model if the next commit would take what looks like build output."""
+        if self._clutter is None:
+            self._clutter = ""
+            with suppress(ToolError):
+                async with self._branch() as branch:
+                    self._clutter = _clutter(await files.untracked(branch.git))
+        return self._clutter
 
     async def base(self) -> str:
         """The newest commit of the default branch that this branch contains."""
@@ -103,3 +122,14 @@ def checkout_of(context: ToolContext) -> Checkout:
     """The checkout of a tool that is offered only where there is a repository."""
     assert isinstance(context.workspace, Checkout)
     return context.workspace
+
+
+def _clutter(new: list[str]) -> str:
+    if len(new) < _MANY_FILES and not (new := [path for path in new if _GENERATED.search(path)]):
+        return ""
+    folders = Counter(os.path.dirname(path).partition("/")[0] or "." for path in new)
+    listed = ", ".join(f"{count:,} in {name}/" for name, count in folders.most_common(3))
+    return (
+        f"Warning: {len(new):,} new files will be committed ({listed}). If they are dependencies "
+        "or build output, add them to .gitignore or delete them before you finish or publish."
+    )

@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.team.repository import lfs
-from gateway.team.repository.git import Entry, Git, GitError, read, write
+from gateway.team.repository.git import Entry, Git, GitError, literally, read, write
 from gateway.tools.workspace.uploads import UPLOADS
 
+_MOST_LOOSE = 100
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # A copy of the files has other inodes and change times, and must still look unchanged.
 _VIEW_CONFIG = "[core]\nrepositoryformatversion = 0\ncheckStat = minimal\ntrustctime = false\n"
@@ -112,7 +113,10 @@ async def snapshot(git: Git, root: Path, submodules: Iterable[str]) -> str:
         (copies := _new_trash(git)).mkdir()
         try:
             await asyncio.to_thread(_copy, root, [*changed, *added], copies)
-            await _update(git.using(GIT_WORK_TREE=copies), paths, "--add", "--remove", "--replace")
+            # Git writes "big" files into one pack, and others into a file each.
+            packed = ["core.bigFileThreshold=0"] * (len(paths) > _MOST_LOOSE)
+            staging = git.using(*packed, GIT_WORK_TREE=copies)
+            await _update(staging, paths, "--add", "--remove", "--replace")
         finally:
             await _empty_trash(git)
         await git("update-index", "-q", "--ignore-submodules", "--refresh")  # to the real files
@@ -129,7 +133,7 @@ async def ignored(git: Git, paths: Collection[str]) -> list[str]:
     """Those of the files at `paths` that git ignores."""
     if not paths:
         return []
-    return await untracked(git, "--ignored", "--", *(f":(literal){path}" for path in paths))
+    return await untracked(git, "--ignored", "--", *literally(paths))
 
 
 @asynccontextmanager

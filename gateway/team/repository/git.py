@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -38,6 +38,7 @@ _SETTINGS = (
     f"core.excludesFile={os.devnull}",
     "core.fsmonitor=false",
     "core.fsync=objects,reference",
+    "core.fsyncMethod=batch",  # one flush for all the objects that a command writes
     "core.quotePath=false",
     "credential.helper=",  # turns off the system's, which might store the password
     "submodule.recurse=false",
@@ -69,6 +70,11 @@ class Entry(NamedTuple):
     def is_submodule(self) -> bool:
         """Whether `id` is a commit of another repository."""
         return self.mode == "160000"
+
+    @property
+    def is_link(self) -> bool:
+        """Whether this is a symbolic link."""
+        return self.mode == "120000"
 
     @property
     def is_blob(self) -> bool:
@@ -182,9 +188,12 @@ class Git:
         """Whether `ancestor` is `commit` or part of its history."""
         return not await self("rev-list", "-1", ancestor, f"^{commit}")
 
-    async def entries(self, tree: str, *options: str) -> dict[str, Entry]:
-        """Everything in a tree, by path."""
-        lines = (line.split("\t", 1) for line in await self.fields("ls-tree", "-r", *options, tree))
+    async def entries(
+        self, tree: str, *options: str, paths: Iterable[str] = ()
+    ) -> dict[str, Entry]:
+        """Everything in a tree, or at and under `paths`."""
+        listed = await self.fields("ls-tree", "-r", *options, tree, *literally(paths))
+        lines = (line.split("\t", 1) for line in listed)
         return {path: Entry(*about.split()[::2]) for about, path in lines}
 
     async def changes(self, before: str, after: str) -> dict[str, Entry]:
@@ -232,6 +241,11 @@ async def locked(directory: Path, env: Mapping[str, str]) -> AsyncIterator[Git]:
             yield Git(directory, lock.fileno(), own, (*_SETTINGS, *_system_filters_off()))
     except OSError as error:
         raise GitError(f"the checkout's disk failed: {error.strerror}") from error
+
+
+def literally(paths: Iterable[str]) -> list[str]:
+    """Arguments that name exactly these paths, whatever characters they hold."""
+    return [f":(literal){path}" for path in paths]
 
 
 def write(path: Path, text: str) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from gateway.chat.approvals.cards import clipped
 from gateway.chat.approvals.terms import approvers_of
@@ -24,6 +25,7 @@ from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError
 from gateway.team.repository.remote import Fetched
 from gateway.team.repository.submodules import refusal_for
+from gateway.tools.tool import Tool
 
 IDLE = "idle checkout"
 _RECENT_SECONDS = 60
@@ -33,27 +35,32 @@ log = logging.getLogger(__name__)
 
 
 class Lifecycle(Extension):
-    """Brings the files when a run begins, commits them when it ends, and removes idle ones."""
+    """Brings the files when a run needs them, commits them when it ends, and removes idle ones."""
 
     def __init__(self, storage: Storage, outbox: Outbox, timers: Timers, paths_of: PathsOf) -> None:
         self._storage, self._outbox, self._timers = storage, outbox, timers
         self._paths_of = paths_of
 
     async def begin(self, lease: RunLease) -> None:
-        """Fetch, follow the default branch if there is nothing to lose, and check the files out."""
+        """Fetch, and follow the default branch if there is nothing to lose."""
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
-        paths, was_missing = checkout.paths, checkout.paths.missing
-        try:
-            async with paths.branch() as branch:
-                is_new = not branch.has_begun(lease.run.id)
-                fetched = await self._fetch(lease, branch) if is_new else None
-                await branch.open(lease.thread.id, Attribution.of(lease.thread), fetched)
-                await _mark_plan(lease, branch)
-        except GitError as error:
-            raise Halt(f"I could not check out the repository: {error}") from None
-        missing = (f"In the checkout, {line}" for line in paths.missing if line not in was_missing)
-        await self._warn(lease, *missing)
+        async with self._preparing(lease, checkout) as branch:
+            is_new = not branch.has_begun(lease.run.id)
+            fetched = await self._fetch(lease, branch) if is_new else None
+            await branch.open(lease.thread.id, Attribution.of(lease.thread), fetched)
+            await _mark_plan(lease, branch)
+
+    async def before_tool(self, lease: RunLease, tool: Tool) -> None:
+        """Check the files out. A run that only talks never needs them."""
+        if not isinstance(checkout := lease.core.workspace, Checkout):
+            return
+        if not checkout.paths.is_checked_out:
+            async with self._preparing(lease, checkout) as branch:
+                if not checkout.paths.is_checked_out:  # a subagent may have been quicker
+                    await branch.check_out()
+        if not tool.read_only:
+            checkout.may_have_changed(by_command=tool.category != "edit")
 
     async def situation(self, lease: RunLease) -> Sequence[str]:
         """Tell the model its repository and branch, and what it should not take for granted."""
@@ -68,6 +75,7 @@ class Lifecycle(Extension):
             "`pull/N/head` for pull request N.",
             _FETCH_FAILED.get(lease.run) or "",
             *(f"In the checkout, {line}" for line in paths.missing),
+            await checkout.clutter(),
         ]
         if fetched.tip == paths.base_commit:
             lines.append(f"The default branch is {default}.")
@@ -79,12 +87,9 @@ class Lifecycle(Extension):
         """Catch up with a card that was approved while its run was still going."""
         checkout = lease.core.workspace
         if approvers_of(lease.run) and isinstance(checkout, Checkout):
-            try:
-                async with checkout.paths.branch() as branch:
-                    branch.attribute(Attribution.of(lease.thread))
-                    await _mark_plan(lease, branch)
-            except GitError as error:
-                raise Halt(f"I could not use the repository: {error}") from None
+            async with self._preparing(lease, checkout) as branch:
+                branch.attribute(Attribution.of(lease.thread))
+                await _mark_plan(lease, branch)
 
     async def finish(self, lease: RunLease) -> None:
         """Commit the run's work, and say what could not be committed."""
@@ -94,7 +99,7 @@ class Lifecycle(Extension):
         try:
             async with checkout.paths.branch() as branch:
                 await branch.finish(Attribution.of(lease.thread))
-                if written := await branch.submodules.written():
+                if written := await branch.written_in_submodules():
                     await self._warn(lease, f"Not committed: {refusal_for(written)}.")
         except GitError as error:  # the answer is still worth having
             await self._warn(lease, f"The changes are in the checkout, but not committed: {error}")
@@ -129,6 +134,18 @@ class Lifecycle(Extension):
                     await branch.remove_files()
         except GitError:
             log.warning("the idle checkout %s stays: its work cannot be committed", paths.name)
+
+    @asynccontextmanager
+    async def _preparing(self, lease: RunLease, checkout: Checkout) -> AsyncIterator[Branch]:
+        """The branch, for a step that the run cannot do without. Reports what newly is missing."""
+        paths, was_missing = checkout.paths, checkout.paths.missing
+        try:
+            async with paths.branch() as branch:
+                yield branch
+        except GitError as error:
+            raise Halt(f"I could not check out the repository: {error}") from None
+        missing = (f"In the checkout, {line}" for line in paths.missing if line not in was_missing)
+        await self._warn(lease, *missing)
 
     async def _fetch(self, lease: RunLease, branch: Branch) -> Fetched | None:
         """None if the fetch fails and an earlier one has to do, which everyone is then told."""

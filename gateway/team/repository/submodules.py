@@ -9,7 +9,7 @@ import re
 
 from gateway.team.forges.address import host_of, url_parts
 from gateway.team.repository import files, lfs
-from gateway.team.repository.git import Entry, Git, GitError, read, write
+from gateway.team.repository.git import Entry, Git, GitError, literally, read, write
 
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _DEEPEST = 8  # submodules within submodules
@@ -123,8 +123,7 @@ class Submodules:
 
     async def _pathspecs(self) -> list[str]:
         """Empty while a checkout is half made, when its files would pass for the agent's."""
-        paths = [] if self._writing.exists() else await links(self._git, "HEAD")
-        return [f":(literal){path}" for path in paths]
+        return literally(() if self._writing.exists() else await links(self._git, "HEAD"))
 
 
 async def _check_out(git: Git, tree: str, again: bool) -> None:

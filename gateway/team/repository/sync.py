@@ -70,7 +70,7 @@ async def incoming(branch: Branch, fetched: Fetched, name: str | None) -> Incomi
 async def take(branch: Branch, fetched: Fetched, found: Incoming, attribution: Attribution) -> None:
     """Commit the merge and check it out. The branch's own files must all be committed."""
     git = branch.git
-    if written := await branch.submodules.written():
+    if written := await branch.written_in_submodules():
         raise GitError(refusal_for(written))
     shared = await git("merge-base", "HEAD", found.commit, may_fail=True)
     if shared == await git("rev-parse", "HEAD"):

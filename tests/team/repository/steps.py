@@ -23,6 +23,9 @@ async def team(forge, toml="", env=None, **more):
         assert not stage.violations()
 
 
+READ = call("read_file", path="greeting.txt")
+
+
 def write(text, path="greeting.txt"):
     return call("write_file", path=path, content=text)
 
@@ -69,11 +72,13 @@ def patches(talk):
     return [data.decode() for message in talk.messages for data in message.files.values()]
 
 
-async def opened(paths, thread=None):
+async def opened(paths, thread=None, *, uses_tools=True):
     """Begin a run with no gateway around it."""
     fetched = await paths.remote.fetch()
     async with paths.branch() as branch:
         await branch.open(thread or paths.name, Attribution(run_id=str(uuid4())), fetched)
+        if uses_tools and not paths.is_checked_out:
+            await branch.check_out()
     return paths
 
 

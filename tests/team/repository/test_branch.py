@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,34 @@ async def test_a_new_branch_starts_from_the_default_branch_as_it_is_now(paths, p
     later = await opened(paths_of("later"))
 
     assert (later.root / "a.txt").read_text() == "moved\n"
+
+
+async def test_until_a_tool_needs_the_files_only_instructions_and_skills_are_there(
+    paths_of, upstream
+):
+    skill = {"skills/a/SKILL.md": "x", ".claude/skills": Path("../skills")}
+    rules = {"CLAUDE.md": Path("AGENTS.md"), "AGENTS.md": "See @docs/a.md, @../x, @nobody."}
+    upstream.commit(skill | rules | {"docs/a.md": "@b.md", "docs/b.md": "x", "docs/c.md": "x"})
+    paths = await opened(paths_of(), uses_tools=False)
+
+    def listing():
+        return {str(p.relative_to(paths.root)) for p in paths.root.rglob("*.*") if p.is_file()}
+
+    assert listing() == {"AGENTS.md", "CLAUDE.md", "docs/a.md", "docs/b.md", "skills/a/SKILL.md"}
+
+    upstream("update-ref", "refs/heads/main", "main~")
+    await opened(paths, uses_tools=False)
+    assert not listing() and await commit(paths) == ["a.txt", "src/b.txt"]
+
+    await opened(paths)
+    assert listing() == {"a.txt", "src/b.txt"} and git(paths.root, "status", "--short") == ""
+
+
+async def test_many_new_files_are_stored_in_one_pack(paths):
+    put(paths, {f"made/{number}.txt": str(number) for number in range(300)})
+
+    assert len(await commit(paths)) == 302
+    assert len([path for path in paths.stores[0].rglob("*") if path.is_file()]) < 10
 
 
 async def test_a_branch_that_does_not_exist_is_named(paths_of):

@@ -14,6 +14,7 @@ from rig.script import call, marker, result, say, script
 from rig.talk import Talk
 from team.repository.steps import (
     BUILD,
+    READ,
     approve,
     command,
     content,
@@ -125,7 +126,7 @@ async def test_undo_obeys_the_approval_policy_and_no_model_can_call_it(github):
 async def test_stopped_work_is_committed_under_its_own_name_before_an_undo(github):
     async with team(github) as stage:
         thread = stage.thread()
-        await planned(thread, "Half", write("half\n"), call("execute_command", command="true"))
+        await planned(thread, "Half", write("half\n"), call("ask_user", question="More?"))
         await thread.command("undo", by=stage.carol)
         await thread.sees("queued")
         await command(thread, "stop")
@@ -156,7 +157,7 @@ async def test_an_idle_checkout_goes_and_comes_back_but_not_while_a_card_waits(g
 
         await command(dm, "diff")
         assert "+half" in patches(dm)[0] and "notes.txt" not in patches(dm)[0]
-        await dm.turn()
+        await dm.turn(READ)
         assert content(stage) == "half\n"
 
 
@@ -197,6 +198,19 @@ async def test_a_daily_summary_takes_no_click_and_sees_todays_commits(github):
             await stage.idle()
 
 
+async def test_talk_needs_no_checkout_and_the_model_is_warned_of_build_output(github):
+    await github.push({"AGENTS.md": "Be terse."})
+    async with team(github, '[permissions.tools]\nexecute_command = "allow"', BUILD) as stage:
+        await (dm := stage.dm()).turn()
+        assert stage.model_saw("Be terse.") and not (home(stage) / "files/greeting.txt").exists()
+
+        install = "cat greeting.txt; mkdir -p node_modules/a; touch node_modules/a/{1..250}.js"
+        await dm.turn(call("execute_command", command=install), write("node_modules", ".gitignore"))
+        before, after = (str(one.body["messages"][-1]) for one in stage.model.requests[-2:])
+        assert "250 new files will be committed (250 in node_modules/)" in before
+        assert "Where you are now" in after and "will be committed" not in after
+
+
 async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_goes_on(github):
     async with team(github) as stage:
         await stage.dm().turn()
@@ -234,7 +248,7 @@ async def test_a_repository_out_of_reach_is_said_in_chat_and_tried_again(github)
         assert not stage.model.requests
 
         github.tokens.add(TOKEN)
-        await dm.turn()
+        await dm.turn(READ)
         assert content(stage) == "hi\n"
 
 

@@ -114,7 +114,7 @@ async def _prepare(
 ) -> screening.Outgoing:
     """Make HEAD a commit that may be pushed, and that needs no force."""
     await branch.commit(attribution)
-    if written := await branch.submodules.written():
+    if written := await branch.written_in_submodules():
         raise GitError(refusal_for(written))
     if theirs := await sync.incoming(branch, fetched, branch.name):
         if conflicts := ", ".join(theirs.merge.conflicts):
