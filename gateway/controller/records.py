@@ -1,7 +1,7 @@
 """What is stored of a session and of a thread. Each is one row, read anew by every change."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
@@ -73,6 +73,13 @@ class Task:
     id: str
     content: str
     status: TaskStatus = "pending"
+
+
+def checklist(tasks: Sequence[Task]) -> str:
+    """A to-do list as the model reads it."""
+    done = sum(task.status == "completed" for task in tasks)
+    lines = (f"{task.id}. [{task.status}] {task.content}" for task in tasks)
+    return "\n".join([f"{done} of {len(tasks)} tasks are completed.", *lines])
 
 
 class Rules(Record):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from gateway.memory.window import shorten, text_tokens, tokens
+from gateway.memory.sizes import shorten, text_tokens, tokens
 from gateway.models import wording
 from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.messages import Message
@@ -61,7 +61,7 @@ async def observe(record: OMRecord, unobserved: Sequence[Message], ask: Ask) -> 
     The current turn stays raw, so that what is left starts with a user message.
     Raises `ModelError`.
     """
-    turns = [index for index, message in enumerate(unobserved) if message.role == "user"]
+    turns = [index for index, message in enumerate(unobserved) if message.starts_turn]
     count, transcript = 0, ""
     for end in turns:
         turn = "".join(f"{line}\n" for it in unobserved[count:end] for line in _lines(it))

@@ -1,5 +1,7 @@
 """What a model is shown for a file: the file itself, its text, or a note."""
 
+import re
+
 from gateway.models.messages import File
 from gateway.text import decode
 
@@ -7,6 +9,9 @@ MOST_INLINE_BYTES = 32_000
 
 PDF = "application/pdf"
 SEEN_BY_MODELS = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", PDF})
+
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+_pages: dict[int, int] = {}  # by hash, so that no file is kept alive
 
 
 def media_type(file: File) -> str | None:
@@ -25,4 +30,18 @@ def as_text(file: File) -> str:
 
 
 def note(file: File) -> str:
-    return f"[File {file.name!r} ({file.media_type}, {len(file.data)} bytes) cannot be shown here.]"
+    """Stands for a file that the model is not shown, and says how to reach it."""
+    reach = f" It is at {file.path}, for read_file." if file.path else ""
+    about = f"{file.name!r} ({file.media_type}, {len(file.data)} bytes)"
+    return f"[File {about} cannot be shown here.{reach}]"
+
+
+def pages(pdf: File) -> int:
+    """How many pages a PDF has: as recorded, as many as it plainly names, or a guess by size."""
+    if pdf.pages:
+        return pdf.pages
+    if (key := hash(pdf.data)) not in _pages:
+        if len(_pages) > 1000:
+            _pages.clear()
+        _pages[key] = len(_PAGE.findall(pdf.data)) or 1 + len(pdf.data) // 500_000
+    return _pages[key]

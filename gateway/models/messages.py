@@ -18,6 +18,7 @@ class File:
     data: bytes = field(repr=False)
     media_type: str = "application/octet-stream"
     path: str | None = field(default=None, compare=False)  # of its copy in the workspace
+    pages: int | None = field(default=None, compare=False)  # of a PDF, where they were counted
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gateway.memory.observations import OMRecord, as_instructions, observe, reflect
-from gateway.memory.window import tokens
+from gateway.memory.sizes import tokens
 from gateway.models.errors import ModelError
 from gateway.models.messages import Message, ToolCall, ToolResult
 

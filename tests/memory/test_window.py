@@ -1,8 +1,13 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.memory.window import fit, tokens
+from gateway.memory.sizes import tokens
+from gateway.memory.window import Window
 from gateway.models.messages import File, Message, ToolCall, ToolResult
+
+
+def fit(messages, most_tokens, **more):
+    return Window(0, len(messages), messages).fit(most_tokens, **more)
 
 
 def turn(name, size=40, steps=()):
@@ -21,7 +26,7 @@ def chat(turns):
 
 def test_a_thread_that_fits_is_left_alone():
     messages = chat(5)
-    assert fit(messages, most_tokens=tokens(messages)) is messages
+    assert fit(messages, most_tokens=tokens(messages)) == messages
 
 
 def test_last_messages_keeps_whole_turns_and_all_of_the_current_one():
@@ -41,7 +46,8 @@ def test_the_cut_moves_in_steps():
 def test_a_long_turn_keeps_its_request_and_newest_steps():
     messages = turn("now", steps=[400] * 30)
     kept = fit(messages, most_tokens=1000)
-    assert kept[0] is messages[0] and kept[-4:] == messages[-4:]
+    assert kept[0].text.startswith(messages[0].text) and kept[-2:] == messages[-2:]
+    assert "first 29 steps" in kept[0].text and "- write" in kept[0].text
 
 
 def test_what_is_too_big_alone_is_cut_and_says_so():
@@ -50,6 +56,37 @@ def test_what_is_too_big_alone_is_cut_and_says_so():
     (kept,) = fit([huge], most_tokens=500)
     assert kept.text.startswith("start") and not kept.files
     assert all(word in kept.text for word in ("cut to fit", " end", "scan.pdf"))
+
+
+def test_the_request_after_a_long_turn_finds_notes_on_it():
+    work = [*turn("long", steps=[400] * 30), Message("end", "assistant", "It is fixed.")]
+    kept = fit([*chat(2), *work, *turn("next")], most_tokens=2000)
+    assert (kept[0].id, kept[-2].text, kept[-1].id) == ("long", "It is fixed.", "next")
+
+
+def pdf(pages, size):
+    data = b"%PDF-1.4 <</Type /Pages>>" + b"<</Type /Page>>" * pages + b"x" * size
+    return File(f"{pages}.pdf", data, "application/pdf", f".uploads/{pages}.pdf")
+
+
+def test_a_pdf_counts_by_its_pages_and_not_by_its_bytes():
+    heavy, long = pdf(3, 10_000_000), pdf(200, 0)
+    window = Window(0, 1, [Message("u", "user", "read", files=(heavy, long))])
+    [shown] = window.fit(90_000)
+    assert (shown.files, window.left_out) == ((heavy,), {"200.pdf"})
+    assert ".uploads/200.pdf, for read_file" in shown.text
+    sent = Message("u", "user", "read", files=(pdf(3, 3_000_000),))
+    assert fit([sent, Message("a", "assistant", "ok"), *turn("next")], 90_000)[0] is sent
+
+
+def test_the_oldest_pictures_go_first():
+    photos = [File(f"{n}.jpg", bytes([n]) * 2_000_000, "image/jpeg") for n in range(18)]
+    sent = [Message("u", "user", "look", files=tuple(photos))]
+    window = Window(0, 1, sent)
+    assert (window.fit(90_000)[0].files, len(window.left_out)) == (tuple(photos[-7:]), 11)
+    later = [*sent, Message("a", "assistant", "ok"), *turn("thanks")]
+    window = Window(0, 3, later)
+    assert (window.fit(90_000)[0].files, window.left_out) == (tuple(photos[-3:]), set())
 
 
 sizes = st.sampled_from([0, 30, 500, 20_000])

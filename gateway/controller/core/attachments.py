@@ -47,12 +47,12 @@ async def as_files(given: Iterable[FileLike] | None) -> tuple[File, ...]:
 
 
 async def save(workspace: Workspace, input: Input) -> Input:
-    """All but pictures and PDFs go where tools can reach them, and are named by that path."""
+    """Put the files where tools can reach them. All but pictures and PDFs take that name."""
     files = list(input.files)
     for index, file in enumerate(files):
-        if not shown_as(file):
-            with suppress(ToolError):  # no folder, or no room: the message still holds the file
-                files[index] = replace(file, name=await workspace.save_upload(file.name, file.data))
+        with suppress(ToolError):  # no folder, or no room: the message still holds the file
+            path = await workspace.save_upload(file.name, file.data)
+            files[index] = replace(file, name=file.name if shown_as(file) else path, path=path)
     return input.model_copy(update={"files": tuple(files)})
 
 

@@ -11,6 +11,7 @@ from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import AgentCursor, Run, ThreadRecord
 from gateway.controller.runtime import Runtime
+from gateway.memory.window import Window
 from gateway.models.catalogue import Catalogue
 
 
@@ -43,6 +44,7 @@ class RunLease:
         self.draft: Draft | None = None
         self.tools_running = 0
         self.memory_roles: set[str] = set()  # those that have been asked
+        self.windows: dict[str, Window] = {}  # by thread: the agent's and its subagents'
         self.task: asyncio.Task[None] | None = None
         self._letting_go = False
 

@@ -9,7 +9,7 @@ from typing import Any
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import SubagentStart, TaskUpdated
 from gateway.controller.modes import Subagent
-from gateway.controller.records import AgentCursor, Call, Task, TaskStatus, ThreadRecord
+from gateway.controller.records import AgentCursor, Call, Task, TaskStatus, ThreadRecord, checklist
 from gateway.controller.run.prompt import Prompt
 from gateway.controller.store import message_table
 from gateway.controller.transitions import results, suspensions
@@ -83,7 +83,7 @@ class Builtins:
         """Change one task."""
         tasks = self._change.thread.tasks
         if all(task.id != id for task in tasks):
-            raise ToolError(f"No task has the id {id!r}.\n{self._checklist()}")
+            raise ToolError(f"No task has the id {id!r}.\n{checklist(tasks)}")
         self._store(
             [
                 Task(id, content or task.content, status or task.status) if task.id == id else task
@@ -97,7 +97,7 @@ class Builtins:
 
     def task_check(self) -> None:
         """Show the to-do list."""
-        results.finish(self._change, self._call, Output(self._checklist()))
+        results.finish(self._change, self._call, Output(checklist(self._change.thread.tasks)))
 
     def subagent(
         self, agent_type: str, task: str, model_id: str | None = None, forked: bool | None = None
@@ -132,12 +132,6 @@ class Builtins:
         thread.tasks = tuple(tasks)
         self._change.emit(TaskUpdated(thread.id, thread.tasks))
         self.task_check()
-
-    def _checklist(self) -> str:
-        tasks = self._change.thread.tasks
-        done = sum(task.status == "completed" for task in tasks)
-        lines = (f"{task.id}. [{task.status}] {task.content}" for task in tasks)
-        return "\n".join([f"{done} of {len(tasks)} tasks are completed.", *lines])
 
 
 def builtin_tools(subagents: Mapping[str, Subagent], disabled: Collection[str]) -> dict[str, Tool]:

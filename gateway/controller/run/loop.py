@@ -10,10 +10,10 @@ from gateway.controller.core import attachments
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease, Superseded, cursor_of
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.events import MessageEnd, MessageStart, UsageUpdate
+from gateway.controller.events import FilesLeftOut, MessageEnd, MessageStart, UsageUpdate
 from gateway.controller.records import AgentCursor, Input
 from gateway.controller.run import calls, model_call
-from gateway.controller.run.memory import recall
+from gateway.controller.run.memory import recall, subagent_window
 from gateway.controller.run.prompt import Prompt, assignment, build
 from gateway.controller.store import message_table
 from gateway.controller.transitions import inputs, results, runs
@@ -102,7 +102,8 @@ async def _step(lease: RunLease) -> bool:
     """One model call of the agent's own. True if that ended or parked the run."""
     _stop_if_repeating(lease.run.cursor)
     prompt = await _prompt(lease, None)
-    answer = await model_call.ask(lease, prompt, *await recall(lease, prompt), shown=True)
+    notes, window = await recall(lease, prompt)
+    answer = await model_call.ask(lease, prompt, notes, window, shown=True)
     reply = answer.reply
     if reply.finish == "stop" and not reply.tool_calls:
         await _finish(lease)
@@ -110,6 +111,9 @@ async def _step(lease: RunLease) -> bool:
         cursor = change.run.cursor
         if not (lease.draft and lease.draft.id == cursor.message_id):
             change.announce(MessageStart(cursor.thread_id, Message(cursor.message_id, "assistant")))
+        if window.left_out:
+            change.emit(FilesLeftOut(cursor.thread_id, tuple(sorted(window.left_out))))
+            window.left_out.clear()
         _commit(change, cursor, prompt, answer)
         if reply.finish != "stop" and not cursor.calls:
             runs.fail(change, _CUT_SHORT[reply.finish])
@@ -163,8 +167,9 @@ async def _substep(lease: RunLease, parent_id: str) -> bool:
         return True
 
     _stop_if_repeating(cursor)
+    window = subagent_window(lease, cursor.thread_id, history)
     prompt = await _prompt(lease, parent_id)
-    answer = await model_call.ask(lease, prompt, "", history, shown=False)
+    answer = await model_call.ask(lease, prompt, "", window, shown=False)
     reply = answer.reply
     async with lease.change() as change:
         cursor = cursor_of(change.run, parent_id)

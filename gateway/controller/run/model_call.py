@@ -12,9 +12,11 @@ from gateway.controller.core.lease import Draft, RunLease
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import MessageStart, MessageUpdate
+from gateway.controller.records import checklist
 from gateway.controller.run.prompt import Prompt, situation
 from gateway.controller.runtime import span
-from gateway.memory import window
+from gateway.memory import sizes
+from gateway.memory.window import Window
 from gateway.models.cost import estimated_usage
 from gateway.models.errors import ContextTooLong, ModelError
 from gateway.models.messages import Message, ToolSpec, Usage
@@ -42,7 +44,7 @@ class Answer:
 
 
 async def ask(
-    lease: RunLease, prompt: Prompt, notes: str, history: Sequence[Message], *, shown: bool
+    lease: RunLease, prompt: Prompt, notes: str, window: Window, *, shown: bool
 ) -> Answer:
     """Get the next reply. If `shown`, the session streams it."""
     choices = [model for model in (prompt.model, prompt.fallback_model) if model is not None]
@@ -52,7 +54,7 @@ async def ask(
     while True:
         try:
             model = await lease.catalogue.resolve(choices.pop(0))
-            return await _persist(lease, model, prompt, notes, history, shown)
+            return await _persist(lease, model, prompt, notes, window, shown)
         except ModelError as error:
             outage = error if error.retryable else outage
             if not choices:
@@ -75,8 +77,8 @@ async def complete(
     stream = _Stream(lease, shown)
 
     def estimate(said: str) -> Usage:
-        sent = window.tokens(messages) + window.text_tokens(f"{instructions}{tools}")
-        return estimated_usage(model.id, sent, window.text_tokens(said))
+        sent = sizes.tokens(messages) + sizes.text_tokens(f"{instructions}{tools}")
+        return estimated_usage(model.id, sent, sizes.text_tokens(said))
 
     with span(lease.runtime, f"model {model.id}", {"gen_ai.request.model": model.id}):
         try:
@@ -114,24 +116,25 @@ async def _persist(
     model: "LanguageModel",
     prompt: Prompt,
     notes: str,
-    history: Sequence[Message],
+    window: Window,
     shown: bool,
 ) -> Answer:
     tools = [tool.spec for tool in prompt.tools.values()]
     limit = int(model.context_tokens * _HISTORY_SHARE)
     # A run that is waiting out an outage makes its pauses without holding a slot.
     pauses, shortenings = [] if lease.run.outage else list(_PAUSES), _SHORTENINGS
+    tasks = checklist(lease.thread.tasks) if shown and lease.thread.tasks else ""
     here = await situation(lease, prompt)
     while True:
-        kept = window.fit_text(notes, limit // 2)
+        kept = sizes.fit_text(notes, limit // 2)
         instructions = "\n\n".join(filter(None, (prompt.instructions, kept)))
-        noted, last = window.text_tokens(kept), prompt.memory.last_messages
-        messages = window.fit(history, most_tokens=limit - noted, last_messages=last)
+        noted, last = sizes.text_tokens(kept), prompt.memory.last_messages
+        messages = window.fit(limit - noted, last_messages=last, tasks=tasks)
         told = next((one.situation for one in reversed(messages) if one.situation), ())
         amended = None
         if here and here != told and messages:  # it has changed, or has left the window
-            amended = replace(history[-1], situation=here)
-            is_whole = messages[-1] is history[-1]
+            amended = replace(window.last, situation=here)
+            is_whole = messages[-1] is window.last
             shortened = replace(messages[-1], situation=here)
             messages = [*messages[:-1], amended if is_whole else shortened]
         try:
@@ -140,7 +143,7 @@ async def _persist(
         except ContextTooLong:
             if not (shortenings := shortenings - 1):
                 raise
-            limit = (noted + window.tokens(messages)) // 2
+            limit = (noted + sizes.tokens(messages)) // 2
         except ModelError as error:
             if not (error.retryable and pauses):
                 raise

@@ -95,7 +95,8 @@ class RecentTranscripts:
 
     async def since(self, database: Database, thread: ThreadRecord, start: int) -> list[Message]:
         """The thread's messages from number `start` on."""
-        start = max(start, thread.length - _MOST_READ)
+        steps = thread.run.cursor.steps if thread.run else 0  # a run's request is always read
+        start = max(start, thread.length - _MOST_READ - 2 * steps)
         kept = self._stretches.get(_key(thread))
         if kept and kept.start <= start and kept.start + len(kept.messages) == thread.length:
             return kept.messages[start - kept.start :]
@@ -125,4 +126,5 @@ def _key(thread: ThreadRecord) -> tuple[str, float, int]:
 
 def _size(message: Message) -> int:
     files = (*message.files, *(file for result in message.tool_results for file in result.files))
-    return 500 + len(message.content) + sum(len(file.data) for file in files)
+    args = sum(len(str(value)) for call in message.tool_calls for value in call.args.values())
+    return 500 + len(message.content) + args + sum(len(file.data) for file in files)
