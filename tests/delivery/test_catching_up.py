@@ -125,12 +125,12 @@ async def test_what_a_stranger_said_is_not_obeyed_once_they_are_let_in(platform)
 
 
 @pytest.mark.slow
-async def test_a_reply_that_overtakes_the_mention_is_answered_after_it(database):
+async def test_a_reply_that_overtakes_the_mention_is_answered_after_it(database, monkeypatch):
+    monkeypatch.setattr(ordering, "_LATE", 600)  # however soon the mention follows
     async with running("slack", database=database) as stage:
         thread = stage.thread()
         mention = await unheard(thread, "first")
         await ask(thread, say("second"))
-        await asyncio.sleep(2.1)  # Slack's retry comes later still
         await stage.chat.redeliver(mention)
         await thread.sees("second")
         assert thread.text.split() == ["first", "second"]

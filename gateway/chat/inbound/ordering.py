@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 import weakref
+from collections import deque
 from dataclasses import dataclass
 
 from gateway.chat.conversations import store as conversations
@@ -26,11 +27,12 @@ from gateway.tasks import Tasks
 
 CATCH_UP_DAYS = 30
 CATCH_UP_CONVERSATIONS = 1000
+_REMEMBERED_REPLIES = 1000
 
 # In seconds:
 _HISTORY_TIMEOUT = 1.5  # while the platform waits for its acknowledgement
 _REDELIVERY_WINDOW = 600  # for which a platform may still be trying to deliver a message
-_LATE = 2  # after which somebody may have replied to a message
+_LATE = 2  # after which a reply to a message may have reached a process that has since stopped
 _REST = 60  # without looking back, so that a slow or rationed history serves those who need it
 _RETRY = 2
 
@@ -56,6 +58,7 @@ class Sequencer:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._gaps: dict[Conversation, _Gap] = {}
         self._held: dict[Conversation, dict[str, Message]] = {}  # not stored yet, by id
+        self._replies: deque[tuple[Conversation, float]] = deque(maxlen=_REMEMBERED_REPLIES)
         self._filling: asyncio.Task[None] | None = None
         self._storing: asyncio.Task[None] | None = None
         self._resting_until = 0.0
@@ -81,7 +84,9 @@ class Sequencer:
             if isinstance(incoming, Command) or incoming.author.is_bot:
                 return await self._route(where, [], incoming)
             await self._route(where, await self._look_back(incoming), incoming)
-            if self._can_overtake and time.time() - incoming.sent_at > _LATE:
+            if not _is_call(incoming):
+                self._note_reply(incoming)
+            elif self._may_have_been_overtaken(incoming):
                 await self._look_ahead(incoming)
             return None
 
@@ -212,11 +217,24 @@ class Sequencer:
             return []
         return [one for one in await backlog.written(where, since) if one.conversation == where]
 
+    def _note_reply(self, message: Message) -> None:
+        if self._can_overtake and not message.opens_thread:
+            self._replies.append((message.conversation, message.sent_at))
+
+    def _may_have_been_overtaken(self, call: Message) -> bool:
+        """Whether a later reply may have arrived first, here or in another process."""
+        if not self._can_overtake or call.conversation.direct:
+            return False
+        if self._storage.cluster.is_shared or time.time() - call.sent_at > _LATE:
+            return True
+        return any(at > call.sent_at and to == call.conversation for to, at in self._replies)
+
     async def _look_ahead(self, message: Message) -> None:
-        """Fetch the replies to a late mention. They were dropped, as their thread was unknown."""
+        """Fetch the replies to a thread's first mention: those that came before it were dropped."""
         where = message.conversation
         called = message.to_bot and not where.direct and self._handle.history
-        if called and (known := await self._known(where)) and known.last_message == message.id:
+        known = await self._known(where) if called else None
+        if known and known.followed_from == message.sent_at:
             self._note_gap(known)
 
     async def _known(self, where: Conversation) -> Binding | None:
