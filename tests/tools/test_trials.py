@@ -67,3 +67,11 @@ async def test_what_is_too_large_to_copy_can_still_be_read(run, root, monkeypatc
     before = state(root)
     assert (await run("wc -c < large/f; rm -r large", "try_command")).text.startswith("200000\n")
     assert state(root) == before
+
+
+@pytest.mark.slow
+async def test_a_folder_with_very_many_entries_can_be_tried(run, root):
+    for number in range(5000):
+        (root / str(number)).touch()
+    assert (await run("ls | wc -l; rm 1", "try_command")).text.startswith("5000\n")
+    assert (root / "1").exists()

@@ -21,6 +21,7 @@ from gateway.tools.tool import ToolError
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _PRIVATE = {"/proc": "--proc", "/dev": "--dev", "/tmp": "--tmpfs"}
 _ORIGINALS = Path("/.originals")  # where a folder shows while a copy stands in its place
+_MOST_ENTRIES = 300  # at the top of a folder that is copied, since each may need a mount
 
 
 @dataclass
@@ -101,11 +102,14 @@ class _Layout:
             return
         # The copy is made inside the sandbox, where no link can lead it to the host's files.
         plan = plan_copy(folder, self._confinement.hidden)
-        original = _ORIGINALS / str(len(self._shown))
-        self._mounts += [(folder, ["--tmpfs"]), (original, ["--ro-bind", str(folder)])]
-        self._shown[original] = folder
         self._hidden += plan.pipes
         self.may_show_sockets = True
+        if len(plan.copied) + len(plan.too_costly) > _MOST_ENTRIES:
+            self._add_plain(folder, folder)
+            return
+        original = _ORIGINALS / str(len(self._shown))
+        self._mounts.append((folder, ["--tmpfs"]))
+        self._add_plain(folder, original)
         for path in plan.too_costly:
             self._add_from_workspace("--ro-bind", path)
         if sources := [str(original / path.name) for path in plan.copied]:

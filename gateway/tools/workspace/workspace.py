@@ -160,9 +160,9 @@ class Workspace:
             return await runner.run_trial(command, in_place=in_place)
         return await runner.run(command, hosts, on_refusal)
 
-    async def read_bytes(self, path: str, most: int) -> bytes:
-        """A file's content. Raises `ToolError` as `read_file` would, or past `most` bytes."""
-        return await asyncio.to_thread(lambda: self._guard().read(path, most))
+    async def read_bytes(self, path: str, limit: int) -> bytes:
+        """A file's content. Raises `ToolError` as `read_file` would, or past `limit` bytes."""
+        return await asyncio.to_thread(lambda: self._guard().read(path, limit))
 
     async def save_upload(self, name: str, data: bytes) -> str:
         """Keep a file that someone sent, and return its path. Raises `ToolError` if it cannot."""
