@@ -5,7 +5,7 @@ from gateway.chat.policy import Approvals, ChatLimits, Place
 from gateway.chat.settings import ChatThread
 from gateway.context import Context
 from gateway.controller.controller import AgentController
-from gateway.controller.display import DisplayState, OpenCall, QueuedMessage, RunResult
+from gateway.controller.display import DisplayState, OpenCall, QueuedMessage, RunResult, SessionInfo
 from gateway.controller.events import AnyEvent as Event
 from gateway.controller.intervals import IntervalHandler
 from gateway.controller.modes import Agent, Mode, Subagent
@@ -75,6 +75,7 @@ __all__ = [
     "Runtime",
     "Sandbox",
     "Session",
+    "SessionInfo",
     "Storage",
     "StorageError",
     "Subagent",

@@ -10,6 +10,7 @@ from gateway.chat.approvals.store import EXPIRE, REMIND
 from gateway.chat.approvals.terms import RunTerms
 from gateway.chat.approvals.votes import Votes
 from gateway.chat.approvals.waiting import WaitingCards
+from gateway.chat.conversations import pairing
 from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.places import Places
@@ -113,6 +114,11 @@ class ChatService:
         found = {name: channel.problem for name, channel in self.channels.items()}
         found["storage"] = await self.storage.database.problem()
         return {name: problem for name, problem in found.items() if problem}
+
+    async def pair(self, code: str, *, approver: bool = False) -> str | None:
+        """Let in whoever was sent this code. Returns their id, or None if the code is not valid."""
+        member = await pairing.confirm(self.storage.database, code, approver=approver)
+        return member.person if member else None
 
     async def start(self) -> None:
         """Connect the channels, and take up what the last process left."""

@@ -16,6 +16,7 @@ from gateway.controller import resolving
 from gateway.controller.core.definition import Definition
 from gateway.controller.core.state import States
 from gateway.controller.core.tool_index import ToolIndex
+from gateway.controller.display import SessionInfo, session_info
 from gateway.controller.engine import Engine
 from gateway.controller.events import OMStatus
 from gateway.controller.intervals import IntervalHandler, Intervals
@@ -25,7 +26,7 @@ from gateway.controller.run import builtins
 from gateway.controller.runtime import PubSub, Runtime, ThreadLock
 from gateway.controller.session import Session, session_of
 from gateway.controller.session_parts import one_of
-from gateway.controller.store import thread_table
+from gateway.controller.store import session_table, thread_table
 from gateway.controller.store.session_table import session_key
 from gateway.controller.transitions import threads
 from gateway.memory.observations import OMRecord
@@ -53,6 +54,9 @@ class Integration(Protocol):
 
     async def problems(self) -> dict[str, str]:
         """Why a channel or the storage is not working, by its name. Empty if all is well."""
+
+    async def pair(self, code: str, *, approver: bool = False) -> str | None:
+        """Let in whoever was sent this code. Returns their id, or None if the code is not valid."""
 
     async def start(self) -> None:
         """Connect the channels. The controller is already taking jobs."""
@@ -275,6 +279,26 @@ class AgentController:
         """The session, if it is open in this process."""
         core = self._engine.presence.cores.get(session_key(self.id, resource_id, scope))
         return session_of(core) if core and core.is_open else None
+
+    async def list_sessions(self, resource_id: str | None = None) -> list[SessionInfo]:
+        """The stored sessions of this controller, or of one resource. None of them is opened."""
+        self._engine.presence.check_open()
+        stored = session_table.of_controller(self._engine.store.database, self.id, resource_id)
+        return [session_info(key, thread) async for key, thread in stored]
+
+    async def resume_all(self) -> list[Session]:
+        """Continue every session that has work left, and return them once they are idle.
+
+        A run that began in a workspace override is left until its session has that again.
+        """
+        self._engine.presence.check_open()
+        sessions = []
+        for resource_id, scope in await self._sessions.busy_sessions():
+            core = await self._sessions.reopen(resource_id, scope)
+            if not (core.thread and core.thread.run and core.lacks_workspace_of(core.thread.run)):
+                sessions.append(session_of(core))
+        await asyncio.gather(*(session.resume() for session in sessions))
+        return sessions
 
     async def set_resource_id(self, session: Session, resource_id: str) -> None:
         """Move a session, with its state and rules, to another resource. Its threads stay."""

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from gateway.controller.core.session_core import SessionCore
 from gateway.controller.events import OMStatus, Reason
-from gateway.controller.records import Call, Task, Wait
+from gateway.controller.records import Call, Task, ThreadRecord, Wait
+from gateway.controller.store.session_table import split_key
 from gateway.models.messages import File, Message, Usage
 from gateway.tools.tool import Display
 
@@ -52,6 +53,17 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class SessionInfo:
+    """A stored session, which `create_session(resource_id, scope)` opens."""
+
+    resource_id: str
+    scope: str | None
+    thread_id: str | None
+    has_work: bool  # a run or a queue that waits for nobody: it is going, or was interrupted
+    pending: tuple[OpenCall, ...]
+
+
+@dataclass(frozen=True)
 class DisplayState:
     """All that a user interface shows of a session at one moment."""
 
@@ -64,6 +76,15 @@ class DisplayState:
     tasks: tuple[Task, ...] = ()
     token_usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
     om_progress: OMStatus | None = None
+
+
+def session_info(key: str, thread: ThreadRecord | None) -> SessionInfo:
+    """A session as its rows describe it."""
+    _, resource_id, scope = split_key(key)
+    if not thread:
+        return SessionInfo(resource_id, scope, None, False, ())
+    pending = tuple(map(OpenCall.of, thread.run.pending if thread.run else ()))
+    return SessionInfo(resource_id, scope, thread.id, thread.has_work, pending)
 
 
 def display_state(core: SessionCore) -> DisplayState:

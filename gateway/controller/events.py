@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json, to_jsonable_python
 
 from gateway.controller.records import Task
 from gateway.memory.observations import OMRecord
@@ -22,6 +23,15 @@ class Event:
 
     type: ClassVar[str]
     thread_id: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The type and the fields, as values that JSON can hold. Bytes become base64."""
+        fields = to_jsonable_python(self, bytes_mode="base64", inf_nan_mode="null", fallback=str)
+        return {"type": self.type, **fields}
+
+    def to_json(self) -> str:
+        """`to_dict`, as text."""
+        return to_json(self.to_dict(), inf_nan_mode="null").decode()
 
 
 @dataclass(frozen=True)

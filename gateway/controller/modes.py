@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, cast
 
 from gateway.context import Dynamic
 from gateway.memory.settings import Memory
@@ -14,8 +14,16 @@ from gateway.tools.tool import Tool, as_tool
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+
+class ToolSource(Protocol):
+    """Something that brings tools of its own, as an `McpServer` does."""
+
+    async def tools(self) -> Sequence[Tool]:
+        """Its tools as they are now. This is asked before every step."""
+
+
 ToolLike: TypeAlias = Tool | Callable[..., Any]
-Tools: TypeAlias = Collection[ToolLike] | Mapping[str, ToolLike]
+Tools: TypeAlias = Collection[ToolLike | ToolSource] | Mapping[str, ToolLike]
 
 
 @dataclass(frozen=True)
@@ -159,10 +167,19 @@ class Modes:
 
 
 def as_tools(tools: Tools) -> list[Tool]:
-    """Tools from a list of functions or tools, or from a mapping of them by name."""
+    """Tools from a list of functions or tools, or a mapping of them. Sources are left out."""
     if isinstance(tools, Mapping):
         return [as_tool(tool, name=name) for name, tool in tools.items()]
-    return [as_tool(tool) for tool in tools]
+    return [as_tool(cast(ToolLike, tool)) for tool in tools if not _is_source(tool)]
+
+
+def sources_in(tools: Tools) -> list[ToolSource]:
+    """The items that `as_tools` leaves out."""
+    return [tool for tool in tools if _is_source(tool)]
+
+
+def _is_source(item: object) -> TypeGuard[ToolSource]:
+    return not callable(item) and hasattr(item, "tools")
 
 
 def refuse_repeats(kind: str, ids: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """The constructor, modes and models, equipment, intervals and shared services."""
 
 import asyncio
+import json
 import subprocess
 import sys
 from datetime import timedelta
@@ -10,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from fakes.controller import Models, call, subagent, until
+from fakes.controller import Hold, Models, call, subagent, until
 from gateway import IntervalHandler, Mode, Runtime, Storage, Workspace, as_tool
 
 BUILTINS = {"ask_user", "submit_plan", "task_write", "task_update", "task_complete", "task_check"}
@@ -403,3 +404,51 @@ def test_a_type_checker_sees_the_names_and_tells_events_apart(tmp_path):
     said = subprocess.run(command, capture_output=True, text=True).stdout.replace("builtins.", "")
 
     assert all(part in said for part in ('is "bool"', 'is "str"', "Success")), said
+
+
+async def test_a_program_lists_its_sessions_and_resumes_the_interrupted(stored, tmp_path):
+    await stored.start()
+    await stored.park(call("deploy"))
+    other = stored.make(id="coder2")
+    await other.init()
+    await other.create_session("ana")
+    for resource_id, more in (("ana", {}), ("anabel", {"workspace": Workspace("w", tmp_path)})):
+        stored.model.will(hold := Hold())
+        session = await stored.controller.create_session(resource_id, "web", **more)
+        await session.follow_up("go")
+        await hold.reached.wait()
+    await other.aclose()
+    await stored.restart()
+    controller = stored.controller
+
+    [ana] = await controller.list_sessions("ana")
+    assert (ana.resource_id, ana.scope, ana.pending) == ("ana", "web", ())
+    await controller.resume_all()
+    listed = {one.resource_id: one for one in await controller.list_sessions()}
+    assert {id: one.has_work for id, one in listed.items()} == {
+        "ana": False,
+        "anabel": True,
+        "coder": False,
+    }
+    assert [waiting.tool_name for waiting in listed["coder"].pending] == ["deploy"]
+
+
+async def test_a_source_of_tools_can_stand_in_the_list(bench):
+    class Server:
+        async def tools(self):
+            return [as_tool(bench.look, name="served", category="read")]
+
+    session = await bench.start(tools=[Server()], permissions={"tools": {"later": "deny"}})
+    bench.model.will(call("served"))
+    await session.send_message("go")
+    assert bench.ran == ["look it"]
+
+
+async def test_every_event_can_be_turned_into_json(bench):
+    await bench.start()
+    [waiting] = await bench.park(call("task_write", tasks=[{"content": "a"}]), call("deploy"))
+    await bench.answer(waiting)
+    sent = [json.loads(event.to_json()) for event in bench.heard]
+    assert sent == [event.to_dict() for event in bench.heard]
+    assert [one["type"] for one in sent] == bench.heard.types
+    assert sent[-2]["usage"] and sent[-3]["message"]["text"] == "ok"

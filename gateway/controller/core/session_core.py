@@ -23,7 +23,7 @@ from gateway.controller.events import (
     ToolSettled,
 )
 from gateway.controller.modes import Mode
-from gateway.controller.records import Rules, SessionRecord, ThreadRecord
+from gateway.controller.records import Rules, Run, SessionRecord, ThreadRecord
 from gateway.controller.resolving import Overrides
 from gateway.controller.store import event_table, session_table
 from gateway.controller.store.session_table import session_key
@@ -138,6 +138,10 @@ class SessionCore:
         """The current run's own workspace, else the session's, else the controller's."""
         given = self.overrides
         return (given and given.workspace) or self.own_workspace or self.default_workspace
+
+    def lacks_workspace_of(self, run: Run) -> bool:
+        """Whether the run began in an override that this process has not been given."""
+        return run.input.workspace not in (None, location_of(self.workspace))
 
     @property
     def browser(self) -> Browser | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
 
 from gateway.context import Dynamic
-from gateway.controller.modes import Tools, as_tools
+from gateway.controller.modes import Tools, as_tools, sources_in
 from gateway.controller.records import Rules
 from gateway.tools.tool import Tool
 
@@ -27,7 +27,7 @@ class ToolIndex:
         self.known: dict[str, Tool] = {}
         self._resolve_category = resolve_category
         self._switched_off = switched_off
-        self._is_complete = not any(map(callable, settings))
+        self._is_complete = not any(callable(one) or sources_in(one) for one in settings)
         self._doubted: set[str] = set()
         for setting in settings:
             if not callable(setting):

@@ -9,7 +9,7 @@ from gateway.controller import permissions
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease
 from gateway.controller.core.session_core import SessionCore
-from gateway.controller.modes import Mode, Subagent, Tools, as_tools
+from gateway.controller.modes import Mode, Subagent, Tools, as_tools, sources_in
 from gateway.masking import storable
 from gateway.memory.settings import Memory
 from gateway.tools.browser.tools import BrowserTools
@@ -131,4 +131,7 @@ def _plan_covers(core: SessionCore, mode: Mode, tools: Sequence[Tool]) -> tuple[
 
 
 async def _resolved(setting: Dynamic[Tools] | None, context: Context) -> list[Tool]:
-    return as_tools(await resolve(setting, context) or ())
+    if not (given := await resolve(setting, context)):
+        return []
+    served = [tool for source in sources_in(given) for tool in await source.tools()]
+    return [*as_tools(given), *served]

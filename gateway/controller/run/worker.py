@@ -7,8 +7,7 @@ import time
 
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease, Superseded
-from gateway.controller.core.session_core import SessionCore, location_of
-from gateway.controller.records import Run
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.run import loop
 from gateway.controller.runtime import Runtime, span
 from gateway.controller.store import session_table
@@ -86,7 +85,7 @@ class Worker:
                 if sender != core.key and await session_table.binds(change.tx, sender, thread_id):
                     change.wake(sender)
                     return None
-                if _lacks_its_workspace(core, change.run) and not core.attended:
+                if core.lacks_workspace_of(change.run) and not core.attended:
                     return None  # until its program opens the session with that workspace again
                 if (wait := change.run.not_before - time.time()) > 0:
                     return wait
@@ -109,10 +108,6 @@ async def _rest(core: SessionCore, seconds: float) -> None:
         async with asyncio.timeout(seconds):
             while core.thread and core.thread.run and core.thread.run.not_before > time.time():
                 await core.view.changed()
-
-
-def _lacks_its_workspace(core: SessionCore, run: Run) -> bool:
-    return run.input.workspace not in (None, location_of(core.workspace))
 
 
 async def _restore_overrides(lease: RunLease) -> None:
@@ -152,7 +147,7 @@ async def _drive(lease: RunLease) -> None:
         try:
             with span(lease.runtime, "run", attributes):
                 await _restore_overrides(lease)
-                if _lacks_its_workspace(core, lease.run):
+                if core.lacks_workspace_of(lease.run):
                     raise Halt(_NO_WORKSPACE)
                 await core.cleaned_up(except_run_id=run_id)
                 await core.follow_browser(lease.context)

@@ -1,7 +1,9 @@
 """`sessions`: a row for each resource and scope, which names the thread that it is bound to."""
 
 import json
+from collections.abc import AsyncIterator
 
+from gateway.controller.records import ThreadRecord
 from gateway.controller.store import event_table
 from gateway.storage import Database, Row, Transaction
 
@@ -9,6 +11,10 @@ _LOAD = """
     SELECT sessions.body AS session, threads.body AS thread FROM sessions
     LEFT JOIN threads ON threads.id = sessions.thread_id AND threads.resource_id = ?
     WHERE sessions.key = ?"""
+_LIST = """
+    SELECT sessions.key, threads.body FROM sessions
+    LEFT JOIN threads ON threads.id = sessions.thread_id
+    WHERE substr(sessions.key, 1, ?) = ? AND sessions.key > ? ORDER BY sessions.key LIMIT 500"""
 _SAVE = """
     INSERT INTO sessions (key, thread_id, body) VALUES (?, ?, ?)
     ON CONFLICT (key) DO UPDATE SET thread_id = excluded.thread_id, body = excluded.body"""
@@ -28,6 +34,18 @@ def split_key(key: str) -> tuple[str, str, str | None]:
 async def load(database: Database | Transaction, key: str, resource_id: str) -> Row | None:
     """The JSON of the session and of its thread, as the columns `session` and `thread`."""
     return await database.fetch_one(_LOAD, resource_id, key)
+
+
+async def of_controller(
+    database: Database, controller_id: str, resource_id: str | None
+) -> AsyncIterator[tuple[str, ThreadRecord | None]]:
+    """The key and bound thread of each of its sessions, or of one resource's, a page at a time."""
+    ids = [controller_id] if resource_id is None else [controller_id, resource_id]
+    prefix, last = json.dumps(ids)[:-1] + ",", ""
+    while rows := await database.fetch(_LIST, len(prefix), prefix, last):
+        for row in rows:
+            yield row["key"], row["body"] and ThreadRecord.model_validate_json(row["body"])
+        last = rows[-1]["key"]
 
 
 async def binds(database: Database | Transaction, key: str, thread_id: str) -> bool:
