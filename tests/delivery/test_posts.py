@@ -1,6 +1,7 @@
 """A reply arrives whole and in order, whatever the platform does to the calls that carry it."""
 
 import asyncio
+import threading
 import time
 
 import pytest
@@ -17,7 +18,7 @@ from gateway.chat.port import (
     Unreachable,
 )
 from rig.scenarios.steps import has_all
-from rig.script import say, stream, words
+from rig.script import call, say, stream, words
 
 MARK = "This may be a repeat"
 
@@ -259,3 +260,25 @@ async def test_posts_keep_their_order_through_a_long_outage(monkeypatch):
             await dm.ask(say(answer))
         await stage.idle()
         assert dm.text.split() == ["one", "two", "three"]
+
+
+async def test_a_table_that_would_fill_a_hundred_posts_comes_as_a_file():
+    table = f"|{'Label ' * 9}|b|\n|-|-|\n" + "|x|\n" * 2600
+    async with running("discord") as stage:
+        await ask(dm := stage.dm(), call("submit_plan", title="Tabulate", plan=table))
+        [file] = [data for message in dm.messages for data in message.files.values()]
+        assert table.strip() in file.decode() and dm.buttons and len(dm.messages) < 20
+
+
+async def test_a_long_answer_is_laid_out_once_and_not_on_the_event_loop():
+    async with running("discord") as stage:
+        channel, threads = stage.gateway.chat.channels["discord"].channel, []
+        measure = channel.measure
+
+        def noting(text):
+            threads.extend([threading.current_thread()] * text.startswith("w00000"))
+            return measure(text)
+
+        channel.measure, stage.gateway.chat.channels["discord"].edits = noting, None
+        await ask(dm := stage.dm(), stream(1500))
+        assert len(dm.messages) > len(threads) > 0 and threading.main_thread() not in threads

@@ -223,6 +223,8 @@ def _listed(phrases: Sequence[str]) -> str:
 
 def closed(markdown: str) -> str:
     """With its last code block closed, which would otherwise take in the lines that follow."""
+    if "```" not in markdown and "~~~" not in markdown:
+        return markdown
     followed = f"{markdown}\n\nmore"
     return markdown + close_open(followed)[len(followed) :]
 

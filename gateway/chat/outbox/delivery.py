@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import cast
 
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.outbox.layout import REPEAT, Part, lay_out
+from gateway.chat.outbox.layout import REPEAT, Layouts, Part
 from gateway.chat.outbox.store import Attempt, Due, Shown
 from gateway.chat.port import (
     Conversation,
@@ -33,9 +33,11 @@ class Overtaken(Exception):
 class Delivery:
     """One step of one notice's delivery."""
 
-    def __init__(self, storage: Storage, handle: ChannelHandle, row: Due, to: Conversation) -> None:
+    def __init__(
+        self, storage: Storage, handle: ChannelHandle, row: Due, to: Conversation, layouts: Layouts
+    ) -> None:
         self._database, self._cluster = storage.database, storage.cluster
-        self._handle, self._row = handle, row
+        self._handle, self._row, self._layouts = handle, row, layouts
         self.to, self.notice = to, row.notice
         self._shown = Shown.model_validate_json(row.shown)
         if row.notice.replaces and not self._shown.parts:
@@ -74,15 +76,16 @@ class Delivery:
 
     async def _write(self) -> bool:
         handle, notice, shown = self._handle, self.notice, self._shown
-        await self._cluster.check_lease()
         if notice.title is not None:
+            await self._cluster.check_lease()
             if handle.threads:
                 await handle.threads.start_thread(self.to, notice.title)
             return True
         if notice.progress and not handle.edits:
             return True
         file, files = self._row.file, handle.uploads is not None and not shown.no_files
-        parts = lay_out(notice, file, handle.channel, files=files, plain=shown.plain)
+        parts = await self._layouts.of(notice, file, files=files, plain=shown.plain)
+        await self._cluster.check_lease()
         parts = parts[-1:] if shown.is_twin else parts
         if await self._drafted(parts):
             return True

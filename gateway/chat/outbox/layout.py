@@ -1,6 +1,8 @@
 """Cuts a notice into the posts and files that one platform takes. No I/O."""
 
+import asyncio
 from dataclasses import replace
+from functools import partial
 
 from gateway.chat.markdown import close_open, split
 from gateway.chat.outbox.store import Notice
@@ -11,7 +13,26 @@ Part = Post | Upload
 REPEAT = "\n\n(This may be a repeat.)"
 LONG = 12_000  # characters; a longer text goes in a file, and the chat gets its start
 _START = 1_500
+_AT_ONCE = 1_000  # characters, which no markup makes slow to lay out
 _IN_FILE = "*That is only the start. The whole text is in the file above.*"
+
+
+class Layouts:
+    """Remembers the last layout, since each of a notice's posts is a step that needs it."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._last: tuple[object, list[Part]] = (None, [])
+
+    async def of(
+        self, notice: Notice, file: bytes | None, *, files: bool, plain: bool
+    ) -> list[Part]:
+        """`lay_out`, on a thread if the text is long enough to hold up the event loop."""
+        if self._last[0] != (given := (notice, file, files, plain)):
+            work = partial(lay_out, notice, file, self._channel, files=files, plain=plain)
+            is_short = sum(map(len, notice.sections)) <= _AT_ONCE
+            self._last = given, work() if is_short else await asyncio.to_thread(work)
+        return self._last[1]
 
 
 def lay_out(
@@ -36,7 +57,7 @@ def lay_out(
     for section in notice.sections:
         if notice.progress == "answer":
             section = close_open(section[:LONG])
-        elif len(section.strip()) > longest and _needs_file(section, largest, room, channel):
+        elif len(section.encode()) <= largest and _is_too_long(section, longest, room, channel):
             name = f"message-{len(parts) + 1}.md" if parts else "message.md"
             parts.append(Upload(name, section.encode(), "text/markdown"))
             section = f"{split(section.lstrip()[: 2 * start], start, len)[0]}\n\n{_IN_FILE}"
@@ -60,8 +81,11 @@ def _append(texts: list[str], text: str, room: int, channel: Channel) -> None:
         texts += split(text, room, channel.measure)
 
 
-def _needs_file(text: str, largest: int, room: int, channel: Channel) -> bool:
-    return len(text.encode()) <= largest and (len(text) > room or channel.measure(text) > room)
+def _is_too_long(text: str, longest: int, room: int, channel: Channel) -> bool:
+    if len(text.strip()) > longest:
+        return len(text) > room or channel.measure(text) > room
+    # Without tables, a platform shows the header again in every row, which may take many posts.
+    return "|" in text and len(split(text, room, channel.measure)) > 2 * max(longest / room, 2)
 
 
 def _unsent(name: str) -> str:

@@ -13,6 +13,7 @@ from gateway.chat.conversations.handle import ChannelHandle
 from gateway.chat.conversations.places import Places
 from gateway.chat.outbox import pacing, store
 from gateway.chat.outbox.delivery import Delivery, Overtaken
+from gateway.chat.outbox.layout import Layouts
 from gateway.chat.outbox.store import Due, Outbox, job_for
 from gateway.chat.port import RateLimited
 from gateway.storage import Storage, StorageError
@@ -80,7 +81,7 @@ class OutboxWorker:
             del self._outbox.watched[key]
 
     async def _rounds(self, handle: ChannelHandle, key: str, nudged: asyncio.Event) -> None:
-        database = self._storage.database
+        database, layouts = self._storage.database, Layouts(handle.channel)
         turn_at: float | None = None  # reserved for the next progress edit
         failures: defaultdict[int, _Failures] = defaultdict(_Failures)
         # Later notices pass one that keeps failing, but only straight after it has failed again.
@@ -110,7 +111,7 @@ class OutboxWorker:
                     continue
                 turn_at = None
 
-            delivery, began = Delivery(self._storage, handle, row, to), time.monotonic()
+            delivery, began = Delivery(self._storage, handle, row, to, layouts), time.monotonic()
             try:
                 done = await self._step(delivery)
             except Overtaken:
