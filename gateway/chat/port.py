@@ -28,6 +28,7 @@ COMMANDS = {
     "model": "Show or switch the model",
     "approve": "Approve the waiting card",
     "deny": "Deny the waiting card",
+    "retry": "Try again after the model was down",
     "pending": "List the cards that wait",
     "revoke": "Forget what Always allow granted here",
     "diff": "Show what changed on this branch",

@@ -117,6 +117,7 @@ def new_input(
         author_id=speaker.id if speaker else None,
         origin=origin.stored(),
         incomplete=origin.has_more_to_fetch,
+        offers_retry=True,
         trusted=bool(speaker and speaker.may_approve),
     )
     inputs.set_overrides(change, input, overrides)

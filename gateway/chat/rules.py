@@ -77,6 +77,11 @@ def may_decide(speaker: Speaker, waits_for: Wait, asker_id: str) -> bool:
     return speaker.may_approve or (waits_for == "question" and speaker.id == asker_id)
 
 
+def may_steer(speaker: Speaker, *, is_asker: bool) -> bool:
+    """The work under way listens to approvers, and to its asker while they may talk."""
+    return speaker.may_approve or (is_asker and speaker.may_talk)
+
+
 @dataclass(frozen=True)
 class Tally:
     """What one more vote comes to, and how many votes the card needs in all."""
@@ -120,9 +125,13 @@ def allows_grants(approvals: Approvals) -> bool:
     return approvals.quorum == 1 and approvals.self_approval
 
 
-def inherits_approvals(approvals: Approvals, asker: Speaker) -> bool:
-    """Whether a request may use the thread's grants, and a mode beyond the default."""
-    return asker.may_approve and allows_grants(approvals)
+def approves_alone(approvals: Approvals, speaker: Speaker) -> bool:
+    """Whether this person could approve a request of their own.
+
+    Only then may it use the thread's grants or a mode beyond the default, and only then does
+    approved work go on after they have redirected it.
+    """
+    return speaker.may_approve and allows_grants(approvals)
 
 
 def approval_ends_with_work(approvals: Approvals) -> bool:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from gateway.chat.approvals import retry
 from gateway.chat.approvals.decisions import Decisions
 from gateway.chat.approvals.store import EXPIRE, REMIND
 from gateway.chat.approvals.terms import RunTerms
@@ -21,6 +22,7 @@ from gateway.chat.inbound.enrich import Enricher
 from gateway.chat.inbound.messages import Messages
 from gateway.chat.inbound.ordering import CATCH_UP_DAYS
 from gateway.chat.inbound.router import Router
+from gateway.chat.inbound.signs import Signs
 from gateway.chat.inbound.supervisor import ChannelSupervisor
 from gateway.chat.outbox import pacing
 from gateway.chat.outbox import store as posts
@@ -69,11 +71,14 @@ class ChatService:
         self.outbox = outbox = posts.Outbox(storage, places)
         self.turns = Turns(places, settings.limits.queue_length)
         terms = RunTerms(places, access, engine.definition.modes, engine.tools.known)
-        cards = WaitingCards(storage, places, sessions, outbox, timers, channels)
-        decisions = Decisions(storage, access, sessions, outbox, Votes(places, access, cards))
+        cards = WaitingCards(storage, places, access, sessions, outbox, timers, channels)
+        votes = Votes(places, access, cards, terms)
+        decisions = Decisions(storage, access, sessions, outbox, votes)
+        retries, signs = retry.Retries(outbox, terms, votes), Signs(outbox, channels)
         self.commands = StandardCommands(
             controller, engine.catalogue, storage, terms, decisions
         ).handlers
+        self.commands[retry.COMMAND] = retries.command
 
         engine.definition.defaults, engine.sessions.reopen = terms.defaults, sessions.reopen
         for extension in (
@@ -83,6 +88,8 @@ class ChatService:
                 channels, access, outbox, settings.limits.attachment_bytes, settings.transcribe
             ),
             cards,
+            retries,
+            signs,
             Presenter(channels, outbox),
             Progress(channels, storage, places, outbox, tasks),
             SendFile(channels, outbox),
@@ -92,7 +99,7 @@ class ChatService:
             timers.handle(kind, cards.on_timer)
 
         self._worker = OutboxWorker(storage, channels, outbox, places)
-        messages = Messages(settings.limits, access, sessions, decisions)
+        messages = Messages(settings.limits, access, sessions, decisions, terms, signs)
         room_moves = moves.RoomMoves(storage, places, outbox)
         self._supervisors = []
         for channel in channels.values():

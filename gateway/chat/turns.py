@@ -44,10 +44,13 @@ class Turns:
         return True
 
     async def is_open(self, change: UnitOfWork, source: str) -> bool:
-        """Whether a turn from that source is still queued, running or waiting for a card."""
+        """Whether a turn from that source is still queued, running or waiting for a card.
+
+        One that has given up on its model does not count: the next turn takes its place.
+        """
         if not (thread := change.bound):
             return False
-        open_inputs = [thread.run.input] if thread.run else []
+        open_inputs = [thread.run.input] if thread.run and not thread.run.is_stalled else []
         if thread.queued:
             open_inputs += (await input_table.of_thread(change.tx, thread.id)).values()
         return any(origin and origin.source == source for origin in map(Origin.of, open_inputs))

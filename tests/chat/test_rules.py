@@ -84,8 +84,8 @@ def test_what_a_vote_comes_to(approvals, redirectors, earlier, voter, verdict):
 def test_where_a_request_starts_and_what_an_approval_covers(approvals, own, start, ends, inherits):
     assert rules.default_mode(approvals, own, MODES, {}) is start
     assert rules.approval_ends_with_work(approvals) == ends
-    assert rules.inherits_approvals(approvals, APPROVER) == inherits
-    assert not rules.inherits_approvals(approvals, USER)
+    assert rules.approves_alone(approvals, APPROVER) == inherits
+    assert not rules.approves_alone(approvals, USER)
 
 
 @pytest.mark.parametrize(

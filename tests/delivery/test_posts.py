@@ -263,7 +263,7 @@ async def test_posts_keep_their_order_through_a_long_outage(monkeypatch):
 
 
 async def test_a_table_that_would_fill_a_hundred_posts_comes_as_a_file():
-    table = f"|{'Label ' * 9}|b|\n|-|-|\n" + "|x|\n" * 2600
+    table = f"|{'Label ' * 9}|{'Other ' * 9}|\n|-|-|\n" + "|x|\n" * 2600
     async with running("discord") as stage:
         await ask(dm := stage.dm(), call("submit_plan", title="Tabulate", plan=table))
         [file] = [data for message in dm.messages for data in message.files.values()]

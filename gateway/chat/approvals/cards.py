@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from gateway.chat import address
 from gateway.chat.markdown import close_open, code_block, code_span, escape, visible
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import Button, Conversation, Person
@@ -40,6 +41,7 @@ class Card(Record):
     places: list[Conversation]  # its own conversation, then the one that gets a copy
     asker: Person | None = None
     asker_id: str = ""
+    deciders: dict[str, list[Person]] | None = None  # some, by channel; None for just the asker
     quorum: int = 1
     offers_grant: bool = False
     votes: dict[str, str] = Field(default_factory=dict)  # a name for each person who approved
@@ -56,8 +58,14 @@ class Card(Record):
         return key_of(self.id)
 
     def calls_on(self, to: Conversation) -> Person | None:
-        """Who is mentioned where the card is shown: the asker, in the card's own group chat."""
-        return self.asker if to == self.places[0] and not to.direct else None
+        """Who is mentioned where the card is shown: someone who can decide, and has not voted."""
+        if to.direct:
+            return None
+        if self.deciders is None:
+            return self.asker if to == self.places[0] else None
+        people = self.deciders.get(to.channel, ())
+        unheard = (p for p in people if address.on_channel(to.channel, p.id) not in self.votes)
+        return next(unheard, None)
 
 
 CARD = Note("card", Card)

@@ -21,11 +21,18 @@ from gateway.tools.tool import Tool
 APPROVERS = Note("approvers", dict[str, str])  # on a run: the names of those who approved, by id
 # On a thread that a plan has moved for good, under `plan_every_request = false`.
 _MOVED_BY_PLAN = Note("moved_by_plan", bool)
+_REDIRECTORS = Note("redirectors", list[str])  # on a run
 
 
 def approvers_of(run: Run) -> dict[str, str]:
     """The name of everyone who has approved a card of the run, by their id."""
     return APPROVERS.get(run) or {}
+
+
+def redirectors_of(run: Run) -> set[str]:
+    """The ids of those whose messages, feedback or answers have shaped the run's request."""
+    origin = Origin.of(run.input)
+    return {*(_REDIRECTORS.get(run) or ()), *(origin.shaped_by if origin else ())}
 
 
 class RunTerms(Extension):
@@ -55,7 +62,7 @@ class RunTerms(Extension):
                 runs.enter_mode(change, core.default_mode)
         mode = core.mode_of(lease.thread)
         if not origin.asker:
-            planning = rules.planning_mode(self._own_mode(place), self._modes, self._tools)
+            planning = self.planning_mode(place)
             if is_new and mode is not planning:
                 async with lease.change() as change:
                     change.run.mode_id = planning.id
@@ -100,6 +107,26 @@ class RunTerms(Extension):
             _MOVED_BY_PLAN.set(change.thread, None)
         runs.enter_mode(change, chosen)
 
+    def may_steer(self, run: Run, speaker: rules.Speaker) -> bool:
+        """Whether the speaker's messages reach the run, and whether they may retry it."""
+        origin, human = Origin.of(run.input), self._access.human
+        is_asker = origin is not None and human(origin.asker_id) == human(speaker.id)
+        return rules.may_steer(speaker, is_asker=is_asker)
+
+    def redirect(self, change: UnitOfWork, speaker: rules.Speaker, place: str) -> Mode | None:
+        """Note that the speaker shapes the run. If that ends its approval, the mode to plan in."""
+        run, default = change.run, change.core.default_mode
+        _REDIRECTORS.set(run, sorted(redirectors_of(run) | {speaker.id}))
+        has_plan = run.planned_in or run.commands or run.covers
+        is_approved = has_plan or not change.mode.is_within(default, self._tools)
+        if is_approved and not rules.approves_alone(self._places.approvals(place), speaker):
+            return self.planning_mode(place)
+        return None
+
+    def planning_mode(self, place: str) -> Mode:
+        """The mode in which the place's requests are planned."""
+        return rules.planning_mode(self._own_mode(place), self._modes, self._tools)
+
     def _is_left_over(self, thread: ThreadRecord, place: str) -> bool:
         """Whether the thread has its mode from a plan that was approved under a looser policy."""
         is_moved = bool(_MOVED_BY_PLAN.get(thread))
@@ -113,5 +140,5 @@ class RunTerms(Extension):
             with contextlib.suppress(ChannelError):
                 asker = await self._access.standing(origin.asker, origin.conversation)
                 approvals = self._places.approvals(origin.conversation.place)
-                return rules.inherits_approvals(approvals, asker)
+                return rules.approves_alone(approvals, asker)
         return False

@@ -4,17 +4,16 @@ from collections.abc import Collection
 
 from gateway.chat import address, rules
 from gateway.chat.approvals.cards import CARD, Card, Voter
-from gateway.chat.approvals.terms import APPROVERS, approvers_of
+from gateway.chat.approvals.terms import APPROVERS, RunTerms, approvers_of, redirectors_of
 from gateway.chat.approvals.waiting import WaitingCards
 from gateway.chat.conversations.access import Access
-from gateway.chat.conversations.origin import Origin
 from gateway.chat.conversations.places import Places
 from gateway.chat.facts import Voted
 from gateway.chat.port import ChannelError, Conversation, Person
 from gateway.chat.request import Refused
 from gateway.chat.rules import Speaker
 from gateway.controller.core.unit_of_work import UnitOfWork
-from gateway.controller.records import Call, Note, Run
+from gateway.controller.records import Call, Note
 from gateway.controller.transitions import suspensions
 
 OVER = "That card is no longer waiting: it was decided or cancelled."
@@ -25,20 +24,16 @@ _NOT_COUNTED = {
     "own_request": "That did not count: you asked for this, so someone else must approve.",
     "repeated": "You have approved this already. It needs someone else as well.",
 }
-_REDIRECTORS = Note("redirectors", list[str])  # on a run
-
-
-def redirectors_of(run: Run) -> set[str]:
-    """The ids of those whose feedback, reasons or answers have shaped the run's request."""
-    origin = Origin.of(run.input)
-    return {*(_REDIRECTORS.get(run) or ()), *(origin.shaped_by if origin else ())}
+PLAN_CARD = Note("plan_card", Card)  # on a run: that of its approved plan, without the text
 
 
 class Votes:
     """Applies `rules` to each choice, with the policy and people's rights as they are now."""
 
-    def __init__(self, places: Places, access: Access, cards: WaitingCards) -> None:
-        self._places, self._access, self._cards = places, access, cards
+    def __init__(
+        self, places: Places, access: Access, cards: WaitingCards, terms: RunTerms
+    ) -> None:
+        self._places, self._access, self._cards, self._terms = places, access, cards, terms
 
     async def lapsed(self, card: Card) -> set[str]:
         """Those who have voted on the card and are no longer approvers. Call it before `choose`."""
@@ -52,6 +47,14 @@ class Votes:
             if not now.may_approve:
                 lapsed.add(id)
         return lapsed
+
+    async def still_holds(self, card: Card) -> bool:
+        """Whether those who approved the card could do so again today."""
+        approvals, human = self._places.approvals(card.places[0].place), self._access.human
+        voters = {human(id) for id in card.votes.keys() - await self.lapsed(card)}
+        if not approvals.self_approval and card.quorum == 1:
+            voters.discard(human(card.asker_id))
+        return len(voters) >= max(approvals.quorum, card.quorum)
 
     def choose(
         self,
@@ -74,13 +77,16 @@ class Votes:
         if not rules.may_decide(speaker, call.waits_for, card.asker_id):
             raise Refused(NOT_YOURS)
         approves = choice in ("approve", "always")
+        plan_in = None
         if call.waits_for == "question" or (text and not approves):
-            _REDIRECTORS.set(run, sorted(redirectors_of(run) | {speaker.id}))
+            plan_in = self._terms.redirect(change, speaker, card.places[0].place)
         if call.waits_for == "question":
             options = dict(enumerate(call.request.args.get("options") or ()))
             if (answer := options.get(int(choice)) if choice.isdecimal() else text) is None:
                 raise Refused(_NO_CHOICE)
             suspensions.answer(change, call, answer, speaker.id)
+            if plan_in and answer not in options.values():  # those are the agent's own words
+                suspensions.withdraw_approval(change, plan_in)
             return
         if not (approves or choice in ("deny", "changes")):
             raise Refused(_NO_CHOICE)
@@ -95,6 +101,8 @@ class Votes:
             suspensions.reject_plan(change, call, speaker.id, text)
         else:
             suspensions.decide(change, call, "decline", speaker.id, text)
+            if plan_in:
+                suspensions.withdraw_approval(change, plan_in)
 
     def _approve(
         self, change: UnitOfWork, speaker: Speaker, call: Call, card: Card, *, always: bool
@@ -119,6 +127,7 @@ class Votes:
         CARD.set(call, card)
         APPROVERS.set(change.run, approvers_of(change.run) | card.votes)
         if call.waits_for == "plan":
+            PLAN_CARD.set(change.run, card.model_copy(update={"sections": (), "cautions": ()}))
             suspensions.approve_plan(change, call, speaker.id)
         elif always and card.offers_grant and rules.allows_grants(approvals):
             suspensions.decide(change, call, "always_allow", speaker.id, "always, in this thread")

@@ -2,22 +2,26 @@
 
 import secrets
 import time
+import weakref
 from collections.abc import Collection
 
 from gateway.chat import address, rules
 from gateway.chat.approvals import cards, store
 from gateway.chat.approvals.cards import CARD, Card
 from gateway.chat.approvals.store import EXPIRE, REMIND, Waiting
+from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.conversations.places import Places
 from gateway.chat.conversations.sessions import Sessions
 from gateway.chat.markdown import code_span
 from gateway.chat.outbox import store as posts
 from gateway.chat.outbox.store import Notice, Outbox, new_key
-from gateway.chat.port import Conversation
+from gateway.chat.port import Conversation, Person
 from gateway.chat.request import NAMES
 from gateway.controller import permissions
 from gateway.controller.core.extension import Extension
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, ToolApprovalRequired, ToolSettled, ToolSuspended
 from gateway.controller.records import Call, Note
@@ -37,6 +41,7 @@ class WaitingCards(Extension):
         self,
         storage: Storage,
         places: Places,
+        access: Access,
         sessions: Sessions,
         outbox: Outbox,
         timers: Timers,
@@ -44,6 +49,22 @@ class WaitingCards(Extension):
     ) -> None:
         self._storage, self._places, self._sessions = storage, places, sessions
         self._outbox, self._timers, self._channels = outbox, timers, channels
+        self._access = access
+        self._deciders = weakref.WeakKeyDictionary[SessionCore, dict[str, list[Person]] | None]()
+
+    async def begin(self, lease: RunLease) -> None:
+        """Find whom the run's cards should call, since nothing can be looked up as they open."""
+        self._deciders[lease.core] = None
+        if not (origin := origin_of(lease.thread)):
+            return
+        where = origin.conversation
+        approvals = self._places.approvals(where.place)
+        if not (origin.asker and lease.run.input.trusted and rules.allows_grants(approvals)):
+            channels = {where.channel, address.channel_of(approvals.notify or where.place)}
+            self._deciders[lease.core] = {
+                channel: await self._access.approvers(channel, where.place, origin.asker_id)
+                for channel in channels
+            }
 
     def on_event(self, change: UnitOfWork, event: Event) -> None:
         """Open or close the call's card, in the change that makes it wait or settles it."""
@@ -91,6 +112,7 @@ class WaitingCards(Extension):
             places=[where, copy] if copy else [where],
             asker=origin.asker,
             asker_id=origin.asker_id,
+            deciders=None if is_question and origin.asker else self._deciders.get(change.core),
             quorum=approvals.quorum,
             offers_grant=offers_grant,
         )

@@ -16,6 +16,7 @@ from gateway.chat.rules import Speaker
 from gateway.chat.settings import ChatSettings
 from gateway.storage import Storage
 
+_REMEMBERED, _CALLED = 20, 3  # approvers: kept in memory, and offered to a card
 _LOOK_UP_SECONDS = 10  # includes waiting for the channel to open, just after a start
 
 
@@ -42,6 +43,7 @@ class Access:
             for entry in (*(place.allowed_users or ()), *(place.approvers or ()))
         ]
         self._crowds = {entry for entry in self._entries if not rules.is_one_person(entry)}
+        self._seen: dict[str, Person] = {}  # approvers by id, the one who last spoke at the end
 
     async def listed_people(self, channel: str, limit: int) -> list[str]:
         """The ids of the people on a channel who are named in an access list, or are paired."""
@@ -61,7 +63,30 @@ class Access:
         directory = self._channels[channel].directory
         if directory and person.id and not person.is_bot:
             person = await directory.identify(person, self._groups(channel))
-        return await self._rights(channel, person, place)
+        speaker = await self._rights(channel, person, place)
+        if speaker.may_approve:
+            self._seen.pop(speaker.id, None)
+            self._seen = dict([*self._seen.items(), (speaker.id, person)][-_REMEMBERED:])
+        return speaker
+
+    async def approvers(self, channel: str, place: str, other_than: str) -> list[Person]:
+        """A few of a place's approvers on a channel, those who have spoken lately first.
+
+        A group's members are known only once they have spoken.
+        """
+        named = rules.access_lists(self._general, self._places[place])[1]
+        paired = await pairing.approvers(self._storage.database, _REMEMBERED)
+        names = dict.fromkeys(filter(rules.is_one_person, named), "") | paired
+        found = []
+        for id in _ids_on(channel, [*reversed(self._seen), *names]):
+            entry = address.on_channel(channel, id)
+            person = self._seen.get(entry) or Person(id, names.get(entry, ""))
+            is_other = self.human(entry) != self.human(other_than)
+            if is_other and (await self._rights(channel, person, place)).may_approve:
+                found.append(person)
+            if len(found) == _CALLED:
+                break
+        return found
 
     async def past_speaker(self, channel: str, person: Person, place: str) -> Speaker:
         """Like `speaker`, but does not ask the platform about someone who is surely a stranger."""

@@ -29,6 +29,7 @@ class Origin(Record):
     links: tuple[str, ...] = ()  # to messages that have yet to be opened
     unnamed: tuple[str, ...] = ()  # mentions that still show an id
     read_earlier: bool = False  # the bot has just been called into a thread that it has not read
+    overheard: bool = False  # said in a thread that the bot follows, without calling it
     opens_thread: bool = False
     album: str = ""
     may_continue: bool = False

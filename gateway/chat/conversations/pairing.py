@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from gateway.storage import Database, Row, Transaction
 
 LIFETIME_SECONDS = 3600
-MAX_OPEN = 50  # so that a crowd of strangers cannot make the bot flood the platform
+MAX_OPEN = 50  # so that a crowd of strangers cannot fill the table
 _ALPHABET = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # nothing that looks like something else
+
+
+class TooMany(Exception):
+    """No further code can be given until one is used or expires."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +31,18 @@ class Member:
 
 
 async def offer(tx: Transaction, person: str, name: str) -> str | None:
-    """A new code; None if they have one already, or too many are open."""
+    """A new code; None if they have one already.
+
+    Raises:
+        TooMany: as many codes are open as may be.
+    """
     tx.lock("pairings")
     tx.execute("DELETE FROM pairings WHERE expires_at < ?", time.time())
     waiting = [row["person"] for row in await tx.fetch("SELECT person FROM pairings")]
-    if person in waiting or len(waiting) >= MAX_OPEN:
+    if person in waiting:
         return None
+    if len(waiting) >= MAX_OPEN:
+        raise TooMany
     code = "".join(secrets.choice(_ALPHABET) for _ in range(8))
     sql = "INSERT INTO pairings (person, code, name, expires_at) VALUES (?, ?, ?, ?)"
     tx.execute(sql, person, code, name, time.time() + LIFETIME_SECONDS)
@@ -79,6 +89,12 @@ async def people_from(database: Database, first: str, limit: int) -> list[str]:
     """Those who are paired, in the order of their ids, from that string on."""
     sql = "SELECT person FROM members WHERE person >= ? ORDER BY person LIMIT ?"
     return [row["person"] for row in await database.fetch(sql, first, limit)]
+
+
+async def approvers(database: Database, limit: int) -> dict[str, str]:
+    """The names of the first paired approvers, by their ids."""
+    sql = "SELECT person, name FROM members WHERE approver = 1 ORDER BY since LIMIT ?"
+    return {row["person"]: row["name"] for row in await database.fetch(sql, limit)}
 
 
 async def remove(database: Database, person: str) -> bool:

@@ -22,7 +22,7 @@ from gateway.controller.transitions import inputs, runs, suspensions, threads
 from gateway.models.catalogue import Catalogue
 from gateway.storage import Storage
 
-FOR_APPROVERS = ("approve", "deny", "pending")  # open to approvers who may not otherwise talk
+FOR_APPROVERS = ("approve", "deny", "pending", "retry")  # also for approvers who may not talk
 FOR_ROOMS = ("help", "usage", *FOR_APPROVERS)  # these make sense outside any thread
 _WORDLESS = ("status", "help", "pending", "stop", "revoke")
 _MAX_CHOICES = 12
@@ -156,6 +156,8 @@ async def _status(request: Request) -> None:
         thread, usage = change.thread, change.thread.usage
         pending = thread.run.pending if thread.run else []
         doing = "waiting for a card" if pending else "working" if thread.run else "idle"
+        if thread.run and thread.run.outage:
+            doing = "waiting for Retry" if thread.run.is_stalled else "waiting for the model"
         priced = usage.cost_usd or not usage.total_tokens
         grants = (
             cards.describe(grant, exact=code_span(cards.clipped(grant.value, 100)))

@@ -5,17 +5,17 @@ from collections import defaultdict
 from typing import Any
 
 from gateway.chat.approvals.decisions import Decisions
-from gateway.chat.approvals.votes import redirectors_of
+from gateway.chat.approvals.terms import RunTerms, redirectors_of
 from gateway.chat.approvals.waiting import SENT_BACK
 from gateway.chat.conversations.access import Access
 from gateway.chat.conversations.origin import Origin
 from gateway.chat.conversations.sessions import Sessions
 from gateway.chat.conversations.store import Binding
 from gateway.chat.facts import Requested
-from gateway.chat.inbound import background
+from gateway.chat.inbound import background, signs
 from gateway.chat.inbound.references import Gathered, References
 from gateway.chat.policy import ChatLimits
-from gateway.chat.port import Message
+from gateway.chat.port import Conversation, Message
 from gateway.chat.request import Refused, Request
 from gateway.chat.rules import Speaker
 from gateway.controller.core.unit_of_work import UnitOfWork
@@ -49,11 +49,17 @@ class Messages:
     """Takes in the messages that are for the agent and are no command."""
 
     def __init__(
-        self, limits: ChatLimits, access: Access, sessions: Sessions, decisions: Decisions
+        self,
+        limits: ChatLimits,
+        access: Access,
+        sessions: Sessions,
+        decisions: Decisions,
+        terms: RunTerms,
+        signs: signs.Signs,
     ) -> None:
         self._limits, self._references = limits, References(access)
         self._sessions, self._decisions = sessions, decisions
-        self._rate = _Rate()
+        self._terms, self._signs, self._rate = terms, signs, _Rate()
 
     async def accept(self, request: Request, message: Message, binding: Binding) -> None:
         """Store the message's effect.
@@ -87,6 +93,7 @@ class Messages:
                 message_id=message.id,
                 attachments=message.attachments,
                 read_earlier=bool(called_in and where.thread and request.channel.history),
+                overheard=not (where.direct or message.to_bot),
                 opens_thread=message.opens_thread,
                 album=message.album,
                 may_continue=message.may_continue,
@@ -102,14 +109,32 @@ class Messages:
             input.incomplete |= self._sessions.is_starting(request.core)
             if not (message.text.strip() or message.attachments):
                 input.content = "(They called you without saying anything more.)"
-            inputs.enqueue(change, _waiting_for_more(input, message))
-            if change.thread.run and change.thread.run.pending:
-                request.say(change, "Queued. I will get to it once the waiting card is decided.")
+            self._hand_over(change, _waiting_for_more(input, message), speaker, where)
 
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
         """Whether it is a further part of a request, of which only the start names the bot."""
         async with self._sessions.stored(binding).change() as change:
             return bool(change.bound and await _unfinished(change, message, speaker))
+
+    def _hand_over(
+        self, change: UnitOfWork, input: Input, speaker: Speaker, where: Conversation
+    ) -> None:
+        """The work under way hears its asker and approvers. Other messages wait for their turn."""
+        run = change.thread.run
+        is_ending = run and (run.cursor.last_step or run.input.call)
+        if (
+            run
+            and not run.pending
+            and not (run.is_stalled or is_ending)
+            and self._terms.may_steer(run, speaker)
+        ):
+            plan_in = self._terms.redirect(change, speaker, where.place)
+            inputs.interject(change, input, replan_in=plan_in)
+            self._signs.give(change, where, signs.HEARD_ANEW if plan_in else signs.HEARD)
+            return
+        inputs.enqueue(change, input)
+        if run and change.thread.run is run and (run.pending or not is_ending):
+            self._signs.give(change, where, signs.BEHIND_A_CARD if run.pending else signs.QUEUED)
 
     def _check_limits(self, speaker: Speaker, message: Message) -> None:
         limits = self._limits

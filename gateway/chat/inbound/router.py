@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from gateway.chat.conversations.sessions import Declined, Sessions
 from gateway.chat.conversations.store import Binding
 from gateway.chat.inbound import background, commands
 from gateway.chat.inbound.messages import Messages
-from gateway.chat.markdown import escape
+from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox
 from gateway.chat.port import (
     ChannelError,
@@ -38,8 +39,9 @@ from gateway.chat.request import (
     request_context,
 )
 from gateway.chat.rules import Speaker
+from gateway.controller.store import receipt_table
 from gateway.masking import storable
-from gateway.storage import Storage
+from gateway.storage import Storage, Transaction
 
 _TYPED_COMMAND = re.compile(r"/([A-Za-z_]+)[.!]?(?:\s+(.*))?", re.DOTALL)
 _COPIED = re.compile(r"\A`([^`]*)`\Z")  # from a card or from /help, with its backticks
@@ -145,9 +147,8 @@ class Router:
         )
         if where.direct and self.offers_pairing and speaker.person.id:
             async with self.storage.database.transaction() as tx:
-                if code := await pairing.offer(tx, speaker.id, speaker.name):
-                    ask = "To let you in, the person who runs this bot can enter, within the hour:"
-                    self.outbox.say(tx, where, f"{_NOT_ALLOWED} {ask}\n\n`gateway pair {code}`")
+                if way_in := await _way_in(tx, speaker):
+                    self.outbox.say(tx, where, f"{_NOT_ALLOWED} {way_in}")
         if not isinstance(incoming, Message):
             raise Refused(_NOT_ALLOWED)
 
@@ -177,6 +178,22 @@ class Router:
             async with self.storage.database.transaction() as tx:
                 self.outbox.say(tx, where, escape(text))
         return None
+
+
+async def _way_in(tx: Transaction, stranger: Speaker) -> str | None:
+    """How the stranger can be let in, or None if they have been told within the hour."""
+    try:
+        code = await pairing.offer(tx, stranger.id, stranger.name)
+    except pairing.TooMany:
+        hour = time.time() // pairing.LIFETIME_SECONDS
+        if not await receipt_table.is_new(tx, f"pairing:{stranger.id}:{hour:.0f}"):
+            return None
+        return (
+            "Too many people are waiting to be let in. Write again in an hour, or give the person "
+            f"who runs this bot your id: {code_span(stranger.id)}"
+        )
+    ask = "To let you in, the person who runs this bot can enter, within the hour:"
+    return code and f"{ask}\n\n`gateway pair {code}`"
 
 
 def _is_addressed(message: Message, followed: bool) -> bool:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from gateway.chat.approvals import cards
 from gateway.chat.conversations.handle import ChannelHandle
-from gateway.chat.conversations.origin import origin_of
+from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import Notice, Outbox
 from gateway.chat.port import Conversation
@@ -17,9 +17,17 @@ from gateway.controller.events import Event, Reason
 from gateway.controller.records import Call, Note, Record, Run, Task
 from gateway.models.messages import Message
 
-_SHOWN = (events.MessageEnd, events.CallEvent, events.ToolEnd, events.TaskUpdated, events.Error)
+_SHOWN = (
+    events.MessageEnd,
+    events.CallEvent,
+    events.ToolEnd,
+    events.TaskUpdated,
+    events.Error,
+    events.FilesLeftOut,
+)
 _SHORT_REMARK = 400  # characters; one that is longer starts a post of its own
 _ALL_REMARKS = 1700  # characters, which leaves room for the status line on every platform
+SILENCE = "NO_REPLY"  # models find it hard to write nothing at all
 _TICKS = {"pending": "⬜", "in_progress": "▶️", "completed": "✅"}
 
 
@@ -66,7 +74,7 @@ class Presenter(Extension):
         tx, to, run = change.tx, origin.conversation, change.run
         match event:
             case events.MessageEnd(message=message) if not run.input.call:
-                self._show_message(change, to, message)
+                self._show_message(change, origin, message)
             case events.ToolApprovalRequired() | events.ToolSuspended():
                 self._close_activity(change, to)
             case events.ToolStart(parent_call_id=None):  # a subagent's calls count as its own
@@ -79,6 +87,9 @@ class Presenter(Extension):
             case events.TaskUpdated(tasks=tasks):
                 _HAS_CHECKLIST.set(run, True)
                 self._outbox.put(tx, f"tasks:{run.id}", _checklist(to, tasks, final=False))
+            case events.FilesLeftOut(names=names):
+                listed = ", ".join(code_span(cards.clipped(name, 80)) for name in names[:20])
+                self._outbox.say(tx, to, f"⚠️ The model could not be shown {listed}.")
             case events.Error(error=error):
                 self._outbox.say(tx, to, f"⚠️ {escape(error[:1000])}")
 
@@ -94,10 +105,18 @@ class Presenter(Extension):
                 checklist = _checklist(to, change.thread.tasks, final=True)
                 self._outbox.put(change.tx, f"tasks:{run.id}", checklist)
 
-    def _show_message(self, change: UnitOfWork, to: Conversation, message: Message) -> None:
-        run, text = change.run, message.text.strip()
+    def _show_message(self, change: UnitOfWork, origin: Origin, message: Message) -> None:
+        run, to, text = change.run, origin.conversation, message.text.strip()
+        text = "" if text.strip("`*.") == SILENCE else text
         if not (text or message.tool_calls or _SAID.get(run)):
-            text = "Done." if run.cursor.steps > 1 else "The model's answer was empty."
+            if run.cursor.steps > 1:
+                text = "Done."
+            elif not origin.overheard:
+                text = (
+                    "I have nothing to add."
+                    if message.text.strip()
+                    else "The model's answer was empty."
+                )
         was_streamed = STREAMED.get(run) == message.id
         if not (text or was_streamed):
             return
@@ -121,8 +140,7 @@ class Presenter(Extension):
         activity.uses[label] = activity.uses.get(label, 0) + 1
         _ACTIVITY.set(change.run, activity)
         about = f" {code_span(cards.clipped(detail, 80))}" if detail else ""
-        steps = sum(activity.uses.values())
-        line = f"⚙️ {escape(label)}{about}{f' (step {steps})' if steps > 1 else ''}"
+        line = f"⚙️ {escape(label)}{about}"
         notice = Notice(to=to, sections=(*activity.remarks, line), progress="status", final=False)
         self._outbox.put(change.tx, activity.notice_key, notice)
 

@@ -12,7 +12,7 @@ from gateway.chat.outbox import store as posts
 from gateway.chat.outbox.layout import LONG
 from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox
 from gateway.chat.port import ChannelError, Conversation, Typing
-from gateway.chat.replies.presenter import STREAMED, answer_key, may_join_activity
+from gateway.chat.replies.presenter import SILENCE, STREAMED, answer_key, may_join_activity
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
 from gateway.masking import mask_unfinished
@@ -56,6 +56,8 @@ class Progress(Extension):
             draft = lease.draft
             if draft and may_join_activity(lease.run, draft.text):
                 draft = None  # so short that it may be a remark, which needs no post of its own
+            if draft and SILENCE.startswith(draft.text.strip()):
+                draft = None
             if draft and (now := (draft.id, mask_unfinished(draft.text)[:LONG])) != last:
                 with contextlib.suppress(StorageError):
                     await self._snapshot(lease, to, *now)
