@@ -11,6 +11,7 @@ from urllib.parse import quote
 from aiohttp import web
 from yarl import URL
 
+from channels.web.console import Console
 from channels.web.guard import load_secret
 from channels.web.inbound import thread_of
 from channels.web.server import LARGEST_FILE, Server, Waiting
@@ -34,18 +35,26 @@ class WebChannel:
     Args:
         folder: holds the threads, the files and the secret. Processes may share it.
         waiting: gives every card that waits, on any platform.
+        console: answers for the Activity view, the command menu and the deleting of threads.
         hosts: names, besides loopback's own, by which a local proxy or tunnel reaches the chat.
     """
 
     name = "web"
-    limits = Limits(text=20_000, upload=LARGEST_FILE)
+    limits = Limits(text=200_000, upload=LARGEST_FILE, long=200_000)
     exclusive = False
     typing_lasts = 15.0
 
-    def __init__(self, *, folder: Path, waiting: Waiting, hosts: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        *,
+        folder: Path,
+        waiting: Waiting,
+        hosts: Sequence[str] = (),
+        console: Console | None = None,
+    ) -> None:
         self._folder = folder
         self._store = Store(folder / "chat.db")
-        self._server = Server(self._store, waiting, hosts, lambda: self.secret)
+        self._server = Server(self._store, waiting, hosts, lambda: self.secret, console)
 
     @cached_property
     def secret(self) -> str:

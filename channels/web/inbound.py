@@ -3,7 +3,7 @@
 import json
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints
 
 from channels.web.store import Row
 from gateway.chat.port import Attachment, Click, Conversation, Message, MessageId, Person
@@ -42,6 +42,12 @@ class NewFile(BaseModel):
 
     name: Annotated[str, Field(min_length=1, max_length=255)]
     thread: Id = ""
+
+
+class Renaming(BaseModel):
+    """A thread's new title."""
+
+    title: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
 class Seen(BaseModel):

@@ -17,6 +17,7 @@ from gateway.chat.markdown import Block, Code, Prose, Span, Table, parse
 _OWN = conversation("").key
 _ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,;:!?)])""")
 _TAGS = {"bold": "strong", "italic": "em", "strikethrough": "s"}
+_DIFF = {"+": "added", "-": "removed", "@": "hunk"}
 _SIDES = {"<": "left", "^": "center", ">": "right"}
 
 
@@ -25,6 +26,8 @@ def thread(row: Row, now: float) -> dict[str, Any]:
     return {
         "id": row["id"],
         "title": " ".join(row["title"].split()) or "Notices",
+        "number": row["number"],
+        "posted": row["posted"] or 0,
         "active_at": row["active_at"],
         "typing_for": max(0, row["typing_until"] - now),
     }
@@ -47,28 +50,47 @@ def waiting(card: dict[str, Any]) -> dict[str, Any]:
     key = card["conversation"]
     shown = ("conversation", "code", "kind", "summary", "asked_by", "since")
     own = thread_of(conversation(key.removeprefix(_OWN))) if key.startswith(_OWN) else None
-    return {name: card[name] for name in shown} | {"thread": own}
+    more = {name: card.get(name) for name in ("name", "title", "chat")}
+    url = url if _ADDRESS.fullmatch(url := card.get("url") or "") else None
+    return {name: card[name] for name in shown} | more | {"thread": own, "url": url}
+
+
+def run(found: dict[str, Any]) -> dict[str, Any]:
+    """A run whose steps have their text and their blocks as HTML."""
+    return found | {"steps": [*map(_step, found["steps"])]}
+
+
+def _step(step: dict[str, Any]) -> dict[str, Any]:
+    text = step["text"]
+    parts = [html(text) if step["kind"] in ("reply", "plan") else plain_html(text)]
+    for block in step["blocks"]:
+        label = block["label"] and f"<h4>{escape(block['label'])}</h4>"
+        parts += [label, code_html(block["text"], block["language"])]
+    has_diff = any(block["language"] == "diff" for block in step["blocks"])
+    shown = {name: value for name, value in step.items() if name not in ("text", "blocks")}
+    return shown | {"html": "".join(parts), "has_diff": has_diff}
 
 
 def html(markdown: str) -> str:
     """Read as on every platform: plain CommonMark drops text, and makes `__init__` bold."""
     parts: list[str] = []
-    lists: list[tuple[int, str]] = []  # the indent and tag of each that is open
+    lists: list[tuple[int, str]] = []  # the depth and tag of each that is open
     was_quoted = False
     for block in (*parse(markdown), None):
-        prose = block if isinstance(block, Prose) else Prose()
+        prose, depth = block if isinstance(block, Prose) else Prose(), block.depth if block else 0
         kind = "" if not prose.marker else "ul" if prose.marker == "- " else "ol"
         while lists and (
             prose.quoted != was_quoted
-            or (lists[-1][0] >= prose.indent and lists[-1] != (prose.indent, kind))
+            or lists[-1][0] > depth
+            or (kind and lists[-1][0] == depth and lists[-1][1] != kind)
         ):
             parts.append(f"</li></{lists.pop()[1]}>")
         if prose.quoted != was_quoted:
             parts.append("<blockquote>" if prose.quoted else "</blockquote>")
             was_quoted = prose.quoted
         if kind:
-            goes_on = (prose.indent, kind) in lists
-            lists += [] if goes_on else [(prose.indent, kind)]
+            goes_on = (depth, kind) in lists
+            lists += [] if goes_on else [(depth, kind)]
             parts.append("</li>" if goes_on else f"<{kind}>")
             parts.append("<li>" if kind == "ul" else f'<li value="{int(prose.marker[:-2])}">')
         if block:
@@ -81,9 +103,20 @@ def plain_html(text: str) -> str:
     return f'<p class="plain">{escape(text)}</p>' if text else ""
 
 
+def code_html(text: str, language: str = "") -> str:
+    """A code block. The lines of a diff get a class each, for their colours."""
+    if language not in ("diff", "patch"):
+        return f"<pre><code>{escape(text)}\n</code></pre>"
+    lines = (
+        f'<span class="{_DIFF.get(line[:1], "kept")}">{escape(line)}\n</span>'
+        for line in text.split("\n")
+    )
+    return f'<pre class="diff"><code>{"".join(lines)}</code></pre>'
+
+
 def _block(block: Block) -> str:
     if isinstance(block, Code):
-        return f"<pre><code>{escape(block.text)}\n</code></pre>"
+        return code_html(block.text, block.language)
     if isinstance(block, Table):
         return _table(block)
     if block.is_rule:
@@ -91,7 +124,12 @@ def _block(block: Block) -> str:
     text = _inline(block.spans)
     if block.heading:
         return f"<h{block.heading}>{text}</h{block.heading}>"
-    return text if block.marker else f"<p>{text}</p>"
+    if block.marker:
+        return text
+    if not any(span.styles or span.code for span in block.spans):
+        # Text with no markup comes as one block, and must not change its shape when markup follows.
+        text = text.replace("<br>\n<br>\n", "</p>\n<p>")
+    return f"<p>{text}</p>"
 
 
 def _table(table: Table) -> str:

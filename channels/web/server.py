@@ -13,6 +13,7 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from channels.web import guard, inbound, render
+from channels.web.console import Console, RunQuery
 from channels.web.store import Row, Store
 from gateway.chat.port import COMMANDS, Form, Host, Unavailable, Upload, Whisper
 
@@ -28,15 +29,22 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
 class Server:
-    """The HTTP handlers. Each checks where the request comes from, and most check the secret."""
+    """The HTTP handlers. Each checks where the request comes from, and limit check the secret."""
 
     def __init__(
-        self, store: Store, waiting: Waiting, hosts: Sequence[str], secret: Callable[[], str]
+        self,
+        store: Store,
+        waiting: Waiting,
+        hosts: Sequence[str],
+        secret: Callable[[], str],
+        console: Console | None,
     ) -> None:
         self._store = store
         self._waiting = waiting
         self._hosts = {name.lower() for name in hosts}
         self._secret = secret
+        self._console = console
+        self._largest_file = console.largest_attachment if console else LARGEST_FILE
         self.host: Host | None = None  # set while the channel listens
 
     def routes(self) -> list[web.RouteDef]:
@@ -48,6 +56,13 @@ class Server:
             web.get("/web/changes", self._guarded(self._changes)),
             web.get("/web/waiting", self._guarded(self._cards)),
             web.get("/web/commands", self._guarded(self._commands)),
+            web.get("/web/about", self._guarded(self._about)),
+            web.get("/web/search", self._guarded(self._search)),
+            web.post("/web/threads/{id}", self._guarded(self._rename)),
+            web.delete("/web/threads/{id}", self._guarded(self._delete)),
+            web.get("/web/activity", self._guarded(self._overview)),
+            web.get("/web/runs", self._guarded(self._runs)),
+            web.get("/web/runs/{id}", self._guarded(self._run)),
             web.post("/web/messages", self._guarded(self._typed)),
             web.post("/web/clicks", self._guarded(self._pressed)),
             web.post("/web/files", self._guarded(self._upload)),
@@ -132,7 +147,43 @@ class Server:
         return web.json_response([render.waiting(card) for card in await self._waiting()])
 
     async def _commands(self, request: web.Request) -> web.Response:
-        return web.json_response(COMMANDS)
+        return web.json_response(self._console.commands() if self._console else COMMANDS)
+
+    async def _about(self, request: web.Request) -> web.Response:
+        about = {"largest_file": self._largest_file, "has_activity": bool(self._console)}
+        return web.json_response(about)
+
+    async def _search(self, request: web.Request) -> web.Response:
+        return web.json_response(await self._store.search(request.query.get("words", "").strip()))
+
+    async def _rename(self, request: web.Request) -> web.Response:
+        new = inbound.Renaming.model_validate_json(await _body(request, _LARGEST_MESSAGE))
+        if not await self._store.rename(request.match_info["id"], new.title):
+            raise web.HTTPNotFound(text="There is no such thread.")
+        return web.json_response({})
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        thread = request.match_info["id"]
+        if self._console:
+            await self._console.forget(inbound.conversation(thread))
+        await self._store.forget(thread)
+        return web.json_response({})
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        return web.json_response(await self._activity().overview(_query(request)))
+
+    async def _runs(self, request: web.Request) -> web.Response:
+        return web.json_response(await self._activity().runs(_query(request)))
+
+    async def _run(self, request: web.Request) -> web.Response:
+        if not (found := await self._activity().run(request.match_info["id"])):
+            raise web.HTTPNotFound(text="There is no such run.")
+        return web.json_response(render.run(found))
+
+    def _activity(self) -> Console:
+        if not self._console:
+            raise web.HTTPNotFound(text="This chat has no Activity view.")
+        return self._console
 
     async def _typed(self, request: web.Request) -> web.Response:
         typed = inbound.Typed.model_validate_json(await _body(request, _LARGEST_MESSAGE))
@@ -163,7 +214,7 @@ class Server:
 
     async def _upload(self, request: web.Request) -> web.Response:
         new = inbound.NewFile.model_validate(dict(request.query))
-        file = Upload(new.name, await _body(request, LARGEST_FILE), request.content_type)
+        file = Upload(new.name, await _body(request, self._largest_file), request.content_type)
         stored = await self._store.add_file(secrets.token_hex(16), file, new.thread)
         return web.json_response(asdict(stored))
 
@@ -180,11 +231,15 @@ class Server:
         return web.Response(body=data, content_type="application/octet-stream", headers=headers)
 
 
-async def _body(request: web.Request, most: int) -> bytes:
+def _query(request: web.Request) -> RunQuery:
+    return RunQuery.model_validate(dict(request.query))
+
+
+async def _body(request: web.Request, limit: int) -> bytes:
     if request.content_length is None:
         raise web.HTTPLengthRequired
-    if request.content_length > most:
+    if request.content_length > limit:
         raise web.HTTPRequestEntityTooLarge(
-            most, request.content_length, text=f"That is over the limit of {most >> 20} MB."
+            limit, request.content_length, text=f"That is over the limit of {limit / 2**20:.3g} MB."
         )
-    return await request.clone(client_max_size=most + 1).read()
+    return await request.clone(client_max_size=limit + 1).read()

@@ -63,12 +63,15 @@ CREATE TABLE IF NOT EXISTS file_threads (file TEXT PRIMARY KEY, thread TEXT NOT 
 CREATE TRIGGER IF NOT EXISTS file_removed AFTER DELETE ON files BEGIN
     DELETE FROM file_threads WHERE file = old.id;
 END;
-CREATE TRIGGER IF NOT EXISTS message_added AFTER INSERT ON messages BEGIN
+-- Under the first release's trigger a command stayed the title for good.
+DROP TRIGGER IF EXISTS message_added;
+CREATE TRIGGER IF NOT EXISTS message_inserted AFTER INSERT ON messages BEGIN
     INSERT INTO threads (id, active_at, revision) VALUES (new.thread, new.sent_at, new.revision)
     ON CONFLICT (id) DO UPDATE SET active_at = new.sent_at, revision = new.revision;
     UPDATE threads
-    SET title = coalesce(nullif(substr(new.text, 1, 80), ''), json_extract(new.files, '$[0].name'))
-    WHERE id = new.thread AND title = '' AND new.typed;
+    SET title = coalesce(nullif(substr(new.text, 1, 200), ''), json_extract(new.files, '$[0].name'))
+    WHERE id = new.thread AND new.typed
+    AND (title = '' OR title GLOB '/*' AND new.text NOT GLOB '/*');
 END;
 CREATE TRIGGER IF NOT EXISTS message_changed AFTER UPDATE ON messages BEGIN
     UPDATE threads SET revision = new.revision WHERE id = new.thread;
@@ -90,6 +93,7 @@ class Store:
         try:
             self._db = await aiosqlite.connect(self._path, isolation_level=None)
             self._db.row_factory = Row
+            await self._db.create_function("folded", 1, str.casefold, deterministic=True)
             await self._db.executescript(_SCHEMA)
         except sqlite3.Error as error:
             raise Unavailable(f"the web chat cannot open {self._path}: {error}") from error
@@ -190,8 +194,26 @@ class Store:
         return rows[0]["data"] if rows else None
 
     async def threads(self, after: int) -> list[Row]:
-        """The threads that have changed since a revision."""
-        return await self._run("SELECT * FROM threads WHERE revision > ? AND id != ''", after)
+        """The threads that have changed since a revision. `posted` is the agent's last one."""
+        posted = """
+            SELECT revision FROM messages WHERE thread = threads.id AND NOT typed AND state = 'sent'
+            ORDER BY revision DESC LIMIT 1"""
+        columns = f"*, rowid AS number, ({posted}) AS posted"
+        return await self._run(
+            f"SELECT {columns} FROM threads WHERE revision > ? AND id != ''", after
+        )
+
+    async def rename(self, thread: str, title: str) -> bool:
+        """False if there is no such thread."""
+        query = f"UPDATE threads SET title = ?, revision = {_NEXT} WHERE id = ? RETURNING 1"
+        return bool(await self._write(query, title, thread))
+
+    async def search(self, words: str) -> list[str]:
+        """The threads whose title or messages hold these words, in any letter case."""
+        query = """
+            SELECT id FROM threads WHERE instr(folded(title), ?) OR EXISTS (SELECT 1 FROM messages
+            WHERE thread = threads.id AND state != 'deleted' AND instr(folded(text), ?))"""
+        return [row["id"] for row in await self._run(query, *[words.casefold()] * 2)]
 
     async def last_removal(self) -> int:
         """The revision at which a thread was last forgotten, or 0."""

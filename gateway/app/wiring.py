@@ -5,12 +5,14 @@ import contextlib
 import gc
 import logging
 import signal
+from collections.abc import Set
 from functools import partial
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 from gateway.app.agent import definition
 from gateway.app.agent.situation import Situation
 from gateway.app.agent.toolbox import Toolbox
+from gateway.app.agent.tour import TOUR_MODEL, TourGateway, TourGuide
 from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import Config
 from gateway.app.config.plugins import enabled_plugins
@@ -19,7 +21,6 @@ from gateway.app.config.settings import Settings
 from gateway.app.serve.metrics import Metrics
 from gateway.app.serve.server import serving, url_of
 from gateway.app.serve.shared_volume import answer_doctors
-from gateway.chat.approvals import store as waiting
 from gateway.chat.config import ChannelsConfig
 from gateway.chat.port import Channel, Misconfigured
 from gateway.chat.service import ChatService
@@ -40,6 +41,9 @@ from gateway.team.budgets import Budgets
 from gateway.team.schedules import Schedules
 from gateway.team.settings import Budget, Repository
 from gateway.tools.sandbox.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from channels.web.channel import WebChannel
 
 _OPERATOR = "web:operator"
 
@@ -86,9 +90,7 @@ class Gateway:
         _check_prices(config, self.model)
         self._web = None
         if settings.web or (settings.web is None and not (channels or self._broken)):
-            from channels.web.channel import WebChannel
-
-            self._web = WebChannel(folder=settings.data_dir / "web", waiting=self._waiting)
+            self._web = self._web_chat()
             channels.append(self._web)
         if not channels:
             none = "no channel is on: set a bot token, or GATEWAY_WEB=true"
@@ -142,6 +144,8 @@ class Gateway:
         chat.commands |= budgets.commands | schedules.commands
         extensions: list[Extension] = [Situation(), Audit(), recorder, budgets, schedules]
         extensions.append(self.metrics)
+        if self._web:
+            extensions.append(TourGuide(chat.outbox, is_touring=self.model == TOUR_MODEL))
         if self._config.repositories:
             from gateway.app.agent.repositories import Repositories
 
@@ -219,10 +223,25 @@ class Gateway:
         table = self._table_for(place)
         return self._config.budget.overridden_by(table.budget if table else None)
 
-    async def _waiting(self) -> list[dict[str, Any]]:
-        fields = ("conversation", "code", "kind", "summary", "asked_by", "since")
-        cards = await waiting.everywhere(self.chat.storage.database, 500)
-        return [{name: getattr(card, name) for name in fields} for card in cards]
+    def _web_chat(self) -> "WebChannel":
+        from channels.web.channel import WebChannel
+        from gateway.app.serve.console import GatewayConsole
+
+        folders = self._settings.folders
+        console = GatewayConsole(
+            self.storage,
+            folders,
+            self._config,
+            commands=self._web_commands,
+            tools=lambda: self.chat.engine.tools.known,
+        )
+        return WebChannel(folder=folders.web.parent, waiting=console.waiting, console=console)
+
+    def _web_commands(self) -> Set[str]:
+        repositories = self.toolbox.repositories
+        if repositories and not self._repository_for(_OPERATOR):
+            return self.chat.commands.keys() - repositories.commands.keys()
+        return self.chat.commands.keys()
 
 
 def _platforms(settings: Settings) -> tuple[list[Channel], dict[str, str]]:
@@ -252,8 +271,6 @@ def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, 
             "GATEWAY_MODEL: a real chat needs a model; set it as provider/model with that "
             "provider's key, or run `gateway init`"
         )
-    from gateway.app.agent.tour import TOUR_MODEL, TourGateway
-
     return TOUR_MODEL, [*gateways, TourGateway()]
 
 

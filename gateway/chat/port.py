@@ -200,6 +200,7 @@ class Limits:
     text: int  # the most that `measure` may give for a post, leaving room for `Post.notify`
     upload: int = 0  # the largest file, in bytes
     buttons: bool = True  # without them, a card says which command to type
+    long: int = 12_000  # characters; a longer text goes in a file, and the chat gets its start
 
 
 class ChannelError(Exception):

@@ -62,10 +62,10 @@ async def threads(database: Database | Transaction, binding: Binding) -> list[Th
 
 
 async def messages(
-    database: Database | Transaction, thread: ThreadRecord
+    database: Database | Transaction, thread: ThreadRecord, first: int = 0
 ) -> AsyncIterator[Message]:
-    """A thread's messages, with one page in memory at a time."""
-    for start in range(0, thread.length, _PAGE):
+    """A thread's messages from number `first` on, with one page in memory at a time."""
+    for start in range(first, thread.length, _PAGE):
         for message in await message_table.read(database, thread.id, start, start + _PAGE):
             yield message
 

@@ -3,10 +3,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from fakes.command import json_lines
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
 from gateway.team import budgets
-from rig.script import call, result, say, script
+from rig.script import call, cut, result, say, script, stream
 
 PRICED = {"GATEWAY_MODEL": "openai/gpt-4o"}
 MILLION = "[budget]\ntokens_per_day = 1_000_000\n"
@@ -148,3 +149,22 @@ async def test_a_cap_on_the_sum_counts_the_whole_day_and_binds_every_place(datab
         assert not stage.model.requests_for(word)
         await second.command("usage")
         assert "Used here today" in (await second.sees("Used in all places today: 1,00")).text
+
+
+async def test_a_reply_that_was_stopped_or_broke_off_is_counted():
+    async with running() as stage:
+        stopped, broken, whole = stage.dm(), stage.dm(), stage.dm()
+        await stage.asked(await stopped.ask(stream(1000, rate=20)))
+        await stopped.until(lambda: "w00000" in stopped.screen, "the first word")
+        await stopped.command("stop")
+        await broken.ask(cut(say("all of it")))
+        await whole.ask(say("all of it"))
+        await broken.sees("all of it")
+        await stage.idle()
+
+        [report] = await json_lines(stage, "report", "--json")
+
+        spent = {one["person"]: one["tokens"] for one in report["requests"]}
+        assert spent[stage.id(stopped.user)] > 0
+        assert spent[stage.id(broken.user)] > 1.5 * spent[stage.id(whole.user)]
+        assert sum(spent.values()) == report["total"]["tokens"]

@@ -13,8 +13,8 @@ export class Failure extends Error {
   }
 }
 
-export async function request(path, options = {}) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem("secret")}` };
+export async function request(path, options = {}, secret = localStorage.getItem("secret")) {
+  const headers = { Authorization: `Bearer ${secret}` };
   const response = await fetch(`/web/${path}`, { ...options, headers }).catch(() => {
     throw new Failure(0, "The gateway is not answering. Try again in a moment.");
   });

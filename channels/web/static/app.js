@@ -1,23 +1,27 @@
-// Which view is open, the thread list, and keeping both up to date.
+// Which view is open, and keeping it up to date.
 
-import { get, newId, outbox, sleep } from "./api.js";
+import * as activity from "./activity.js";
+import { get, newId, outbox, request, sleep } from "./api.js";
 import * as composer from "./composer.js";
-import { $, arrange, el, toast } from "./dom.js";
+import { $, toast } from "./dom.js";
 import * as log from "./log.js";
+import * as threads from "./threads.js";
+import * as timeline from "./timeline.js";
 import * as waiting from "./waiting.js";
 
-const threads = new Map(); // by id: { title, active_at, typingUntil, node }
+const OVERVIEWS = { waiting: "Waiting", activity: "Activity", run: "Run" };
+
 let cards = [];
-let current = null; // the open thread's id; null in the waiting view
+let overview = null; // one of OVERVIEWS, unless a thread is open
+let current = null; // the open thread's id
 let isNew = false; // nothing has been sent in it yet
 let following = new AbortController();
 
-function route() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  if (address.has("key")) {
-    // Kept for this origin only, port included, and out of the address bar.
-    localStorage.setItem("secret", address.get("key"));
-    history.replaceState(null, "", "/");
+async function route() {
+  const key = new URLSearchParams(location.hash.slice(1)).get("key");
+  if (key !== null) {
+    history.replaceState(null, "", "/"); // out of the address bar
+    await keep(key);
   }
   if (!localStorage.getItem("secret")) return lock(true);
   lock(false);
@@ -25,17 +29,35 @@ function route() {
   if (!location.hash) history.replaceState(null, "", localStorage.getItem("view") ?? "#new");
   const view = new URLSearchParams(location.hash.slice(1));
   localStorage.setItem("view", location.hash);
-  current = view.has("waiting") ? null : view.get("thread") || newId();
+  overview = Object.keys(OVERVIEWS).find((name) => view.has(name)) ?? null;
+  current = overview ? null : view.get("thread") || newId();
   isNew = current !== null && !view.get("thread");
 
-  $("cards").hidden = current !== null;
-  $("composer").hidden = $("log").hidden = current === null;
+  $("cards").hidden = overview !== "waiting";
+  $("activity").hidden = overview !== "activity";
+  $("run").hidden = overview !== "run";
+  $("composer").hidden = $("log").hidden = $("status").hidden = current === null;
   clearLog();
   setMenu(false);
   if (current) composer.open(current, isNew);
+  if (overview === "activity") activity.open(view);
+  if (overview === "run") timeline.open(view.get("run"));
+  if (overview) $("scroll").scrollTop = 0;
   $(current ? "text" : "title").focus();
   draw();
   follow();
+}
+
+// A key is stored for this origin only, port included. It replaces another only if it works.
+async function keep(key) {
+  const known = localStorage.getItem("secret");
+  while (known && known !== key) {
+    const failure = await request("about", {}, key).then(() => null, (error) => error);
+    if (!failure) break;
+    if (failure.locked || failure.final || !/^[ -~]*$/.test(key)) return;
+    await sleep(1000);
+  }
+  localStorage.setItem("secret", key);
 }
 
 function clearLog() {
@@ -57,16 +79,19 @@ async function follow() {
   let after = null;
   while (!signal.aborted) {
     try {
+      if (after === null) {
+        const about = await get("about", signal);
+        composer.limitFiles(about.largest_file);
+        $("to-activity").hidden = !about.has_activity;
+      }
       const query = new URLSearchParams({ thread: current ?? "", ...(after !== null && { after }) });
       const changes = await get(`changes?${query}`, AbortSignal.any([signal, AbortSignal.timeout(30000)]));
       if (signal.aborted) return;
-      if (changes.reset) {
-        threads.clear();
-        clearLog();
-      }
-      for (const thread of changes.threads) note(thread);
-      log.show(current, changes.messages, { spoken: after !== null && !changes.reset });
-      if (after === null || changes.reset || changes.messages.some((message) => message.card)) fetchCards();
+      const isFresh = after === null || changes.reset;
+      if (changes.reset) clearLog();
+      threads.update(changes);
+      log.show(current, changes.messages, { spoken: !isFresh });
+      if (isFresh || changes.messages.some((message) => message.card)) fetchCards();
       after = changes.revision;
       setOnline(true);
       draw();
@@ -86,29 +111,16 @@ async function fetchCards() {
   draw();
 }
 
-function note({ id, title, active_at, typing_for }) {
-  const node = threads.get(id)?.node ?? el("li", {}, el("a", { className: "item", href: `#thread=${id}` }, el("span"), el("i", { role: "img" })));
-  node.querySelector("span").textContent = title;
-  threads.set(id, { title, active_at, typingUntil: Date.now() + typing_for * 1000, node });
-}
-
 function draw() {
-  const asking = new Set(cards.map((card) => card.thread));
-  const isTyping = (id) => threads.get(id)?.typingUntil > Date.now();
-  for (const [id, { node }] of threads) {
-    const state = asking.has(id) ? "waiting" : isTyping(id) ? "working" : "";
-    Object.assign(node.querySelector("i"), { className: state, ariaLabel: state, title: state, hidden: !state });
-    node.firstChild.ariaCurrent = id === current ? "page" : null;
-  }
-  arrange($("threads"), [...threads.values()].sort((a, b) => b.active_at - a.active_at).map(({ node }) => node));
+  threads.draw(current, cards);
   $("to-new").ariaCurrent = isNew ? "page" : null;
-  $("to-waiting").ariaCurrent = current === null ? "page" : null;
-
-  const title = current === null ? "Waiting" : (threads.get(current)?.title ?? "New thread");
+  $("to-waiting").ariaCurrent = overview === "waiting" ? "page" : null;
+  $("to-activity").ariaCurrent = overview === "activity" || overview === "run" ? "page" : null;
+  const title = OVERVIEWS[overview] ?? threads.titleOf(current) ?? "New thread";
   $("title").textContent = title;
   document.title = `${cards.length ? `(${cards.length}) ` : ""}${title} · threadgate`;
   $("welcome").hidden = !isNew;
-  $("typing").hidden = !isTyping(current);
+  $("typing").hidden = !threads.isTyping(current);
   waiting.draw(cards);
 }
 
@@ -148,7 +160,13 @@ for (const starter of $("starters").children) {
     $("text").focus();
   };
 }
-$("stop").onclick = () => outbox.add(current, "/stop");
+$("stop").onclick = () => {
+  outbox.add(current, "/stop");
+  $("text").focus();
+};
+$("text").addEventListener("keydown", (event) => {
+  if (event.key === "Tab" && event.shiftKey && log.focusCard()) event.preventDefault();
+});
 $("skip").onclick = () => $(current ? "text" : "title").focus();
 $("menu").onclick = () => setMenu(true);
 $("shade").onclick = () => setMenu(false);

@@ -1,7 +1,9 @@
 // A card's buttons, and the form that one of them may open.
 
 import { newId, post } from "./api.js";
-import { $, el, toast } from "./dom.js";
+import { restore } from "./composer.js";
+import { ask } from "./dialog.js";
+import { el, toast } from "./dom.js";
 
 export function buttonRow(thread, buttons) {
   const row = el("div", { className: "buttons" });
@@ -19,27 +21,10 @@ export function buttonRow(thread, buttons) {
 
 async function press(thread, data, text) {
   const { whisper, form } = await post("clicks", { id: newId(), thread, data, text });
-  if (text !== undefined) $("dialog").close();
-  if (whisper) toast(whisper);
-  if (form) ask(thread, form);
+  if (whisper && text) {
+    // The card did not take the words, perhaps because it has been decided meanwhile.
+    restore({ thread, text, files: [] });
+    toast(`${whisper} Your words are in the message box.`);
+  } else if (whisper) toast(whisper);
+  if (form) ask({ ...form, key: form.data, submit: (typed) => press(thread, form.data, typed) });
 }
-
-function ask(thread, { title, label, data }) {
-  $("form-title").textContent = title;
-  $("form-label").textContent = label;
-  $("form-error").textContent = "";
-  if ($("form").dataset.data !== data) $("form-text").value = "";
-  $("form").dataset.data = data;
-  $("form").onsubmit = async (event) => {
-    event.preventDefault();
-    await press(thread, data, $("form-text").value).catch((error) => {
-      $("form-error").textContent = error.message;
-    });
-  };
-  $("dialog").showModal();
-}
-
-$("form-cancel").onclick = () => $("dialog").close();
-$("form-text").onkeydown = (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("form").requestSubmit();
-};

@@ -2,7 +2,7 @@
 
 import { get, outbox, post, request } from "./api.js";
 import { $, el, icon, toast } from "./dom.js";
-import { fileLabel } from "./files.js";
+import { fileLabel, size } from "./files.js";
 
 const MOST_FILES = 10;
 const box = $("text");
@@ -10,6 +10,7 @@ let place = null; // { thread, draft }: where a message goes, and the key that k
 let uploading = 0;
 let commands = null;
 let choice = 0;
+let largestFile = Infinity;
 
 const load = (key) => JSON.parse(localStorage.getItem(key)) ?? { text: "", files: [] };
 
@@ -18,8 +19,10 @@ function change(key, edit) {
   edit(draft);
   if (draft.text || draft.files.length) localStorage.setItem(key, JSON.stringify(draft));
   else localStorage.removeItem(key);
-  if (key === place.draft) draw();
+  if (key === place?.draft) draw();
 }
+
+export const limitFiles = (bytes) => (largestFile = bytes);
 
 export function open(thread, isNew) {
   place = { thread, draft: `draft:${isNew ? "new" : thread}` };
@@ -62,6 +65,7 @@ async function attach(files) {
   for (const file of files) {
     try {
       if (load(key).files.length >= MOST_FILES) throw new Error(`A message takes ${MOST_FILES} files at most.`);
+      if (file.size > largestFile) throw new Error(`That is over the limit of ${size(largestFile)}.`);
       const stored = await post(`files?${new URLSearchParams({ name: file.name, thread })}`, file);
       change(key, (draft) => draft.files.push(stored));
     } catch (error) {
@@ -74,7 +78,8 @@ async function attach(files) {
 
 function matches() {
   const typed = /^\/(\w*)$/.exec(box.value.toLowerCase());
-  return typed && commands ? Object.keys(commands).filter((name) => name.startsWith(typed[1]) && name !== typed[1]) : [];
+  const names = typed && commands ? Object.keys(commands).filter((name) => name.startsWith(typed[1])) : [];
+  return names.toSorted((a, b) => (b === typed[1]) - (a === typed[1]));
 }
 
 function drawCommands() {
@@ -114,8 +119,9 @@ box.onkeydown = (event) => {
     choice = (choice + step + names.length) % names.length;
     drawCommands();
   } else if (names.length && event.key === "Escape") $("commands").hidden = true;
+  else if (names.length && event.key === "Tab" && !event.shiftKey) complete(names[choice]);
   else if (event.key !== "Enter" || event.shiftKey) return;
-  else if (names.length && !(box.value.slice(1).toLowerCase() in commands)) complete(names[choice]);
+  else if (names.length && box.value.slice(1).toLowerCase() !== names[choice]) complete(names[choice]);
   else $("composer").requestSubmit();
   event.preventDefault();
 };
@@ -125,8 +131,15 @@ $("composer").onsubmit = (event) => {
   if ($("send").disabled) return;
   const key = place.draft;
   const { text, files } = load(key);
-  outbox.add(place.thread, text, files);
+  const { thread } = place;
+  const name = /^\/(\w+)/.exec(text.trim())?.[1].toLowerCase();
+  const kept = commands && Object.hasOwn(commands, name) ? files : [];
+  outbox.add(thread, text, kept.length ? [] : files);
   change(key, (draft) => Object.assign(draft, { text: "", files: [] }));
+  if (kept.length) {
+    restore({ thread, text: "", files: kept });
+    toast("A command takes no file, so it is still attached for your next message.");
+  }
   box.focus();
 };
 

@@ -26,6 +26,33 @@ export function arrange(parent, nodes) {
   }
 }
 
+// Give `node` this HTML, changing only what differs, so that a selection outlasts streaming.
+export function morph(node, html) {
+  patch(node, el("template", { innerHTML: html }).content);
+}
+
+function patch(node, wanted) {
+  const news = [...wanted.childNodes];
+  for (const [index, next] of news.entries()) {
+    const old = node.childNodes[index];
+    if (!old) node.append(next);
+    else if (old.isEqualNode(next)) continue;
+    else if (old instanceof Text && next instanceof Text) {
+      let same = 0;
+      while (same < old.length && old.data[same] === next.data[same]) same++;
+      old.replaceData(same, old.length, next.data.slice(same));
+    } else if (old.cloneNode().isEqualNode(next.cloneNode())) patch(old, next);
+    else old.replaceWith(next);
+  }
+  while (node.childNodes.length > news.length) node.lastChild.remove();
+}
+
+// The time of day, and the date too if that is not today's.
+export function moment(when) {
+  const today = when.toDateString() === new Date().toDateString();
+  return when.toLocaleString([], { dateStyle: today ? undefined : "medium", timeStyle: "short" });
+}
+
 export function toast(text) {
   const node = $("toasts").appendChild(el("p", {}, text));
   setTimeout(() => node.remove(), 7000);

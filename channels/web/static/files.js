@@ -7,7 +7,7 @@ const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 const address = async (file) => URL.createObjectURL(await (await request(`files/${file.ref}`)).blob());
 
-function size(bytes) {
+export function size(bytes) {
   if (bytes < 1024) return `${bytes} B`;
   return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${(bytes / 2 ** 20).toFixed(1)} MB`;
 }

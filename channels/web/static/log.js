@@ -1,7 +1,7 @@
 // The open thread's messages.
 
 import { buttonRow } from "./cards.js";
-import { $, announce, arrange, el } from "./dom.js";
+import { $, announce, arrange, el, moment, morph } from "./dom.js";
 import { fileItem } from "./files.js";
 
 const shown = new Map(); // by id: { message, node, timer }
@@ -12,13 +12,13 @@ export function clear() {
   for (const { timer } of shown.values()) clearTimeout(timer);
   shown.clear();
   $("log").replaceChildren();
-  following = true;
+  follow(true);
 }
 
 // A message from the outbox, until the gateway reports its own copy.
 export function showUnsent(thread, message) {
   if (shown.has(message.id)) return;
-  following = true;
+  follow(true);
   show(thread, [{ ...message, typed: true, state: "sending", buttons: [], position: 2 ** 53 }]);
 }
 
@@ -40,12 +40,10 @@ export function show(thread, messages, { spoken = false } = {}) {
 }
 
 function frame({ typed, sent_at, files = [] }) {
-  const when = new Date(sent_at * 1000);
-  const today = when.toDateString() === new Date().toDateString();
-  const time = when.toLocaleString([], { dateStyle: today ? undefined : "medium", timeStyle: "short" });
+  const time = moment(new Date(sent_at * 1000));
   return el(
     "article",
-    { className: `message ${typed ? "typed" : "posted"}` },
+    { className: `message ${typed ? "typed" : "posted"}`, tabIndex: -1 },
     el("p", { className: "meta" }, el("b", {}, typed ? "You" : "Agent"), " ", el("time", {}, time)),
     el("div", { className: "body" }, el("div", { className: "text" })),
     files.length && el("ul", { className: "files" }, ...files.map(fileItem)),
@@ -55,7 +53,7 @@ function frame({ typed, sent_at, files = [] }) {
 function fill(node, thread, message, before = {}) {
   const text = node.querySelector(".text");
   if (message.html === undefined) text.replaceChildren(el("p", { className: "plain" }, message.text));
-  else if (message.html !== before.html) text.innerHTML = message.html; // rendered by render.py
+  else if (message.html !== before.html) morph(text, message.html); // rendered by render.py
   text.parentNode.hidden = !text.hasChildNodes();
 
   node.classList.toggle("card", Boolean(message.card));
@@ -70,13 +68,30 @@ function fill(node, thread, message, before = {}) {
   if (message.buttons.length) text.after(buttonRow(thread, message.buttons));
 }
 
+// Put the keyboard on the newest card that waits, and not on one of its buttons.
+export function focusCard() {
+  const card = [...$("log").querySelectorAll(".card.open")].at(-1);
+  card?.focus();
+  return Boolean(card);
+}
+
+function follow(on) {
+  following = on;
+  $("newest").hidden = on || !shown.size;
+}
+
 const scroller = $("scroll");
 scroller.onscroll = () => {
-  if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40) following = true;
-  else if (scroller.scrollTop < lastTop) following = false;
+  if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40) follow(true);
+  else if (scroller.scrollTop < lastTop) follow(false);
   lastTop = scroller.scrollTop;
+};
+$("newest").onclick = () => {
+  follow(true);
+  scroller.scrollTop = scroller.scrollHeight;
+  $("text").focus();
 };
 const resized = new ResizeObserver(() => {
   if (following && shown.size) scroller.scrollTop = scroller.scrollHeight;
 });
-for (const id of ["log", "typing", "scroll"]) resized.observe($(id));
+for (const id of ["log", "scroll"]) resized.observe($(id));

@@ -21,10 +21,11 @@ export function draw(cards) {
   }
 }
 
-function row({ conversation, code, kind, summary, asked_by, since, thread }) {
-  const name = conversation.split(":")[0];
-  const platform = name[0].toUpperCase() + name.slice(1);
-  const facts = [asked_by && `Asked by ${asked_by}`, ago(since), !thread && conversation];
+function row({ conversation, code, kind, summary, asked_by, since, thread, name, title, chat, url }) {
+  const platform = platformOf(conversation);
+  const where = thread ? "here" : `${platform}, ${chat || conversation.replace(/^\w+:|:$/g, "")}`;
+  const who = name || asked_by;
+  const link = thread ? { href: `#thread=${thread}` } : { href: url, target: "_blank", rel: "noopener noreferrer" };
   return el(
     "li",
     {},
@@ -33,10 +34,16 @@ function row({ conversation, code, kind, summary, asked_by, since, thread }) {
       {},
       el("p", {}, el("span", { className: "tag" }, kind), " ", el("code", {}, code)),
       el("p", { className: "summary" }, summary),
-      el("small", {}, facts.filter(Boolean).join(" · ")),
+      title && el("p", { className: "request" }, `For “${title}”`),
+      el("small", { title: `${asked_by} in ${conversation}` }, [who && `Asked by ${who}`, where, ago(since)].filter(Boolean).join(" · ")),
     ),
-    thread
-      ? el("a", { className: "button primary", href: `#thread=${thread}` }, "Open thread")
+    link.href
+      ? el("a", { className: `button ${thread ? "primary" : ""}`, ...link }, thread ? "Open thread" : `Open in ${platform}`)
       : el("small", { className: "elsewhere" }, `Decide in ${platform}`),
   );
+}
+
+function platformOf(address) {
+  const [name] = address.split(":");
+  return name[0].toUpperCase() + name.slice(1);
 }

@@ -12,6 +12,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gateway.chat.markdown import code_block
+from gateway.chat.outbox.store import Outbox
+from gateway.controller.core.extension import Extension
+from gateway.controller.core.lease import RunLease
+from gateway.controller.core.unit_of_work import UnitOfWork
+from gateway.controller.events import Reason
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -75,6 +80,26 @@ class TourGateway:
         from pydantic_ai.models.function import FunctionModel
 
         return FunctionModel(stream_function=_stream, model_name="tour")
+
+
+class TourGuide(Extension):
+    """Does what the script cannot. `is_touring` is false once a real model is connected."""
+
+    def __init__(self, outbox: Outbox, *, is_touring: bool) -> None:
+        self._outbox, self._is_touring = outbox, is_touring
+
+    async def begin(self, lease: RunLease) -> None:
+        """A thread in which `/model` picked the tour goes over to the real model."""
+        if not self._is_touring and TOUR_MODEL in lease.thread.models.values():
+            async with lease.change() as change:
+                chosen = change.thread.models.items()
+                change.thread.models = {mode: id for mode, id in chosen if id != TOUR_MODEL}
+
+    def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
+        """After Reject no model is asked again, so the script cannot say how to go on."""
+        if self._is_touring and reason == "complete" and change.run.cursor.last_step:
+            text = "That was a no, so nothing was changed."
+            self._outbox.reply(change, f"{_LABEL}\n\n{text}\n\n{_CONNECT}")
 
 
 async def _stream(

@@ -78,7 +78,7 @@ def key_of(card_id: str) -> str:
 
 def summary(call: Call) -> str:
     """One line that names the call."""
-    return clipped(call.display.summary or call.request.name, 100)
+    return clipped(call.display.summary or f"{call.request.name} {call.display.detail}", 100)
 
 
 def clipped(text: str, limit: int) -> str:
@@ -209,7 +209,7 @@ def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversatio
         "answered": "💬 Answered",
         "cancelled": "⏹️ Cancelled",
     }[event.outcome]
-    reason = f": {escape(clipped(event.reason, 200))}" if event.reason else ""
+    reason = f": {escape(clipped(event.reason, 4000))}" if event.reason else ""
     return Notice(
         to=to, sections=card.sections, compact=card.compact, footer=f"**{verdict}**{by}{reason}"
     )

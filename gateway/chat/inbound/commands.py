@@ -12,7 +12,7 @@ from gateway.chat.approvals.terms import RunTerms
 from gateway.chat.inbound import background
 from gateway.chat.markdown import code_span, escape
 from gateway.chat.outbox.store import Notice
-from gateway.chat.port import COMMANDS, Button, Click
+from gateway.chat.port import COMMANDS, Button, Click, Message
 from gateway.chat.request import Handler, Refused, Request
 from gateway.controller.controller import AgentController
 from gateway.controller.core.unit_of_work import UnitOfWork
@@ -41,6 +41,8 @@ async def run(handlers: Mapping[str, Handler], request: Request, name: str) -> N
     request.command = name
     if request.text and name in _WORDLESS:  # "/status page is down" may be meant for the agent
         request.postscript = f"\n\nI did not read the words after /{name}. {_AS_A_MESSAGE}"
+    if isinstance(request.incoming, Message) and request.incoming.attachments:
+        request.postscript += f"\n\nI did not read the file sent with /{name}. Send it by itself."
     await handler(request)
 
 

@@ -66,6 +66,7 @@ def _flatten(tokens: "list[Token]", lines: list[str]) -> Iterator[Block]:
                 marker = f"{numbers[-1] if counts_up else token.info}{token.markup} "
             item = Prose(indent=sum(widths), marker=marker, quoted=quotes > 0, gap=gap)
             widths.append(len(marker))
+            item = replace(item, depth=len(widths))
         elif token.type == "list_item_close":
             widths.pop()
         elif token.type.startswith("heading"):
@@ -74,7 +75,7 @@ def _flatten(tokens: "list[Token]", lines: list[str]) -> Iterator[Block]:
             prose = item or Prose(indent=sum(widths), quoted=quotes > 0, gap=gap)
             spans = read_spans(_ticked(token.content) if item else token.content)
             if text_of(spans).strip():
-                yield replace(prose, spans=spans, heading=heading)
+                yield replace(prose, spans=spans, heading=heading, depth=len(widths))
                 item = None
         elif token.tag == "blockquote" or token.type in _LEAVES:
             # These stand at the margin, so what follows has no item above it to hang from.
@@ -83,9 +84,9 @@ def _flatten(tokens: "list[Token]", lines: list[str]) -> Iterator[Block]:
             if token.type == "hr":
                 yield Prose(gap=gap)
             elif token.type == "table":
-                yield _table(token.content, gap)
+                yield replace(_table(token.content, gap), depth=len(widths))
             elif not token.nesting and (code := _code(token, gap)).text.strip():
-                yield code
+                yield replace(code, depth=len(widths))
 
 
 def _ticked(source: str) -> str:

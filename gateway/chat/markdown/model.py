@@ -1,7 +1,7 @@
 """Parsed Markdown. It is flat, because no chat platform nests the way Markdown can."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,8 @@ class Prose:
     marker: str = ""  # "- " or "3. " if it opens a list item
     quoted: bool = False
     gap: bool = True  # a blank line comes before it
+    # The list items that it stands in, its own included, for a channel that can nest anything.
+    depth: int = field(default=0, compare=False)
 
     @property
     def is_rule(self) -> bool:
@@ -46,6 +48,7 @@ class Code:
     text: str
     language: str = ""
     gap: bool = True
+    depth: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,7 @@ class Table:
     rows: tuple[tuple[Spans, ...], ...]  # the header first; rows may differ in length
     aligns: str  # "<", "^" or ">" for each cell of the header
     gap: bool = True
+    depth: int = field(default=0, compare=False)
 
     @property
     def columns(self) -> int:

@@ -11,7 +11,6 @@ from gateway.chat.port import Channel, Post, Upload
 Part = Post | Upload
 
 REPEAT = "\n\n(This may be a repeat.)"
-LONG = 12_000  # characters; a longer text goes in a file, and the chat gets its start
 _START = 1_500
 _AT_ONCE = 1_000  # characters, which no markup makes slow to lay out
 _IN_FILE = "*That is only the start. The whole text is in the file above.*"
@@ -52,11 +51,12 @@ def lay_out(
         fits = 0 < len(file) <= largest
         parts.append(Upload(name, file, media_type) if fits else Post(_unsent(name), plain=True))
 
-    longest, start = (min(LONG, room), _START // 2) if notice.compact else (LONG, _START)
+    long = channel.limits.long
+    longest, start = (min(long, room), _START // 2) if notice.compact else (long, _START)
     texts: list[str] = []
     for section in notice.sections:
         if notice.progress == "answer":
-            section = close_open(section[:LONG])
+            section = close_open(section[:long])
         elif len(section.encode()) <= largest and _is_too_long(section, longest, room, channel):
             name = f"message-{len(parts) + 1}.md" if parts else "message.md"
             parts.append(Upload(name, section.encode(), "text/markdown"))

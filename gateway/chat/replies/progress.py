@@ -9,7 +9,6 @@ from gateway.chat.conversations.origin import Origin, origin_of
 from gateway.chat.conversations.places import Places
 from gateway.chat.outbox import pacing
 from gateway.chat.outbox import store as posts
-from gateway.chat.outbox.layout import LONG
 from gateway.chat.outbox.store import THREAD_KEY, Notice, Outbox
 from gateway.chat.port import ChannelError, Conversation, Typing
 from gateway.chat.replies.presenter import SILENCE, STREAMED, answer_key, may_join_activity
@@ -51,14 +50,14 @@ class Progress(Extension):
                 typing.cancel()
 
     async def _stream(self, lease: RunLease, to: Conversation) -> None:
-        last = ("", "")
+        last, long = ("", ""), self._channels[to.channel].channel.limits.long
         while True:
             draft = lease.draft
             if draft and may_join_activity(lease.run, draft.text):
                 draft = None  # so short that it may be a remark, which needs no post of its own
             if draft and SILENCE.startswith(draft.text.strip()):
                 draft = None
-            if draft and (now := (draft.id, mask_unfinished(draft.text)[:LONG])) != last:
+            if draft and (now := (draft.id, mask_unfinished(draft.text)[:long])) != last:
                 with contextlib.suppress(StorageError):
                     await self._snapshot(lease, to, *now)
                 last = now

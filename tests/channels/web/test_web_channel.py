@@ -115,7 +115,7 @@ async def test_every_route_with_data_needs_the_secret_and_our_own_origin(chat, h
     private = [r for r in chat.channel.routes() if r.path != "/" and "static" not in r.path]
     answers = [await chat.client.request(r.method, r.path.format(id=1), headers) for r in private]
 
-    assert [answer.status for answer in answers] == [status] * 8
+    assert len(answers) > 10 and {answer.status for answer in answers} == {status}
 
 
 async def test_localhost_and_listed_hosts_are_accepted(start):

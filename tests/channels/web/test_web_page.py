@@ -6,6 +6,7 @@ import time
 import pytest
 
 from channels.web.channel import forget
+from channels.web.inbound import conversation
 from gateway.chat.port import Button, Form, Post, Upload, Whisper
 
 pytestmark = pytest.mark.slow
@@ -26,7 +27,7 @@ async def test_a_whole_exchange_works_by_keyboard(chat, page):
     assert chat.client.secret not in page.url
     await page.keyboard.type("/mo")
     await expect(page.get_by_role("option")).to_have_count(2)
-    for key in ("ArrowDown", "Enter", "x", "Enter"):
+    for key in ("ArrowDown", "Tab", "x", "Enter"):
         await page.keyboard.press(key)
     message = await chat.host.next()
     assert message.text == "/model x"
@@ -37,20 +38,24 @@ async def test_a_whole_exchange_works_by_keyboard(chat, page):
     chat.host.respond = lambda click: form if click.text is None else Whisper("<b>Noted</b>")
     await expect(page.locator("#spoken")).to_contain_text("Plan")
     await page.keyboard.press("Shift+Tab")
+    await expect(page.locator(".card")).to_be_focused()
+    await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("What should change?")).to_be_focused()
     await page.keyboard.type("Add tests")
     await page.keyboard.press("Control+Enter")
-    await expect(page.locator("#toasts")).to_have_text("<b>Noted</b>")
+    await expect(page.locator("#toasts")).to_contain_text("<b>Noted</b>")
     assert (chat.host.received[-1].data, chat.host.received[-1].text) == ("c1:form", "Add tests")
 
     await chat.channel.edit(message.conversation, id, Post("Changes requested"))
     await expect(page.locator(".card")).to_contain_text("Changes requested")
     await expect(page.get_by_role("textbox", name="Message")).to_be_focused()
+    await expect(page.get_by_role("textbox", name="Message")).to_have_value("Add tests")
 
     await page.get_by_role("link", name="New thread").press("Enter")
     await expect(page.locator(".card")).to_have_count(0)
     await page.get_by_role("link", name="Waiting").press("Tab")
+    await page.keyboard.press("Tab")  # past the search
     await page.keyboard.press("Enter")
     await expect(page.locator(".card")).to_have_count(1)
 
@@ -152,3 +157,71 @@ async def test_a_message_that_waited_in_the_browser_keeps_the_time_it_was_typed(
     async with start() as chat:
         await page.goto(chat.link)
         assert (await chat.host.next(30)).sent_at < card_shown
+
+
+async def test_a_link_with_an_old_key_leaves_the_good_key(chat, page):
+    await page.goto(chat.link)
+    await expect(page.locator("#connection")).to_have_text("Connected")
+
+    await page.goto("about:blank")
+    await page.goto(chat.link + "old")
+
+    await expect(page.locator("#connection")).to_have_text("Connected")
+
+
+async def test_threads_are_told_apart_marked_found_and_renamed(chat, page):
+    for thread, text in [("a", "/help"), ("a", "Fix it"), ("b", "Fix it"), ("b", "the ÉCLAIR")]:
+        await chat.client.say(thread, text)
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(chat.link)
+    await expect(page.locator("#threads a")).to_contain_text(["Fix it(2)", "Fix it"])
+    await expect(page.locator("#news")).to_be_hidden()
+
+    await chat.channel.send(conversation("a"), Post("⚠️ It failed."), "k1")
+
+    await page.get_by_role("button", name="Threads, with news").click()
+    await page.locator("#threads a", has=page.get_by_role("img", name="unread")).click()
+    await expect(page.locator("#log")).to_contain_text("It failed.")
+    await expect(page.locator("#news")).to_be_hidden()
+    await page.get_by_role("button", name="Rename thread").click()
+    await page.keyboard.type("<b>Mine")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#title")).to_have_text("<b>Mine")
+    await page.get_by_role("button", name="Threads").click()
+    await page.get_by_label("Search threads").fill("éclair")
+    await expect(page.locator("#threads span")).to_have_text(["Fix it"])
+
+
+async def test_a_reader_keeps_their_place_their_selection_and_stop_in_a_stream(chat, page):
+    await page.set_viewport_size({"width": 360, "height": 640})
+    await page.goto(chat.link)
+    await say(page, "go")
+    where, send = (await chat.host.next()).conversation, chat.channel.send
+    wide = "|".join(["a cell of several words"] * 6)
+    await send(where, Post(f"{wide}\n{'|'.join('-' * 6)}\n{wide}"), "k0")
+    text = "line\n\n" * 60 + "Select this"
+    await send(where, Post(text), "k1")
+    await chat.channel.typing(where, True)
+    await expect(page.locator("#log")).to_contain_text("Select this")
+    await page.locator("#log p").last.select_text()
+    await page.mouse.move(180, 300)
+    await page.mouse.wheel(0, -10_000)
+    await expect(page.get_by_role("button", name="Jump to newest")).to_be_visible()
+
+    await chat.channel.edit(where, "k1", Post(f"{text} and **more**"))
+
+    await expect(page.locator("#log strong")).to_have_text("more")
+    assert (await page.evaluate("getSelection().toString()")).startswith("Select this")
+    await expect(page.locator(".posted time")).to_have_count(2)
+    await expect(page.locator(".posted time").last).to_be_in_viewport()
+    table = page.locator(".table")
+    assert await table.evaluate("it => it.scrollWidth > 2 * it.clientWidth && it.clientHeight < 90")
+    await expect(page.get_by_role("button", name="Stop")).to_be_in_viewport()
+    await page.get_by_role("button", name="Jump to newest").click()
+    await expect(page.locator("#log strong")).to_be_in_viewport()
+    await page.get_by_role("button", name="Stop").press("Enter")
+    await expect(page.get_by_role("textbox", name="Message")).to_be_focused()
+    await page.keyboard.type("/mode")
+    await expect(page.get_by_role("option", selected=True)).to_contain_text("switch the mode")
+    await page.keyboard.press("Enter")
+    assert [(await chat.host.next()).text for _ in range(2)] == ["/stop", "/mode"]

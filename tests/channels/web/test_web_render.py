@@ -8,7 +8,7 @@ from channels.web.render import html, plain_html
 from fakes.markdown import LOOKALIKES, commands, documents, letters, seeded, seen
 from gateway.chat.markdown import code_block
 
-TAGS = "p br hr a em strong s code pre blockquote ul ol li div table thead tbody tr th td"
+TAGS = "p br hr a em strong s code pre blockquote ul ol li div table thead tbody tr th td span"
 ATTRIBUTES = {"href", "title", "target", "rel", "class", "value", "tabindex"}
 PIECES = [
     *"[]()<>\"'`*!|#-\n\\ ",
@@ -79,6 +79,19 @@ def test_lookalikes_arrive_as_text(text):
 
 def test_a_bar_in_code_does_not_cut_off_a_table_row():
     assert "<code>str | None</code> at most" in html("|a|b|\n|-|-|\n|x|`str | None` at most|")
+
+
+def test_a_list_goes_on_after_a_code_block_in_one_of_its_steps():
+    text = "1. Run\n\n   ```\n   make\n   ```\n\n   and wait\n2. Look\n\n```\nafter\n```"
+    assert html(text).replace("\n", "") == (
+        '<ol><li value="1">Run<pre><code>make</code></pre><p>and wait</p></li>'
+        '<li value="2">Look</li></ol><pre><code>after</code></pre>'
+    )
+
+
+def test_a_diff_is_coloured_and_stays_text():
+    lines = '<span class="removed">-&lt;a&gt;\n</span><span class="added">+b\n</span>'
+    assert lines in html("```diff\n-<a>\n+b\n```")
 
 
 def test_a_deep_list_keeps_its_last_item():

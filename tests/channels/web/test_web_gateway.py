@@ -1,0 +1,150 @@
+"""The page in a real browser, against the whole gateway."""
+
+import re
+
+import pytest
+
+from fakes import forge_talk
+from fakes.command import command, files_holding
+from fakes.forges import *  # noqa: F403
+from fakes.talk import ask, click, plan, running
+from rig.script import call, fail, marker, say, script, stream
+
+pytestmark = pytest.mark.slow
+
+expect = pytest.importorskip("playwright.async_api").expect
+
+WEB = {"GATEWAY_WEB": "true"}
+
+
+async def visit(page, stage):
+    await page.goto(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
+    await expect(page.locator("#connection")).to_have_text("Connected")
+
+
+async def send(page, text):
+    await page.get_by_role("textbox", name="Message").fill(text)
+    await page.keyboard.press("Enter")
+
+
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge, page):
+    async with forge_talk.running(forge, env=WEB) as stage:
+        group, secret = stage.thread(), marker()
+        write = call("write_file", path="greeting.txt", content="<b>hello\n")
+        await ask(group, plan("Write **it**."), write, call("publish", title="Hi"), text="<i>Greet")
+        await click(group, "Approve", by=stage.carol)
+        await click(group, "Approve")
+        await ask(group, fail(say("never"), status=401), text=secret, by=stage.bob)
+        await visit(page, stage)
+
+        await page.get_by_role("link", name="Activity").click()
+
+        await expect(page.locator("#figures dd").nth(2)).to_have_text("1, 0")
+        await expect(page.locator(".bars").first.locator("li").last).to_have_attribute(
+            "title", re.compile(": 2, 1 failed")
+        )
+        await expect(page.locator("#runs b")).to_contain_text([secret, "<i>Greet"])
+        await page.get_by_label("Outcome").select_option("Failed")
+        await expect(page.locator("#runs a")).to_contain_text(["was refused"])
+        await page.locator("#runs a").click()
+        await expect(page.locator(".is-error")).to_contain_text("was refused")
+        await command(stage, "forget", "--person", stage.id(stage.bob), "--yes")
+        await page.reload()
+        await expect(page.locator("#run")).to_contain_text("has been forgotten")
+        assert secret not in await page.content()
+
+        await page.get_by_role("link", name="Activity").click()
+        await page.get_by_label("Filter runs").fill("GREET")
+        await expect(page.locator("#runs a")).to_have_count(1)
+        await page.locator("#runs a").click()
+        await expect(page.locator(".is-plan strong")).to_have_text("it")
+        await expect(page.locator(".is-plan .decision")).to_contain_text("Approved by carol")
+        published = page.locator(".is-call").last
+        await expect(published).to_contain_text(re.compile("Checks.*Output.*pull", re.S))
+        await expect(published.locator(".diff .added").last).to_have_text("+<b>hello")
+        await expect(page.locator("#run :is(button, i)")).to_have_count(0)
+
+
+async def test_waiting_says_who_asked_where_and_for_what(page):
+    toml = 'permissions.tools.write_file = "ask"'
+    async with running(toml=toml, env=WEB | {"GATEWAY_DEFAULT_MODE": "build"}) as stage:
+        await ask(stage.thread(), call("write_file", path="a.txt", content="a"), text="Take notes")
+        await visit(page, stage)
+
+        await page.get_by_role("link", name="Waiting").click()
+
+        card = page.locator("#cards li")
+        await expect(card).to_contain_text(
+            re.compile("a.txt.*Take notes.*Asked by alice · Telegram")
+        )
+
+
+async def test_long_answers_feedback_and_revised_plans_are_shown_whole(page):
+    async with running(env=WEB) as stage:
+        await visit(page, stage)
+        await send(page, script(stream(3500, rate=2000)))
+        await expect(page.locator(".posted")).to_contain_text(re.compile("w00000.*w03499", re.S))
+        await stage.idle()
+        await expect(page.locator("#log .files")).to_have_count(0)
+
+        await send(page, script(plan("Old way."), plan("New way.", commands=["make"])))
+        await page.get_by_role("button", name="Request changes").click()
+        await page.get_by_label("What should change?").fill(feedback := "Again " * 99 + "please")
+        await page.get_by_role("button", name="Submit").click()
+
+        await expect(page.locator(".card").first).to_contain_text(feedback)
+        revised = page.locator(".card.open")
+        await expect(revised).to_contain_text(re.compile("The plan.*New way.*make", re.S))
+        await expect(revised.locator(".diff .removed")).to_have_text("-Old way.")
+
+
+async def test_files_have_one_limit_commands_are_those_that_work_and_delete_forgets(page):
+    async with running(toml="limits.attachment_bytes = 2048", env=WEB) as stage:
+        secret, picker = marker(), page.locator("#picker")
+        await visit(page, stage)
+        await picker.set_input_files(
+            {"name": "big", "mimeType": "text/plain", "buffer": b"x" * 2049}
+        )
+        await expect(page.locator("#toasts")).to_have_text("big: That is over the limit of 2 KB.")
+        await picker.set_input_files(
+            {"name": "a", "mimeType": "text/plain", "buffer": secret.encode()}
+        )
+        await page.get_by_role("textbox", name="Message").fill("/")
+        await expect(page.get_by_role("option", name="/usage")).to_be_visible()
+        await expect(page.get_by_role("option", name="/diff")).to_have_count(0)
+        await expect(page.get_by_role("button", name="Remove a")).to_be_visible()
+
+        await send(page, "/status")
+        await expect(page.locator("#toasts")).to_contain_text("still attached")
+        await send(page, f"{secret} {script(say('read it'))}")
+        await expect(page.locator("#log")).to_contain_text("read it")
+        await stage.idle()
+        assert stage.file(".uploads/a") == secret
+
+        await page.get_by_role("button", name="Delete thread").click()
+        await page.get_by_role("button", name="Delete", exact=True).click()
+
+        await expect(page.locator("#title")).to_have_text("New thread")
+        await expect(page.locator("#threads a")).to_have_count(0)
+        assert files_holding(stage, secret) == []
+
+
+async def test_the_tour_says_how_to_go_on_and_gives_way_to_a_real_model(page):
+    async with running(env=WEB, start=False) as stage:
+        real = {name: stage.bot.env[name] for name in ("GATEWAY_MODEL", "OPENAI_API_KEY")}
+        stage.bot.change(None, dict.fromkeys([*real, "TELEGRAM_BOT_TOKEN"], ""))
+        await stage.start(without=["telegram"])
+        await visit(page, stage)
+        await send(page, "hi")
+        await page.get_by_role("button", name="Reject").click()
+        await expect(page.locator(".posted").last).to_contain_text("gateway init")
+        await send(page, "/model tour/scripted/tour")
+        await expect(page.locator(".posted").last).to_contain_text("is now")
+
+        await stage.stop()
+        stage.bot.change(None, real)
+        await stage.start(without=["telegram"])
+        await send(page, script(say("a real answer")))
+
+        await expect(page.locator(".posted").last).to_contain_text("a real answer")
