@@ -243,7 +243,7 @@ class Session(session_parts.SessionPart):
             id=core.definition.new_id(),
             content=storable(content),
             files=(attached := await as_files(files)),
-            incomplete=bool(attached and core.workspace.root),
+            incomplete=bool(attached),
             author=author and storable(author),
             session=core.key,
         )

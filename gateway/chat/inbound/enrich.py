@@ -19,6 +19,7 @@ from gateway.masking import storable
 from gateway.models.errors import ModelError
 from gateway.models.files import SEEN_BY_MODELS
 from gateway.models.messages import File, Quote
+from gateway.tools.documents.reading import fit_to_show
 from gateway.tools.tool import ToolError
 
 _NO_VOICE = "I cannot listen to voice notes here: no transcription model is set. Please type it."
@@ -97,7 +98,8 @@ class Enricher(Extension):
             return f"[Voice note] {await self._transcribe(file)}"
         if workspace.root:
             input.uploads += (await workspace.save_upload(file.name, data),)
-        if media_type in SEEN_BY_MODELS or not workspace.root:
+        file = await fit_to_show(file)
+        if file.media_type in SEEN_BY_MODELS or not workspace.root:
             input.files += (file,)
         return ""
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from gateway.controller.records import Input
 from gateway.models.files import media_type as shown_as
 from gateway.models.messages import File
+from gateway.tools.documents.reading import fit_to_show
 from gateway.tools.tool import ToolError
 from gateway.tools.workspace.workspace import Workspace
 
@@ -47,12 +48,18 @@ async def as_files(given: Iterable[FileLike] | None) -> tuple[File, ...]:
 
 
 async def save(workspace: Workspace, input: Input) -> Input:
-    """Put the files where tools can reach them. All but pictures and PDFs take that name."""
+    """Put the files where tools can reach them. The message keeps its pictures scaled.
+
+    All but pictures and PDFs take their path as their name.
+    """
     files = list(input.files)
     for index, file in enumerate(files):
+        with suppress(ToolError):  # the model is told of a file that its provider refuses
+            files[index] = await fit_to_show(file)
         with suppress(ToolError):  # no folder, or no room: the message still holds the file
             path = await workspace.save_upload(file.name, file.data)
-            files[index] = replace(file, name=file.name if shown_as(file) else path, path=path)
+            name = file.name if shown_as(files[index]) else path
+            files[index] = replace(files[index], name=name, path=path)
     return input.model_copy(update={"files": tuple(files)})
 
 

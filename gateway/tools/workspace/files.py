@@ -7,23 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Self
 
 from gateway.masking import MASK, mask, split_at_secrets
-from gateway.models.messages import File
 from gateway.text import Decoded, decode
-from gateway.tools.tool import MAX_OUTPUT, Arguments, Block, Display, ToolError
+from gateway.tools.documents import reading
+from gateway.tools.tool import MAX_OUTPUT, Arguments, Block, Display, Output, ToolError
 from gateway.tools.workspace.path_guard import PathGuard
 
 MAX_FILE = 64_000_000  # which holds the longest output that is kept
-MAX_PICTURE = 3_750_000  # 5 MB in base64, the most that every provider takes
 
 _PAGE = MAX_OUTPUT - 200  # characters, which leaves room to say how to read on
 _COMPARED_LINES, _COMPARED_WIDTH, _SHOWN_LINES = 20_000, 200, 30  # for a failed edit's hint
-_PICTURE = re.compile(
-    rb"(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.S
-)
 _BOM = "\ufeff"
 _editing = threading.Lock()  # two edits of one file must not both start from the old text
 
@@ -35,17 +30,23 @@ class FileTools:
         self._guard = guard
 
     def read_file(
-        self, path: str, line: int = 1, end_line: int | None = None, column: int = 1
-    ) -> str | File:
-        """Read a text file from `line` to `end_line`, with line numbers, or view a picture."""
+        self,
+        path: str,
+        line: int = 1,
+        end_line: int | None = None,
+        column: int = 1,
+        page: int | None = None,
+    ) -> str | Output:
+        """Read text with line numbers, a PDF, Word or Excel file by `page`, or view a picture."""
         data = self._guard().read(path, MAX_FILE)
-        if picture := _PICTURE.match(data):
-            if len(data) > MAX_PICTURE:
-                raise ToolError(f"{path} is too big to view: the limit is {MAX_PICTURE:,} bytes.")
-            return File(Path(path).name, data, f"image/{picture.lastgroup}")
-        if not (text := masked_text(data, path)):
-            return "(empty file)"
-        return _page(text, path, max(line, 1), end_line, max(column, 1))
+
+        def excerpt(text: str, room: int = _PAGE) -> str:
+            return _page(text, path, max(line, 1), end_line, max(column, 1), room)
+
+        is_ranged = line > 1 or end_line or column > 1
+        if document := reading.read(data, path, page or (1 if is_ranged else None), excerpt):
+            return document
+        return excerpt(text) if (text := masked_text(data, path)) else "(empty file)"
 
     def write_file(self, path: str, content: str) -> str:
         """Create or overwrite a file."""
@@ -143,7 +144,7 @@ def _decoded(data: bytes, path: str) -> Decoded:
     return found
 
 
-def _page(text: str, path: str, first: int, last: int | None, column: int) -> str:
+def _page(text: str, path: str, first: int, last: int | None, column: int, room: int) -> str:
     """As many of the lines as fit in a result, and how to read on."""
     total = text.count("\n", 0, -1) + 1
     last = total if last is None else min(last, total)
@@ -152,12 +153,12 @@ def _page(text: str, path: str, first: int, last: int | None, column: int) -> st
     if last < first:
         raise ToolError("`end_line` comes before `line`.")
     opening, _, rest = text.split("\n", first - 1)[-1].partition("\n")
-    if len(opening := opening[column - 1 :]) > _PAGE:
-        onward = f"line={first}, column={column + _PAGE}"
-        return f"{first}\t{opening[:_PAGE]}\n[cut here: read on with {onward}]"
+    if len(opening := opening[column - 1 :]) > room:
+        onward = f"line={first}, column={column + room}"
+        return f"{first}\t{opening[:room]}\n[cut here: read on with {onward}]"
     page, size = [f"{first}\t{opening}"], len(opening)
-    for numbered in _numbered(rest[:_PAGE].split("\n")[: last - first], first + 1):
-        if (size := size + len(numbered) + 1) > _PAGE:
+    for numbered in _numbered(rest[:room].split("\n")[: last - first], first + 1):
+        if (size := size + len(numbered) + 1) > room:
             break
         page.append(numbered)
     if (following := first + len(page)) <= last:

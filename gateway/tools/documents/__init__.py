@@ -1,0 +1,1 @@
+"""Word, Excel and PDF files and pictures, in a form that a model can take."""
