@@ -18,6 +18,7 @@ from gateway.chat.port import (
     Attachment,
     ChannelError,
     Conversation,
+    Description,
     Host,
     Limits,
     Message,
@@ -168,6 +169,13 @@ class DiscordChannel:
     async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
         """Ask for the person's roles in the server that `where` is in."""
         return await self._opened()[1].look_up(person, where)
+
+    async def describe(self, where: Conversation) -> Description:
+        """The channel's name, and a link to the thread."""
+        place = await self._opened()[1].place(where.room)
+        name = "a direct chat" if where.direct else f"#{place.name or where.room}"
+        server = place.space or "@me"
+        return Description(name, f"https://discord.com/channels/{server}/{self._channel_of(where)}")
 
     def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
         """Read a channel or thread on from a message."""

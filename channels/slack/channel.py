@@ -20,6 +20,7 @@ from gateway.chat.port import (
     Attachment,
     ChannelError,
     Conversation,
+    Description,
     Host,
     Limits,
     Message,
@@ -166,6 +167,17 @@ class SlackChannel:
     async def look_up(self, person: Person, where: Conversation, groups: Sequence[str]) -> Person:
         """Ask for the person's standing and groups, past the cache."""
         return await self._people.look_up(person, groups)
+
+    async def describe(self, where: Conversation) -> Description:
+        """The channel's name, and the thread's permalink."""
+        name = "a direct chat" if where.direct else await self._people.name_of(f"#{where.room}")
+        url = f"https://slack.com/app_redirect?team={self._people.team}&channel={where.room}"
+        if where.thread:
+            found = await self._api.call(
+                "chat.getPermalink", channel=where.room, message_ts=where.thread
+            )
+            url = found["permalink"]
+        return Description(name, url)
 
     async def missed(self, where: Conversation, after: MessageId) -> AsyncIterator[Message]:
         """Read a room or thread on from a message."""

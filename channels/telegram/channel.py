@@ -17,6 +17,7 @@ from gateway.chat.plugin import Finding
 from gateway.chat.port import (
     Attachment,
     Conversation,
+    Description,
     Host,
     Limits,
     MessageId,
@@ -157,6 +158,15 @@ class TelegramChannel:
         """Show the typing sign."""
         if on:  # Telegram cannot be told to stop: the sign fades, or a post ends it
             await self._post("sendChatAction", to, action="typing")
+
+    async def describe(self, where: Conversation) -> Description:
+        """A group without a user name has a link only to its topics."""
+        chat = await self._api.call("getChat", chat_id=where.room)
+        public = chat.get("username") and not where.direct
+        path = chat["username"] if public else f"c/{where.room.removeprefix('-100')}"
+        has_link = public or (where.thread and not where.direct)
+        url = f"https://t.me/{path}/{where.thread}".rstrip("/") if has_link else None
+        return Description(chat.get("title") or "a direct chat", url)
 
     async def upload(self, to: Conversation, file: Upload, key: str) -> None:
         """Post a picture as a photo where Telegram takes it, and anything else as a document."""

@@ -234,6 +234,7 @@ class Gateway:
             self._config,
             commands=self._web_commands,
             tools=lambda: self.chat.engine.tools.known,
+            channels=lambda: self.chat.channels,
         )
         return WebChannel(folder=folders.web.parent, waiting=console.waiting, console=console)
 

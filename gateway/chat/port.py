@@ -447,6 +447,22 @@ class Directory(Protocol):
         """
 
 
+@dataclass(frozen=True, slots=True)
+class Description:
+    """Where a conversation is, for somebody outside it."""
+
+    name: str  # of its room, as people know it
+    url: str | None = None  # opens it in the platform's client
+
+
+@runtime_checkable
+class Describes(Protocol):
+    """Without it, the operator is shown a conversation's ids."""
+
+    async def describe(self, where: Conversation) -> Description:
+        """Never cached. Raises `ChannelError` if the platform cannot say."""
+
+
 @runtime_checkable
 class Members(Protocol):
     """Without it, groups that came with a message count for nothing once that is handled."""

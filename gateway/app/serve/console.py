@@ -1,6 +1,8 @@
 """The gateway's answers to the web chat's questions about anything beyond its own threads."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,7 +11,8 @@ from zoneinfo import ZoneInfo
 from channels.web.console import RunQuery
 from gateway.app.config.file import Config
 from gateway.chat.conversations import store as bindings
-from gateway.chat.port import COMMANDS, Conversation
+from gateway.chat.conversations.handle import ChannelHandle
+from gateway.chat.port import COMMANDS, ChannelError, Conversation, Description
 from gateway.operations import conversations, report
 from gateway.operations.folders import Folders
 from gateway.operations.forgetting import Forgetter
@@ -20,10 +23,11 @@ from gateway.tools.tool import Tool
 
 _CARDS = 500
 _RUNS = 50
+_LOOK_UPS, _LOOK_UP_SECONDS = 3, 2  # for one request, which a page repeats every few seconds
 
 
 class GatewayConsole:
-    """The web chat's `Console`. `commands` and `tools` give those that there are by now."""
+    """The web chat's `Console`. The functions give what the gateway has, once it is built."""
 
     def __init__(
         self,
@@ -32,6 +36,7 @@ class GatewayConsole:
         config: Config,
         commands: Callable[[], Collection[str]],
         tools: Callable[[], Mapping[str, Tool]],
+        channels: Callable[[], Mapping[str, ChannelHandle]],
     ) -> None:
         self._storage, self._folders, self._commands, self._tools = (
             storage,
@@ -39,6 +44,8 @@ class GatewayConsole:
             commands,
             tools,
         )
+        self._channels = channels
+        self._described: dict[str, Description] = {}  # the conversations in which a card waits
         self._timezone = config.budget.timezone
         self.largest_attachment = config.limits.attachment_bytes
 
@@ -49,7 +56,16 @@ class GatewayConsole:
 
     async def waiting(self) -> list[dict[str, Any]]:
         """The cards that wait, on every platform."""
-        return [*map(asdict, await conversations.waiting_cards(self._storage.database, _CARDS))]
+        cards = await conversations.waiting_cards(self._storage.database, _CARDS)
+        keys = dict.fromkeys(card.conversation for card in cards)
+        self._described = {key: it for key, it in self._described.items() if key in keys}
+        new = [key for key in keys if key not in self._described]
+        await asyncio.gather(*map(self._describe, new[:_LOOK_UPS]))
+        places = (self._described.get(card.conversation, Description("")) for card in cards)
+        return [
+            asdict(card) | {"chat": place.name, "url": place.url}
+            for card, place in zip(cards, places, strict=True)
+        ]
 
     async def forget(self, where: Conversation) -> None:
         """As `gateway forget` does."""
@@ -79,6 +95,19 @@ class GatewayConsole:
             return None
         steps = await timeline(self._storage.database, run, self._tools())
         return report.request_json(run) | {"steps": [*map(asdict, steps)]}
+
+    async def _describe(self, key: str) -> None:
+        """Ask once, so that a platform that is in trouble is not asked at every poll."""
+        self._described[key] = Description("")
+        if not (binding := await bindings.find(self._storage.database, key)):
+            return
+        channel = self._channels().get(binding.conversation.channel)
+        if channel and not channel.is_open:
+            self._described.pop(key, None)
+        elif channel and channel.descriptions:
+            with suppress(ChannelError, TimeoutError):
+                async with asyncio.timeout(_LOOK_UP_SECONDS):
+                    self._described[key] = await channel.descriptions.describe(binding.conversation)
 
     def _start(self, query: RunQuery) -> datetime:
         today = datetime.now(ZoneInfo(self._timezone))

@@ -28,6 +28,7 @@ class ChannelHandle:
         self.links: port.Links | None = _if_able(channel, port.Links)
         self.names: port.Names | None = _if_able(channel, port.Names)
         self.directory: port.Directory | None = _if_able(channel, port.Directory)
+        self.descriptions: port.Describes | None = _if_able(channel, port.Describes)
         self.members: port.Members | None = _if_able(channel, port.Members)
         self.whispers: port.Whispers | None = _if_able(channel, port.Whispers)
         self.routes: port.Routes | None = _if_able(channel, port.Routes)

@@ -7,7 +7,9 @@ import pytest
 from fakes import forge_talk
 from fakes.command import command, files_holding
 from fakes.forges import *  # noqa: F403
+from fakes.gateway import PLATFORMS
 from fakes.talk import ask, click, plan, running
+from fakes.web import Client
 from rig.script import call, fail, marker, say, script, stream
 
 pytestmark = pytest.mark.slow
@@ -78,6 +80,23 @@ async def test_waiting_says_who_asked_where_and_for_what(page):
         await expect(card).to_contain_text(
             re.compile("a.txt.*Take notes.*Asked by alice · Telegram")
         )
+        await expect(card.get_by_role("link", name="Open in Telegram")).to_have_attribute(
+            "href", re.compile(r"https://t\.me/c/\d+/\d+")
+        )
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+async def test_a_waiting_card_has_its_chats_name_and_a_link_to_its_thread(platform):
+    async with running(platform, env=WEB) as stage:
+        for talk in (stage.thread(), stage.dm()):
+            await ask(talk, plan())
+        client = Client(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
+
+        group, direct = await client.call("GET", "/web/waiting")
+
+        _, room, thread = group["conversation"].split(":")
+        assert group["chat"] and room not in group["chat"] and direct["chat"] == "a direct chat"
+        assert group["url"].startswith("http") and thread.replace(".", "") in group["url"]
 
 
 async def test_long_answers_feedback_and_revised_plans_are_shown_whole(page):
