@@ -2,7 +2,7 @@
 
 import pytest
 
-from fakes.talk import ask, click, everywhere, plan, ran, running, tell
+from fakes.talk import BUILD, ask, click, everywhere, plan, ran, running, tell
 from gateway.chat.conversations import pairing
 from rig.script import call, say, slow, together
 from rig.talk import Talk
@@ -120,3 +120,14 @@ async def test_a_stranger_for_whom_no_code_is_left_is_told_so_once(monkeypatch):
         for _ in range(2):
             await tell(dm, "hello")
         assert dm.text.count(stage.id(stage.mallory)) == 1
+
+
+async def test_a_correction_is_still_heard_after_a_restart():
+    async with running(env=BUILD) as stage:
+        word = await (dm := stage.dm()).ask(call("list_files"), slow(WRITE, 1), say("finished"))
+        await stage.asked(word, 1)
+        await dm.ask(OTHER, say("corrected"))
+        await dm.sees("Noted")
+        await stage.restart()
+        await dm.sees("corrected")
+        assert not ran(stage) and stage.file("other") == "written"
