@@ -55,7 +55,7 @@ def publish_tool(run_checks: RunChecks, watch: Watch | None = None) -> Tool:
     """The tool. `watch` follows the pull requests that it opens."""
 
     async def publish(title: str, context: ToolContext, body: str = "", draft: bool = False) -> str:
-        """Push this conversation's branch and open or update its pull request, when asked to.
+        """Push this conversation's branch and open or update its pull request.
 
         Background commands stop and the checks run first. If one fails, fix it or use `draft`.
         `title` and `body` describe the whole branch, and replace those that you gave before.
