@@ -38,6 +38,9 @@ from gateway.storage import Storage, StorageError
 from gateway.team.activity.recorder import Recorder
 from gateway.team.audit import Audit
 from gateway.team.budgets import Budgets
+from gateway.team.knowledge.memory import PlaceMemory
+from gateway.team.knowledge.nested import NestedInstructions
+from gateway.team.knowledge.skills import Skills
 from gateway.team.schedules import Schedules
 from gateway.team.settings import Budget, Repository
 from gateway.tools.sandbox.sandbox import Sandbox
@@ -141,7 +144,8 @@ class Gateway:
         schedules = Schedules(
             storage, chat.timers, chat.sessions, chat.turns, chat.access, chat.places, chat.outbox
         )
-        chat.commands |= budgets.commands | schedules.commands
+        memory = PlaceMemory(storage, chat.places, chat.access)
+        chat.commands |= budgets.commands | schedules.commands | memory.commands
         extensions: list[Extension] = [Situation(), Audit(), recorder, budgets, schedules]
         extensions.append(self.metrics)
         if self._web:
@@ -152,6 +156,7 @@ class Gateway:
             self.toolbox.repositories = Repositories(self._settings, self._repository_for, chat)
             chat.commands |= self.toolbox.repositories.commands
             extensions += self.toolbox.repositories.extensions
+        extensions += [Skills(self._config.skills_folder), memory, NestedInstructions()]
         for extension in extensions:
             chat.engine.extend(extension)
         folders, keep_for = self._settings.folders, self._config.retention.keep_for

@@ -36,6 +36,7 @@ COMMANDS = {
     "setup": "Show, refresh or drop the set-up",
     "usage": "Show today's tokens and cost",
     "schedules": "List or cancel schedules",
+    "memory": "List or remove what is remembered here",
     "help": "List the commands",
 }
 

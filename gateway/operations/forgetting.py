@@ -24,6 +24,7 @@ from gateway.storage import Storage, Transaction
 from gateway.storage.timers import Timers
 from gateway.team import audit, schedules
 from gateway.team.activity import store as activity
+from gateway.team.knowledge import memory_store
 from gateway.team.pull_requests import store as pull_requests
 
 CONTROLLER = "threadgate"
@@ -66,6 +67,8 @@ class Forgetter:
             await schedules.forget_conversation(tx, binding.scope)
             activity.forget_conversation(tx, binding.scope)
             pull_requests.forget(tx, binding.scope)
+            if not expired:  # a remembered fact is the place's, and outlives an idle thread
+                memory_store.forget_conversation(tx, binding.scope)
             audit.forget_conversation(tx, binding.scope, key, "expired" if expired else "asked")
             at_work = any(one.has_work or (one.run and one.run.held) for one in threads)
             session_table.erase(tx, self._tell_gateways(tx, binding, FORGOTTEN if at_work else ""))
@@ -100,7 +103,7 @@ class Forgetter:
                 await self._their_part(person, presence.binding)
         async with self._storage.database.transaction() as tx:
             await schedules.forget_person(tx, person)
-            for owner in (background, pairing, activity, audit):
+            for owner in (background, pairing, activity, memory_store, audit):
                 owner.forget_person(tx, person)
 
     async def _their_part(self, person: str, binding: Binding) -> None:

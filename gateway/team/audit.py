@@ -23,8 +23,7 @@ FIELDS = (
 KINDS = (
     *("request", "command", "card", "vote", "decision", "grant", "revoke"),
     *("tool_start", "tool_end", "run", "mode", "model", "schedule", "member", "forget", "restore"),
-    *("network", "setup", "pull_request"),
-    *("network", "setup"),
+    *("network", "setup", "pull_request", "memory"),
 )
 _ADD = """
     INSERT INTO audit (at, kind, person, place, conversation, thread_id, run_id, call_id, name,

@@ -12,6 +12,8 @@ from gateway.app.config.file import Config, dotted
 from gateway.chat.replies.send_file import SendFile
 from gateway.controller.run import builtins
 from gateway.storage.timers import Timers
+from gateway.team.knowledge.memory import PlaceMemory
+from gateway.team.knowledge.skills import Skills
 from gateway.team.schedules import Schedules
 from gateway.tools import mcp
 from gateway.tools.browser.tools import BrowserTools
@@ -40,6 +42,7 @@ def built_in() -> BuiltIn:
     shared = _names([fetch_tool(), *repositories.every_tool()])
     others = _names([*BrowserTools(unused, anywhere, "").tools(), *SendFile(unused, unused).tools])
     others += _names(Schedules(unused, Timers(), *[unused] * 5).tools)
+    others += _names([*PlaceMemory(unused, unused, unused).tools, Skills(None).tool])
     return BuiltIn(workspace, shared, (*workspace, *builtins.NAMES, *shared, *others))
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 import sys
 import tomllib
@@ -37,6 +38,7 @@ class Config(Table):
     """The whole file."""
 
     instructions: str = ""
+    skills: str = ""
     fallback_model: ModelId | None = None
     tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
     modes: Annotated[dict[ModeId, schema.ModeTable], schema.OnceEach] = Field(default_factory=dict)
@@ -100,6 +102,12 @@ class Config(Table):
         """Where the file is, and what its paths are relative to."""
         return self._folder
 
+    @property
+    def skills_folder(self) -> Path | None:
+        """The operator's skills, if `skills` names a folder."""
+        name = self.skills.strip()
+        return self._folder / os.path.expanduser(name) if name else None
+
     def budget_for(self, place: str) -> Budget:
         """The general budget, with what the place overrides."""
         return self.budget.overridden_by(
@@ -152,6 +160,8 @@ def load_config(settings: Settings) -> Config:
     _check_modes(config, settings)
     if config.repository.model_fields_set and not config.repositories:
         raise SettingsError(f"{path.name}: repository: needs a url, here or in a place")
+    if (skills := config.skills_folder) and not os.path.isdir(skills):
+        raise SettingsError(f"{path.name}: skills: there is no folder {skills}")
     _spell_variables(config, settings)
     _keep_secrets(config, settings)
     return config

@@ -24,6 +24,10 @@ class Places:
         places = self._places
         return places.get(place) or places.get(self._aliases.get(place, "")) or _UNLISTED
 
+    def ids(self, place: str) -> tuple[str, ...]:
+        """The place's id, and its other one if its room has moved."""
+        return (place, self._aliases[place]) if place in self._aliases else (place,)
+
     def approvals(self, place: str) -> Approvals:
         """The general approval policy, with the place's own laid over it."""
         return self._approvals.overridden_by(self[place].approvals)

@@ -1,6 +1,7 @@
 """How the layers above take part in a run without the controller knowing them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gateway.controller.events import Event, Reason
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
     from gateway.controller.core.lease import RunLease
     from gateway.controller.core.session_core import SessionCore
     from gateway.controller.core.unit_of_work import UnitOfWork
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What an extension adds to the agent's prompt in one conversation."""
+
+    instructions: str = ""
+    tools: Sequence[Tool] = ()
 
 
 class Extension:
@@ -43,6 +52,10 @@ class Extension:
 
     async def accompany(self, lease: "RunLease") -> None:
         """Runs beside a lease that does not end at once, and is cancelled when it ends."""
+
+    async def briefing(self, lease: "RunLease") -> Briefing:
+        """It is asked for at every step. A change to it ends the provider's cached prefix."""
+        return Briefing()
 
     async def situation(self, lease: "RunLease") -> Sequence[str]:
         """Lines that tell the model where it is working. It comes before every step: do no I/O.

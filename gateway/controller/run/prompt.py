@@ -52,11 +52,14 @@ async def build(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
         model = preferred or subagent.default_model_id or model
     else:
         browsing = core.browser and BrowserTools(core.browser, core.workspace, lease.thread.id)
+        briefings = [await extension.briefing(lease) for extension in core.extensions]
         texts = [agent.instructions, definition.instructions, mode.instructions]
+        texts += [briefing.instructions for briefing in briefings]
         tools = [
             *core.workspace.tools(),
             *(browsing.tools() if browsing else ()),
             *(tool for extension in core.extensions for tool in extension.tools),
+            *(tool for briefing in briefings for tool in briefing.tools),
             *shared,
             *await _resolved(agent.tools if mode.tools is None else mode.tools, context),
             *await _resolved(mode.additional_tools, context),
@@ -65,7 +68,7 @@ async def build(lease: RunLease, mode: Mode, parent_id: str | None) -> Prompt:
 
     parts = [await resolve(text, context) for text in texts]
     if notes := await core.workspace.instructions():
-        parts.append(f"The workspace's AGENTS.md says:\n{notes}")
+        parts.append(f"The workspace's instructions say:\n{notes}")
     memory = await resolve(agent.memory, context) or await resolve(definition.memory, context)
     return Prompt(
         mode,

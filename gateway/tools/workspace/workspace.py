@@ -7,23 +7,24 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import wraps
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
-from gateway.text import decode
 from gateway.tools.network.routing import OnRefusal
 from gateway.tools.sandbox import report
 from gateway.tools.sandbox.sandbox import Sandbox
-from gateway.tools.tool import CallContext, Reach, Tool, ToolError, as_tool, presentable
+from gateway.tools.tool import CallContext, Reach, Tool, ToolError, as_tool
 from gateway.tools.workspace import uploads
 from gateway.tools.workspace.command_tools import CommandTools
-from gateway.tools.workspace.files import MAX_FILE, FileTools, display_edit
+from gateway.tools.workspace.files import FileTools, display_edit
+from gateway.tools.workspace.instructions import NAMES, Instructions, read_instructions
 from gateway.tools.workspace.path_guard import PathGuard
 from gateway.tools.workspace.protection import Protection, real_path
 from gateway.tools.workspace.runner import Result, Runner
 from gateway.tools.workspace.search import SearchTools
 from gateway.tools.workspace.servers import Servers
 
-_INSTRUCTIONS = "AGENTS.md"
+_T = TypeVar("_T")
+
 _DEFAULT_SANDBOX = Sandbox()
 
 
@@ -62,7 +63,10 @@ class Workspace:
         self._commands = CommandTools(
             self._runner, self.servers, self.before_command, ask_before_trials=ask_before_trials
         )
-        self._instructions: tuple[object, str] = (None, "")
+        self._instructions: tuple[Instructions, list[object]] = (
+            Instructions(),
+            [None] * len(NAMES),
+        )
 
     async def init(self) -> None:
         """Make the folder."""
@@ -126,18 +130,19 @@ class Workspace:
         return " ".join(facts)
 
     async def instructions(self) -> str:
-        """The root's AGENTS.md, or "". Read again only when it has changed."""
+        """The root's AGENTS.md or CLAUDE.md with its imports. Read again only after a change."""
         if self.root is None:
             return ""
-        try:
-            status = os.stat(f"{self.root}/{_INSTRUCTIONS}")
-            version = (status.st_ino, status.st_size, status.st_ctime_ns)
-            if version != self._instructions[0]:
-                found = decode(await self.read_bytes(_INSTRUCTIONS, MAX_FILE))
-                self._instructions = (version, presentable(found.text.strip()) if found else "")
-        except (OSError, ToolError):
-            return ""
-        return self._instructions[1]
+        known, version = self._instructions
+        if (current := known.version(self.root)) != version:
+            found = await self.inspect(read_instructions)
+            is_same_files = found.tried == known.tried  # or else the next call reads once more
+            self._instructions = (found, current if is_same_files else [])
+        return self._instructions[0].text
+
+    async def inspect(self, read: Callable[[PathGuard], _T]) -> _T:
+        """Run a function that blocks on a thread, with the guard of the file tools."""
+        return await asyncio.to_thread(lambda: read(self._guard()))
 
     async def run(
         self,

@@ -1,0 +1,102 @@
+"""Finds skills on disk and reads their headers, as people really write them. It all blocks."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from gateway.masking import mask, storable
+from gateway.text import decode
+from gateway.tools.tool import ToolError
+from gateway.tools.workspace.path_guard import PathGuard
+
+_MAX_BYTES = 2_000_000  # of one file
+_MAX_FOLDERS = 2000  # that one search enters
+_MAX_DEPTH = 3  # a collection may sort its skills into folders
+_MAX_FILES = 100  # that are named with a skill
+_HEAD = 8000  # characters, in which the header must lie
+_FRONT_MATTER = re.compile(r"\s*---+[ \t]*\n(.*?)^(?:---+|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_FIELD = re.compile(r"^(name|description)[ \t]*:(.*(?:\n[ \t].*)*)", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A folder with a SKILL.md. Nothing else in its header counts, `allowed-tools` included."""
+
+    name: str
+    description: str
+    file: PurePosixPath  # its SKILL.md, from the guard's root
+
+
+def find_skills(guard: PathGuard, *folders: str) -> Iterator[Skill]:
+    """The skills under `folders`. One that cannot be read is passed over."""
+    waiting = [(PurePosixPath(folder), 0) for folder in folders]
+    entered: set[PurePosixPath] = set()
+    for folder, depth in waiting:  # it grows meanwhile
+        with suppress(ToolError, OSError):
+            real = guard.relative(str(folder))
+            if real in entered or len(entered) >= _MAX_FOLDERS:
+                continue
+            entered.add(real)
+            entries = sorted(os.scandir(guard.root / real), key=lambda entry: entry.name)
+            if file := next((one.name for one in entries if one.name.lower() == "skill.md"), None):
+                name, description = _header(read_text(guard, real / file)[:_HEAD])
+                yield Skill(_line(name or folder.name or "skill", 100), description, real / file)
+            elif depth < _MAX_DEPTH:
+                inner = (one.name for one in entries if one.is_dir() and one.name != ".git")
+                waiting += ((real / name, depth + 1) for name in inner)
+
+
+def read_text(guard: PathGuard, path: PurePosixPath) -> str:
+    """A file's text, masked. Raises `ToolError` as `read_file` would."""
+    if not (found := decode(guard.read(str(path), _MAX_BYTES))):
+        raise ToolError(f"{path.name} is binary, not text.")
+    return storable(mask(found.text))
+
+
+def read_part(guard: PathGuard, skill: Skill, file: str) -> str:
+    """The skill's own text and the names of its other files, or with `file` one of those."""
+    folder = skill.file.parent
+    if file and file.lower() != skill.file.name.lower():
+        if not (path := guard.relative(str(folder / file))).is_relative_to(folder):
+            raise ToolError(f"{file} is outside the skill's folder.")
+        return read_text(guard, path)
+    others: list[str] = []
+    for parent, inner, names in os.walk(guard.root / folder):
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        paths = (os.path.join(parent, name) for name in sorted(names))
+        allowed = (path for path in paths if not guard.protection.covers(path))
+        others += (os.path.relpath(path, guard.root / folder) for path in allowed)
+        if len(others) > _MAX_FILES:
+            break
+    listed = ", ".join([name for name in others if name != skill.file.name][:_MAX_FILES])
+    text = read_text(guard, skill.file)
+    return f"{text}\n\n[Its other files, which `file` reads: {listed}]" if listed else text
+
+
+@lru_cache(maxsize=1024)
+def _header(head: str) -> tuple[str, str]:
+    """The name and description. With no description, the first line of prose stands in."""
+    front = _FRONT_MATTER.match(head)
+    fields = _fields(front[1]) if front else {}
+    lines = head[front.end() if front else 0 :].splitlines()
+    prose = next((line for line in lines if line.strip(" \t-") and line[0] != "#"), "")
+    return fields.get("name", "").strip(), _line(fields.get("description") or prose, 1024)
+
+
+def _fields(front: str) -> dict[str, str]:
+    """Many headers are not YAML, most often for a colon in the description."""
+    import yaml
+
+    found = {key.lower(): value.strip(" \t\"'>|-") for key, value in _FIELD.findall(front)}
+    with suppress(yaml.YAMLError, RecursionError):
+        if isinstance(parsed := yaml.load(front, yaml.BaseLoader), dict):  # strings, no objects
+            found |= {key.lower(): value for key, value in parsed.items() if isinstance(value, str)}
+    return found
+
+
+def _line(text: str, limit: int) -> str:
+    return storable(" ".join(text.split())[:limit])
