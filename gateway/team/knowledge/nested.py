@@ -43,7 +43,8 @@ class NestedInstructions(Extension):
         """Outer folders come first. If not all fit, those that were worked in last are kept."""
         if not (visited := VISITED.get(lease.thread)) or not lease.core.workspace.root:
             return ()
-        read = self._read.setdefault(lease, {})
+        # Before a run's first tool, a checkout may lack its files, so that reading is not kept.
+        read = self._read.setdefault(lease, {}) if lease.run.cursor.steps else {}
         if new := [path for path in visited if path not in read]:
             read |= await lease.core.workspace.inspect(lambda guard: _along_each(guard, new))
         kept: dict[str, str] = {}

@@ -4,10 +4,9 @@ import posixpath
 import re
 
 from gateway.team.repository.git import Entry, Git
+from gateway.tools.workspace.instructions import IMPORT, NAMES, imported_path
 
-_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md")
 _SKILLS = (".agents", ".claude", ".github/skills")
-_IMPORT = re.compile(r"@((?:\\ |[^\s\\])+)")
 _MOST_HOPS, _MOST_PATHS = 8, 300
 
 
@@ -17,7 +16,7 @@ async def find(git: Git) -> dict[str, Entry] | None:
     None if any of that lies in a submodule, which only a whole checkout brings.
     """
     found: dict[str, Entry] = {}
-    texts, wanted = set(_INSTRUCTIONS), {*_INSTRUCTIONS, *_SKILLS}
+    texts, wanted = set(NAMES), {*NAMES, *_SKILLS}
     for _ in range(_MOST_HOPS):
         inside = [path for path in sorted(wanted) if not re.match(r"/|\.\.?(/|$)|.*\0", path)]
         listed = await git.entries("HEAD", paths=inside[:_MOST_PATHS]) if inside else {}
@@ -28,12 +27,8 @@ async def find(git: Git) -> dict[str, Entry] | None:
                 return None
             if entry.is_link or path in texts:
                 content = await git("cat-file", "blob", entry.id)
-                names = [content] if entry.is_link else map(_plain, _IMPORT.findall(content))
+                names = [content] if entry.is_link else map(imported_path, IMPORT.findall(content))
                 targets = {posixpath.normpath(posixpath.join(path, "..", name)) for name in names}
                 wanted |= targets
                 texts |= targets if path in texts else set()
     return found
-
-
-def _plain(name: str) -> str:
-    return name.replace("\\ ", " ").rstrip(".,;:!?)*")

@@ -55,6 +55,11 @@ def read_instructions(guard: PathGuard, folder: str = "", limit: int = MAX_OUTPU
     return Instructions(_joined(files, limit), str(main[0]), tuple(tried))
 
 
+def imported_path(written: str) -> str:
+    """The path in a match of `IMPORT`, without the punctuation of its sentence."""
+    return written.replace("\\ ", " ").rstrip(".,;:!?)*")
+
+
 def _read(guard: PathGuard, path: str) -> tuple[PurePosixPath, str] | None:
     """Where the file really is, and its text. None if it is missing, blank or not allowed."""
     try:
@@ -66,7 +71,7 @@ def _read(guard: PathGuard, path: str) -> tuple[PurePosixPath, str] | None:
 
 
 def _imports(text: str) -> Iterator[str]:
-    """What stands after an @ outside of code, without the punctuation of its sentence."""
+    """The paths that stand after an @ outside of code."""
     if not IMPORT.search(text):
         return
     from markdown_it import MarkdownIt
@@ -74,8 +79,7 @@ def _imports(text: str) -> Iterator[str]:
     parser = MarkdownIt("zero").enable(["fence", "backticks", "list", "blockquote"])
     for block in parser.parse(text[:MAX_OUTPUT]):
         for prose in (span.content for span in block.children or () if span.type == "text"):
-            for name in IMPORT.findall(prose):
-                yield name.replace("\\ ", " ").rstrip(".,;:!?)*")
+            yield from map(imported_path, IMPORT.findall(prose))
 
 
 def _joined(files: dict[PurePosixPath, str], limit: int) -> str:

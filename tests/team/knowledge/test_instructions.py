@@ -2,6 +2,7 @@
 
 import pytest
 
+from fakes.repository import Upstream
 from fakes.talk import ask, prompt, running
 from fakes.workspace import put
 from gateway.masking import keep_secret
@@ -114,3 +115,16 @@ async def test_only_the_teams_own_folders_give_instructions(step, is_told):
         (stage.bot.workspace / "link").symlink_to("api")
         word = await ask(stage.thread(), step, say("Looked."))
         assert ("OBEY" in stage.model.requests_for(word)[-1].text) == is_told
+
+
+@pytest.mark.slow
+async def test_a_repositorys_instructions_and_skills_are_there_from_the_first_step(tmp_path):
+    upstream = Upstream(tmp_path)
+    upstream.commit({"CLAUDE.md": "See @docs/a.md.", "docs/a.md": "STYLE", "web/AGENTS.md": "WEB"})
+    put(tmp_path / "clone", {".claude/skills/notes/SKILL.md": "Writes notes."})
+    upstream.commit({"web/a.js": ""})
+    async with running(toml=f'[repository]\nurl = "{upstream.path}"') as stage:
+        word = await ask(stage.thread(), call("read_file", path="web/a.js"), say("Read."))
+    before, after = stage.model.requests_for(word)
+    assert "STYLE" in before.text and "- notes: Writes notes." in before.text
+    assert "WEB" not in before.text and "WEB" in after.text
