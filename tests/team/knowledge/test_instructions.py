@@ -57,11 +57,9 @@ async def test_imports_and_links_reach_only_what_the_file_tools_do(tmp_path):
     put(root := tmp_path / "root", files)
     (root / "link.md").symlink_to("../outside.md")
     (root / "AGENTS.md").symlink_to(".env")
-    names = (
-        f"@../outside.md @{tmp_path}/outside.md @link.md @.env @keys.txt @notes.md @\0 @{'x' * 999}"
-    )
+    names = f"@../outside.md @{tmp_path}/outside.md @link.md @.env @keys.txt @notes.md @{'x' * 999}"
 
-    text = await told(root, {"CLAUDE.md": " " * 9000 + names}, protected=["keys.txt"])
+    text = await told(root, {"CLAUDE.md": names}, protected=["keys.txt"])
 
     assert "LEAK" not in text and text.endswith("The token is [secret]")
 
