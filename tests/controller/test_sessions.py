@@ -431,14 +431,14 @@ async def test_a_request_context_may_hold_anything_and_is_left_as_it_is(bench):
     assert seen[0]["upload"].read() == "a\n" and seen[0]["loop"] is loop
 
 
-async def test_a_file_that_no_model_is_shown_lands_in_the_workspace(bench, tmp_path):
+async def test_a_file_that_is_sent_lands_in_the_workspace(bench, tmp_path):
     session = await bench.start(workspace=Workspace("w", tmp_path))
     rows = b"1,2\n" * 10_000
     await session.send_message("sum it", files=[("../data.csv", rows), ("a.png", b"picture")])
 
     assert (tmp_path / ".uploads/data.csv").read_bytes() == rows
     assert ".uploads/data.csv" in str(bench.model.last.prompts)
-    assert not list(tmp_path.rglob("*.png"))
+    assert (tmp_path / ".uploads/a.png").read_bytes() == b"picture"
 
 
 async def test_leaving_a_shared_thread_spares_another_sessions_message(bench):
