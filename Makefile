@@ -15,23 +15,28 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-ver
 	--generate-hashes --no-header --no-annotate
 PYTEST := PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -q -n $(WORKERS) --dist worksteal
 
-.PHONY: run init doctor test test-slow test-matrix bench soak check lock
+.PHONY: run init doctor test test-slow test-matrix test-real bench soak check lock
 
 run init doctor: .venv/.run
 	@exec $(BIN)/gateway $@ $(ARGS)
 
 test: .venv/.dev
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not real_servers" $(ARGS)
 
 # The crash tests can stall a small machine for longer than a platform waits, so they go apart.
 # Status 5 means that ARGS chose no such test.
 test-slow: .venv/.dev
-	$(PYTEST) -m "slow and deadlines" $(ARGS) || [ $$? = 5 ]
-	$(PYTEST) -m "slow and not deadlines" $(ARGS) || [ $$? = 5 ]
+	$(PYTEST) -m "slow and deadlines and not real_servers" $(ARGS) || [ $$? = 5 ]
+	$(PYTEST) -m "slow and not deadlines and not real_servers" $(ARGS) || [ $$? = 5 ]
 
 # Every kill point and every seed, where the two targets above take samples.
 test-matrix: .venv/.dev
 	$(PYTEST) --whole-matrix $(ARGS)
+
+# Against llama-server, Ollama and the reference MCP servers. One that is not installed is skipped.
+test-real: WORKERS = 0
+test-real: .venv/.dev
+	$(PYTEST) -m real_servers $(ARGS)
 
 # Both take several minutes, and want a machine that is otherwise idle.
 bench soak: .venv/.dev
