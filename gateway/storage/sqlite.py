@@ -14,6 +14,19 @@ from gateway.storage.worker_thread import WorkerThread
 _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowledgement
 
 
+class _StringAgg:
+    """PostgreSQL's `string_agg`, which SQLite has only from version 3.44."""
+
+    def __init__(self) -> None:
+        self._values: list[str] = []
+
+    def step(self, value: str, separator: str) -> None:
+        self._values += (separator, value)
+
+    def finalize(self) -> str:
+        return "".join(self._values[1:])
+
+
 class _Connection:
     """Statements run on a thread. Crossing to it costs more than most do, so they go in batches.
 
@@ -65,6 +78,7 @@ class _Connection:
             path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._raw.row_factory = sqlite3.Row
+        self._raw.create_aggregate("string_agg", 2, _StringAgg)  # type: ignore[arg-type]
         # NORMAL could forget "this tool has started" in a power cut, and run it twice.
         self._raw.execute("PRAGMA synchronous = FULL")
         self._raw.execute("PRAGMA secure_delete = ON")
