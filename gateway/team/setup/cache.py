@@ -4,6 +4,7 @@ Each entry is a folder named for its recipe and its dependencies, and holds:
 
     ready   what set-up made; it appears whole or not at all, and never changes
     spare   a copy made ahead of time, so that the next thread need not wait for one
+    stale   present if somebody has asked for the entry to be built anew
 """
 
 import asyncio
@@ -42,6 +43,8 @@ class SetupCache:
         """
         entry = self._folder / key
         async with disk.lock(_lock_of(entry)):
+            if (entry / "stale").exists():
+                await _empty(entry)
             if not (entry / "ready").exists():
                 async with disk.scratch(entry, "build") as folder:
                     made = await build(folder)
@@ -51,11 +54,12 @@ class SetupCache:
             (entry / "spare").rename(target)
         self._tasks.spawn(self._restock(entry))
 
-    async def clear(self, recipe: str) -> None:
-        """Remove a recipe's entries, apart from any that is in use just now."""
-        for entry in self._entries():
-            if entry.name.startswith(f"{recipe}-"):
-                await _remove_unless_busy(entry)
+    def clear(self, recipe: str) -> None:
+        """Give up a recipe's entries, without waiting for one that is being built or copied."""
+        for entry in self._folder.glob(f"{recipe}-*/"):
+            with suppress(FileNotFoundError):
+                (entry / "stale").touch()
+        self._tasks.spawn(self._prune())
 
     async def _restock(self, entry: Path) -> None:
         try:
@@ -70,8 +74,9 @@ class SetupCache:
         kept: list[str] = []
         for entry, used_at in self._entries().items():
             recipe = entry.name.partition("-")[0]
-            is_wanted = (entry / "ready").exists() and time.time() - used_at < UNUSED_SECONDS
-            if is_wanted and kept.count(recipe) < KEPT_PER_RECIPE:
+            is_usable = (entry / "ready").exists() and not (entry / "stale").exists()
+            is_recent = time.time() - used_at < UNUSED_SECONDS
+            if is_usable and is_recent and kept.count(recipe) < KEPT_PER_RECIPE:
                 kept.append(recipe)
             else:
                 await _remove_unless_busy(entry)
@@ -99,12 +104,16 @@ async def _make_spare(entry: Path) -> None:
 async def _remove_unless_busy(entry: Path) -> None:
     with suppress(Timeout):
         async with await disk.lock(_lock_of(entry)).acquire(blocking=False):
-            # First out of sight, so that a kill cannot leave half of either under its name.
-            async with disk.scratch(entry, "trash") as trash:
-                for name in ("spare", "ready"):
-                    with suppress(FileNotFoundError):
-                        (entry / name).rename(trash / name)
+            await _empty(entry)
             await disk.remove(entry)
+
+
+async def _empty(entry: Path) -> None:
+    """Move each part out of sight first, so that a kill leaves no half of one under its name."""
+    async with disk.scratch(entry, "trash") as trash:
+        for name in ("spare", "ready", "stale"):
+            with suppress(FileNotFoundError):
+                (entry / name).rename(trash / name)
 
 
 def _lock_of(entry: Path) -> Path:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from gateway.facts import Fact
 from gateway.team.repository import files
 from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.checkout import Checkout
-from gateway.team.repository.git import read, write
+from gateway.team.repository.git import GitError, read, write
 from gateway.team.setup import dependencies, disk, placement
 from gateway.team.setup.cache import SetupCache
 from gateway.team.setup.capture import HOME, Manifest, capture, listing
@@ -29,6 +30,7 @@ from gateway.tools.workspace.workspace import Workspace
 
 _FAILURE_KEPT = 6000  # characters in the audit trail, from the end of a failed set-up's output
 _PATHS_NAMED = 10
+_LONGEST_SCRIPT = 100_000  # bytes; a larger file is not searched for the names of others
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +82,7 @@ class PreparedCheckout(Checkout):
             async with disk.lock(self.paths.environment / "files.lock"):
                 return await self._prepare(recipe, context)
         except (SetupFailed, OSError) as error:
-            return (
-                f"[Set-up failed, and the command below ran without it.]\n{error}\n[End of set-up.]"
-            )
+            return f"[Set-up failed.]\n{error}\n[Your command ran without it:]"
 
     async def _prepare(self, recipe: Recipe, context: CallContext) -> str:
         record, base = self.paths.environment / "placed.json", await self.base()
@@ -108,7 +108,8 @@ class PreparedCheckout(Checkout):
         made = placement.vacant(Manifest.read(copy).paths, ours)
         await asyncio.to_thread(placement.relocate, copy, root)
         await self.never_commit([*had, *made])
-        placement.move_in(copy, root, made, outdated=placement.vacant(had, ours))
+        written = {path for path in self.paths.kept.get() if os.path.lexists(root / path)}
+        placement.move_in(copy, root, {*made} - written, {*placement.vacant(had, ours)} - written)
         placement.touch(root, (path for path, id in ours.items() if theirs.get(path) != id))
         if set(had) - set(made):
             await self.never_commit(made)
@@ -120,7 +121,10 @@ class PreparedCheckout(Checkout):
 
         async def text_of(path: str) -> str:
             async with self._branch() as branch:
-                return await branch.git("cat-file", "blob", listed[path], may_fail=True)
+                with suppress(GitError):  # it is a submodule
+                    if int(await branch.git("cat-file", "-s", listed[path])) <= _LONGEST_SCRIPT:
+                        return await branch.git("cat-file", "blob", listed[path])
+            return ""
 
         inputs = await dependencies.digest(recipe.setup, listed, text_of)
         # An environment that was built with another toolchain would not run.
@@ -157,13 +161,15 @@ class PreparedCheckout(Checkout):
             recipe.setup, hosts=recipe.hosts, on_refusal=refusal_auditor(context), output_to=self
         )
         if result.status != 0:
-            raise ToolError("\n".join(filter(None, (result.text, self._remedy(result)))))
+            raise ToolError("\n".join(filter(None, (result.text, self._remedy(recipe, result)))))
         await asyncio.to_thread(capture, root, before, secrets, folder / "made")
         await context.run.record(SetupChanged(outcome="ran", command=recipe.setup))
         return folder / "made"
 
-    def _remedy(self, result: Result) -> str:
+    def _remedy(self, recipe: Recipe, result: Result) -> str:
         sandbox = self.sandbox
+        if unset := [name for name in recipe.variables if name not in self.paths.remote.env]:
+            return f"[The operator's setup_env names {', '.join(unset)}, which is not set.]"
         if sandbox.is_active and not (sandbox.network or sandbox.can_filter_hosts):
             return f"[Set-up had no network: reaching hosts needs {NEEDS_BUBBLEWRAP}.]"
         if self.recipes.takes_proposals:
@@ -191,9 +197,7 @@ def _with_home(sandbox: Sandbox, root: Path) -> Sandbox:
 
 
 def _prepared(made: list[str]) -> str:
+    if not made:
+        return "[Set-up is done.]"
     named = ", ".join(made[:_PATHS_NAMED]) + " and more" * (len(made) > _PATHS_NAMED)
-    return (
-        f"[Set-up is done. It made {named}, which no commit takes.]"
-        if made
-        else "[Set-up is done.]"
-    )
+    return f"[Set-up is done. It made {named}, which no commit takes.]"

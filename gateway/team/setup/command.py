@@ -29,8 +29,8 @@ async def setup_command(request: Request) -> None:
         raise Refused(f"Only an approver can {word} the set-up.")
     if word == "drop" and not recipes.is_proposed:
         raise Refused("No approved set-up is kept here. One in gateway.toml is changed there.")
-    await checkout.cache.clear(recipe.digest)
     async with request.change() as change:
+        checkout.cache.clear(recipe.digest)
         if word == "drop":
             recipes.drop(change.tx)
         outcome, said = _OUTCOMES[word]

@@ -1,5 +1,6 @@
 """Which of a repository's files decide what its set-up installs."""
 
+import asyncio
 import hashlib
 import json
 import posixpath
@@ -16,11 +17,10 @@ _MANIFESTS = """
     Gemfile *.gemspec composer.json pom.xml *.gradle *.gradle.kts gradle*.properties *.versions.toml
     *.csproj *.fsproj Directory.*.props packages.lock.json global.json mix.exs pubspec.yaml
     Package.swift Package.resolved *.cabal stack.yaml conanfile.* vcpkg.json *.lock *.lockfile
-    .python-version .nvmrc .node-version .ruby-version .tool-versions mise.toml
+    .python-version .nvmrc .node-version .ruby-version .tool-versions mise.toml *.whl *.tgz
 """
-_IS_MANIFEST = re.compile(
-    "|".join(f"(?:.*/)?{translate(name).replace('.*', '[^/]*')}" for name in _MANIFESTS.split())
-).match
+_ANY_MANIFEST = "|".join(translate(name).replace(".*", "[^/]*") for name in _MANIFESTS.split())
+_IS_MANIFEST = re.compile(f"(?:.*/)?(?:{_ANY_MANIFEST})").match
 _TASK_FILES = {
     "make": ("GNUmakefile", "Makefile", "makefile"),
     "just": ("justfile", "Justfile"),
@@ -29,6 +29,7 @@ _TASK_FILES = {
 }
 _WORD = re.compile(r"[\w.@+*/-]+")
 _COMMENT_OR_VARIABLE = re.compile(r"^[ \t]*#.*|\$\w+", re.MULTILINE)
+_MAX_SCRIPTS = 30  # that are read at each depth, since a wildcard may name thousands
 _MAX_DEPTH = 2  # the command names a script, which names another, which names a list
 
 
@@ -43,11 +44,13 @@ async def digest(
     found = named = _named_in(command, "", files)
     for _ in range(_MAX_DEPTH):
         # A manifest names the README and the sources, on which no dependency rests.
-        scripts = [path for path in named if path.endswith(".txt") or not _IS_MANIFEST(path)]
-        mentions = [_named_in(await read(path), posixpath.dirname(path), files) for path in scripts]
+        scripts = sorted(path for path in named if path.endswith(".txt") or not _IS_MANIFEST(path))
+        texts = {path: await read(path) for path in scripts[:_MAX_SCRIPTS]}
+        mentions = (_named_in(text, posixpath.dirname(path), files) for path, text in texts.items())
         named = set().union(*mentions) - found
         found = found | named
-    inputs = {path: id for path, id in files.items() if path in found or _IS_MANIFEST(path)}
+    found = found | await asyncio.to_thread(lambda: set(filter(_IS_MANIFEST, files)))
+    inputs = {path: files[path] for path in found}
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -5,6 +5,7 @@ find it in place of the thread's own.
 """
 
 import filecmp
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -40,7 +41,7 @@ class OwnCode:
 
 def _is_copy(installed: Path, source: Path) -> bool:
     """Whether the files that both have are the same, and not all empty."""
-    if installed.is_symlink():
+    if os.path.realpath(installed) != str(installed):  # a link could lead anywhere
         return False
     shared = [(ours, theirs) for ours, theirs in _pairs(installed, source) if theirs.is_file()]
     return any(ours.stat().st_size for ours, _ in shared) and all(_is_same(*one) for one in shared)

@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
+from gateway.text import decode
 from gateway.tools.network.routing import Route, Unreachable
 from gateway.tools.tool import ToolError
 
@@ -63,13 +64,9 @@ async def download(url: str, route: Route) -> Download:
         raise Unreachable(f"{route.endpoint} could not be read: {error}") from None
     if response.content_type in _HTML:
         return Download(response.status, text=await _html_as_text(body, url, response.charset))
-    try:
-        text = body.decode(response.charset or "utf-8-sig", errors="replace")
-    except LookupError:
-        raise ToolError(f"The page's charset, {response.charset}, is unknown.") from None
-    if "\0" in text:
+    if not (decoded := await asyncio.to_thread(decode, body)):
         raise _not_text(response)
-    return Download(response.status, text=text)
+    return Download(response.status, text=decoded.text)
 
 
 class _Judged(AbstractResolver):

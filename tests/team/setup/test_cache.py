@@ -77,6 +77,26 @@ async def test_what_set_up_made_is_never_committed_and_replaces_nobodys_work(tea
 
 
 @slow
+async def test_an_ignored_file_that_the_agent_wrote_is_not_replaced(team):
+    team.upstream.commit({".gitignore": "local.cfg\n"})
+    team.settings["setup"] = "echo default > local.cfg"
+    thread = await team.thread("first")
+    [write] = (tool for tool in thread.checkout.tools() if tool.name == "write_file")
+    await write.run({"path": "local.cfg", "content": "mine\n"}, thread.context)
+    assert await thread.output("cat local.cfg") == "mine"
+
+
+@slow
+async def test_a_cache_that_is_cleared_while_it_is_built_serves_no_later_thread(team):
+    first = await team.thread("first")
+    running = asyncio.create_task(first.output("cat .env/built"))
+    while not list(team.data.glob("*/setup/*/build-*")):
+        await asyncio.sleep(0)
+    first.checkout.cache.clear((await first.checkout.recipes.current()).digest)
+    assert await running != await (await team.thread("later")).output("cat .env/built")
+
+
+@slow
 async def test_a_link_that_the_agent_made_leads_no_copy_out_of_the_checkout(team, tmp_path):
     team.upstream.commit({"web/index.js": ""})
     team.settings["setup"] = "mkdir web/modules"

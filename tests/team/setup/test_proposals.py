@@ -51,7 +51,8 @@ async def test_only_an_approver_can_keep_or_drop_a_proposal_and_it_holds_for_one
         await give(later, "setup", "drop", by=stage.carol)
         await give(later, "setup")
         assert "There is no set-up" in later.messages[-1].text
-        assert not list(stage.bot.data.glob("repositories/*/setup/*/ready"))
+        cached = stage.bot.data.glob
+        await stage.until(lambda: not list(cached("repositories/*/setup/*/ready")), "no cache")
         entries = await stage.rows("SELECT * FROM audit WHERE kind = 'setup' ORDER BY id")
         bob, carol = stage.id(stage.bob), stage.id(stage.carol)
         expected = [("approved", bob), ("ran", bob), ("dropped", carol)]

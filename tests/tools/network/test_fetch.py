@@ -145,3 +145,4 @@ async def test_a_refused_fetch_is_in_the_audit_trail(docs, private):
         await click(thread, "Approve")
         [entry] = await stage.rows("SELECT * FROM audit WHERE kind = 'network'")
     assert (entry["name"], entry["outcome"]) == (f"inside.example.com:{private.port}", "refused")
+    assert entry["person"] == stage.id(stage.alice)
