@@ -1,112 +1,124 @@
+"""The scripted tour, through the web chat of a gateway that has no model."""
+
+import asyncio
+import contextlib
+import html
+import re
+import shutil
+import sys
+
 import pytest
 
+from fakes.gateway import running
+from fakes.repository import git
+from fakes.web import Client
 from gateway.app.agent import tour
-from gateway.app.agent.tour import TOUR_MODEL, TourGateway
-from gateway.models.catalogue import Catalogue
-from gateway.models.messages import Message, ToolResult, ToolSpec
+from gateway.tools.sandbox.sandbox import Sandbox
 
-PLAN, BUILD = ["submit_plan"], ["write_file", "execute_command"]
+NO_MODEL = dict.fromkeys(["GATEWAY_MODEL", "OPENAI_API_KEY", "TELEGRAM_BOT_TOKEN"], "")
+slow = pytest.mark.slow
 
 
 class Visitor:
-    """Plays the run loop, with a new model at each step as if after a restart."""
+    def __init__(self, stage):
+        self.stage, self.sample = stage, stage.bot.data / "tour" / "bills.git"
+        self._client = Client(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
 
-    def __init__(self):
-        self.messages = []
+    async def say(self, text):
+        while (await self._client.say("t", text)).status == 503:  # the chat is not listening yet
+            await asyncio.sleep(0.02)
+        return await self._screen()
 
-    async def say(self, text, tools=PLAN):
-        self.messages.append(Message("u", "user", text, author="Operator"))
-        return await self._reply(tools)
+    async def click(self, label, text=None):
+        messages = await self._client.messages("t")
+        buttons = {one["label"]: one["data"] for message in messages for one in message["buttons"]}
+        await self._client.press("t", buttons[label], text)
+        return await self._screen()
 
-    def settle(self, result, **how):
-        [call] = self.messages[-1].tool_calls
-        results = (ToolResult(call.id, call.name, result, **how),)
-        self.messages.append(Message("t", "tool", tool_results=results))
+    async def _screen(self):
+        """The text of the whole thread, once the gateway is idle."""
+        await self.stage.idle()
+        shown = "\n".join(message["html"] for message in await self._client.messages("t"))
+        return html.unescape(re.sub("<[^>]+>", "", shown))
 
-    async def result(self, result, tools=BUILD, **how):
-        self.settle(result, **how)
-        return await self._reply(tools)
-
-    async def _reply(self, tools):
-        model = await Catalogue([TourGateway()]).resolve(TOUR_MODEL)
-        specs = [ToolSpec(name, "", {"type": "object"}) for name in tools]
-        pieces = []
-        reply = await model.complete(
-            instructions="Help.", messages=self.messages, tools=specs, on_text=pieces.append
-        )
-        assert reply.text.startswith("*Scripted tour") and len(pieces) > 1
-        self.messages.append(Message("a", "assistant", reply.text, tool_calls=reply.tool_calls))
-        return reply
+    def pushed(self):
+        return git(self.sample, "branch", "--list", "--format=%(refname)", "threadgate/*").split()
 
 
 @pytest.fixture
-def visitor(monkeypatch):
+def visit(monkeypatch, tmp_path):
+    """Starts the tour on a machine that has Python and only the `programs` named."""
     monkeypatch.setattr(tour, "_WORD_SECONDS", 0)
-    return Visitor()
 
+    @contextlib.asynccontextmanager
+    async def visit(*programs, toml="", env=None):
+        (folder := tmp_path / "programs").mkdir()
+        (folder / "python3").symlink_to(sys.executable)
+        for name in programs:
+            (folder / name).symlink_to(shutil.which(name) or pytest.skip(f"{name} is missing"))
+        monkeypatch.setenv("PATH", str(folder))
+        if "bwrap" not in toml and not Sandbox().is_active:
+            pytest.skip("no sandbox works here")
+        async with running(toml=toml, env=NO_MODEL | (env or {}), start=False) as stage:
+            await stage.start(without=["telegram"])
+            yield Visitor(stage)
 
-def calls(reply):
-    return [call.name for call in reply.tool_calls]
-
-
-async def test_it_plans_writes_runs_and_says_how_to_connect_a_model(visitor):
-    [plan] = (await visitor.say("hi")).tool_calls
-    [write] = (await visitor.result("Approved by Operator.")).tool_calls
-    [command] = (await visitor.result("Wrote it.")).tool_calls
-    end = await visitor.result("the real ``` output")
-
-    assert [plan.name, write.name, command.name] == PLAN + BUILD
-    assert "scripted tour" in plan.args["title"]
-    assert write.args["path"] in plan.args["plan"] and command.args["command"] in plan.args["plan"]
-    assert "````\nthe real ``` output\n````" in end.text
-    assert calls(end) == [] and "gateway init" in end.text and ".env" in end.text
-
-
-async def test_requested_changes_give_a_new_plan_that_is_then_followed(visitor):
-    [first] = (await visitor.say("hi")).tool_calls
-    [second] = (await visitor.result("Changes requested: more", PLAN, denied=True)).tool_calls
-    [write] = (await visitor.result("Approved.")).tool_calls
-
-    assert second.name == "submit_plan" and second.args["plan"] != first.args["plan"]
-    assert "Revision 1" in second.args["plan"] and "Revision 1" in write.args["content"]
+    return visit
 
 
 @pytest.mark.parametrize(
-    ("earlier", "last", "how", "said"),
-    [
-        ([], "Rejected by Operator.", {"denied": True}, "nothing was changed"),
-        (["Approved.", "Wrote it."], "Denied by Operator.", {"denied": True}, "did not run"),
-        (["Approved."], "The disk is full.", {"is_error": True}, "The disk is full."),
-    ],
+    "sandbox", [pytest.param(["bwrap"], marks=slow), []], ids=["bwrap", "bare"]
 )
-async def test_a_no_or_a_failure_ends_it_truthfully(visitor, earlier, last, how, said):
-    await visitor.say("hi")
-    for result in earlier:
-        await visitor.result(result)
-    reply = await visitor.result(last, **how)
+async def test_it_tries_plans_checks_and_publishes_in_its_own_repository(visit, sandbox, tmp_path):
+    git(tmp_path, "init", "--quiet", "--bare", own := tmp_path / "own.git")
+    toml = f'[repository]\nurl = "{own}"\n'
+    async with visit("git", *sandbox, toml=toml) as visitor:
+        assert "AssertionError: 999 != 1000" in await visitor.say("hi")
 
-    assert calls(reply) == [] and said in reply.text and "gateway init" in reply.text
+        card = (await visitor.click("Approve")).partition("Ready to publish this?")[2]
+        assert "✅ python3 -m unittest" in card and "+    share, rest = divmod" in card
+        assert visitor.pushed() == []
 
-
-async def test_it_reaches_its_end_where_no_command_can_run(visitor):
-    await visitor.say("hi")
-    await visitor.result("Approved.")
-    await visitor.result("Wrote it.")
-    end = await visitor.result("No sandbox works here; install bubblewrap.", is_error=True)
-
-    assert "install bubblewrap" in end.text and "the whole loop" in end.text
+        assert "gateway init" in await visitor.click("Approve")
+        [branch] = visitor.pushed()
+        assert "divmod" in git(visitor.sample, "show", f"{branch}:bills.py")
+        assert git(own, "for-each-ref") == "" and not any(visitor.stage.bot.workspace.iterdir())
 
 
-async def test_later_messages_start_it_again_only_when_asked(visitor):
-    await visitor.say("hi")
-    visitor.settle("Rejected.", denied=True)
+async def test_without_git_it_follows_a_revised_plan_in_a_folder_of_its_own(visit):
+    async with visit() as visitor:
+        assert "999 != 1000" in await visitor.say("hi")
+        assert "Revision 1" in await visitor.click("Request changes", "More, please")
+        end = await visitor.click("Approve")
 
-    assert calls(await visitor.say("What is 2 + 2?")) == []
-    assert calls(await visitor.say("Tour, please")) == PLAN
+        assert "The command passed" in end and "With git 2.38" in end and "gateway init" in end
+        [file] = visitor.stage.bot.data.glob("workspaces/*/bills.py")
+        assert "# Revision 1" in file.read_text() and not any(visitor.stage.bot.workspace.iterdir())
 
 
-async def test_it_calls_only_the_tools_that_the_mode_offers(visitor):
-    assert calls(await visitor.say("hi", ["write_file"])) == ["write_file"]
-    reply = await visitor.result("Wrote it.", ["write_file"])
+@slow
+async def test_it_reaches_its_end_with_a_draft_where_no_command_can_run(visit):
+    async with visit("git", toml='[sandbox]\nbackend = "bubblewrap"  # no bwrap') as visitor:
+        assert "takes a sandbox" in await visitor.say("hi")
+        assert "Run this command?" in await visitor.click("Approve")
+        screen = await visitor.click("Approve")
+        assert "bubblewrap is not installed" in screen and "as a draft?" in screen
 
-    assert calls(reply) == [] and "execute_command" in reply.text
+        assert "end of the tour" in await visitor.click("Approve") and visitor.pushed()
+
+
+async def test_a_no_ends_it_and_says_how_to_connect_a_model(visit):
+    async with visit() as visitor:
+        await visitor.say("hi")
+        end = await visitor.click("Reject")
+
+        assert "nothing was changed" in end and "gateway init" in end
+        assert "A script cannot answer that" in await visitor.say("What is 2 + 2?")
+
+
+@slow
+async def test_in_build_mode_it_needs_no_plan_and_a_denial_ends_it(visit):
+    async with visit("git", env={"GATEWAY_DEFAULT_MODE": "build"}) as visitor:
+        assert "Run this command?" in await visitor.say("hi")
+
+        assert "it did not run" in await visitor.click("Deny") and visitor.pushed() == []

@@ -1,7 +1,7 @@
 """A script that stands in for a model, so that the web chat works before any key is set.
 
-Only the words are scripted: the plan, the cards, the file and the command are real. The next
-step follows from the history alone, so the tour survives a restart as any model would.
+Only the words and the choice of tools are scripted: the trial, the cards, the edit, the checks and
+the push are real. The next step follows from the history alone, so the tour survives a restart.
 """
 
 import asyncio
@@ -25,16 +25,54 @@ if TYPE_CHECKING:
 
 TOUR_MODEL = "tour/scripted/tour"
 
+_FILE = "bills.py"
+_BUG = "    return [cents // people] * people\n"
+_FIX = """\
+    share, rest = divmod(cents, people)
+    return [share + 1] * rest + [share] * (people - rest)
+"""
+_TESTS = """\
+import unittest
+
+from bills import split
+
+
+class Split(unittest.TestCase):
+    def test_no_cent_is_lost(self):
+        self.assertEqual(sum(split(1000, 3)), 1000)
+"""
+# The sample project, and the command that tests it.
+FILES = {
+    _FILE: f'def split(cents, people):\n    """What each person pays."""\n{_BUG}',
+    "test_bills.py": _TESTS,
+    ".gitignore": "__pycache__/\n",
+}
+CHECK = "python3 -m unittest"
+
+_TITLE = "Lose no cent when splitting a bill"
 _LABEL = "*Scripted tour: no model is connected.*"
-_FILE = "hello.md"
-_COMMAND = f"cat {_FILE}"
 _WORD_SECONDS = 0.015  # slow enough to show streaming
 _REFUSALS = ("Denied", "Rejected", "Changes requested")
 
 _WELCOME = (
-    "Welcome! An agent here starts in **plan mode**: it can read and ask, but it changes nothing "
-    "until someone approves its plan. Here is a small one. It will wait for you, even if you "
-    "kill the gateway and start it again."
+    "Welcome! This thread has its own copy of a small sample project, which has a bug. I start in "
+    "**plan mode**, where I can change nothing."
+)
+_TRIAL = "I can still run the tests, because a **trial** works offline and keeps no change."
+_NO_TRIAL = "A trial would run its tests now, but that takes a sandbox, and none is in use here."
+_WAITS = "Here is my plan. It waits for you, even if you kill the gateway and start it again."
+_PUBLISH = (
+    "Nothing has left this thread yet. To **publish**, the gateway runs the project's checks "
+    "itself, on a fresh copy of the commit, and shows you the results and the patch."
+)
+_PUSHED = (
+    "That very commit is now on a branch of the sample repository, in the gateway's data folder. "
+    "On GitHub, GitLab or Gitea it would also have a pull request. Now try `/diff`, `/undo` and "
+    "**Activity**."
+)
+_NO_GIT = (
+    "With git 2.38 or later installed, a second card would now show the checks and the patch, and "
+    "approving it would publish them. **Activity** shows the edit as a diff."
 )
 _CONNECT = """\
 ### Connect a model
@@ -42,8 +80,8 @@ _CONNECT = """\
 Put a key such as `ANTHROPIC_API_KEY` or `OPENAI_API_KEY` in `.env`, and start the gateway again. \
 Or run `gateway init` (in a clone, `make init`), which also sets up Slack, Discord or Telegram.
 
-Say **tour** to go round again."""
-_END = f"That is the whole loop: ask, plan, approve, work.\n\n{_CONNECT}"
+A new thread starts the tour again."""
+_END = f"That is the end of the tour.\n\n{_CONNECT}"
 
 
 @dataclass(frozen=True)
@@ -59,7 +97,7 @@ class _Event:
 class _Step:
     text: str
     tool: str = ""
-    args: dict[str, str] = field(default_factory=dict)
+    args: dict[str, str | bool] = field(default_factory=dict)
 
 
 class TourGateway:
@@ -132,45 +170,63 @@ def _events(messages: "Sequence[ModelMessage]") -> list[_Event]:
 
 def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
     last = events[-1]
-    asked = max((at for at, event in enumerate(events) if not event.tool), default=0)
-    revisions = sum(
-        event.text.startswith("Changes requested") for event in events[asked:] if event.tool
-    )
     if not last.tool:
-        toured = any(event.tool for event in events)
-        if toured and not re.search(r"\btour\b", last.text, re.IGNORECASE):
+        if any(event.tool for event in events):
             return _Step(f"A script cannot answer that, but a model can.\n\n{_CONNECT}")
-        if "submit_plan" in tools:
-            return _plan(_WELCOME, revisions)
-        return _write("This thread is in **build mode**, so it needs no plan.", revisions)
-    if last.tool == "submit_plan" and last.text.startswith("Changes requested"):
-        return _plan("A model would act on your words. This script adds a line.", revisions)
+        return _begin(tools)
+    revisions = sum(event.text.startswith("Changes requested") for event in events if event.tool)
+    if last.text.startswith("Changes requested"):
+        return _plan("A model would act on your words. This script adds a step.", revisions)
     if last.text.startswith(_REFUSALS):
         nothing = "nothing was changed" if last.tool == "submit_plan" else "it did not run"
         return _Step(f"That was a no, so {nothing}.\n\n{_CONNECT}")
-    if last.tool == "submit_plan" and last.text.startswith("Approved"):
-        return _write("Approved, so I am in **build mode** until this work is done.", revisions)
-    if last.tool == "execute_command":
-        how = "did not work" if last.failed else "ran"
-        return _Step(f"The command {how}:\n\n{code_block(last.text.strip())}\n\n{_END}")
-    if last.failed or last.tool == "submit_plan":
-        return _Step(f"That did not work:\n\n{code_block(last.text.strip())}\n\n{_CONNECT}")
-    text = (
-        "The file is written. A command gets a card of its own, unless the plan covers it because "
-        "a sandbox contains it, or it is allowed already."
-    )
-    return _Step(text, "execute_command", {"command": _COMMAND})
+    output = code_block(last.text.strip())
+    match last.tool:
+        case "try_command":
+            return _plan(f"The trial gave:\n\n{output}\n\n{_WAITS}", revisions)
+        case "submit_plan" if last.text.startswith("Approved"):
+            return _edit("Approved, so I am in **build mode** until this work is done.", revisions)
+        case "edit_file" if not last.failed:
+            text = "Now the tests. An approved plan covers a command that a sandbox contains."
+            return _Step(text, "execute_command", {"command": CHECK})
+        case "execute_command":
+            text = f"The command {'did not work' if last.failed else 'passed'}:\n\n{output}"
+            if "publish" not in tools:
+                return _Step(f"{text}\n\n{_NO_GIT}\n\n{_END}")
+            return _publish(f"{text}\n\n{_PUBLISH}", draft=False)
+        case "publish" if not last.failed:
+            return _Step(f"{_PUSHED}\n\n{_END}")
+        case "publish" if "draft=true" in last.text:
+            return _publish(
+                "The checks did not pass, so only a draft can be published.", draft=True
+            )
+    return _Step(f"That did not work:\n\n{output}\n\n{_CONNECT}")
+
+
+def _begin(tools: Collection[str]) -> _Step:
+    if "edit_file" in tools:
+        return _edit(
+            "This thread is in **build mode**, so I mend the sample's bug with no plan.", 0
+        )
+    if "try_command" in tools:
+        return _Step(f"{_WELCOME} {_TRIAL}", "try_command", {"command": CHECK})
+    return _plan(f"{_WELCOME} {_NO_TRIAL}\n\n{_WAITS}", 0)
 
 
 def _plan(text: str, revisions: int) -> _Step:
-    steps = [f"Write a greeting to `{_FILE}` in this thread's workspace."]
+    steps = [f"In `{_FILE}`, give the cents that are left over to the first people, one each."]
     if revisions:
-        steps.append(f'Add the line "Revision {revisions}".')
-    steps.append(f"Check it with `{_COMMAND}`.")
+        steps.append(f'Add the comment "Revision {revisions}".')
+    steps.append(f"Run `{CHECK}`.")
     plan = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
-    return _Step(text, "submit_plan", {"title": "Write a greeting (scripted tour)", "plan": plan})
+    return _Step(text, "submit_plan", {"title": _TITLE, "plan": plan})
 
 
-def _write(text: str, revisions: int) -> _Step:
-    content = "Hello from threadgate!\n" + (f"Revision {revisions}\n" if revisions else "")
-    return _Step(text, "write_file", {"path": _FILE, "content": content})
+def _edit(text: str, revisions: int) -> _Step:
+    comment = f"    # Revision {revisions}\n" if revisions else ""
+    return _Step(text, "edit_file", {"path": _FILE, "old": _BUG, "new": comment + _FIX})
+
+
+def _publish(text: str, *, draft: bool) -> _Step:
+    body = "Three people paid 999 cents of 1,000. The first now pays the odd cent."
+    return _Step(text, "publish", {"title": _TITLE, "body": body, "draft": draft})

@@ -35,21 +35,18 @@ async def test_the_tour_goes_from_plan_through_a_kill_to_its_result(tmp_path, pa
         await expect(page.locator("#offline")).to_be_visible()
         await gateway.start()
         await expect(page.locator("#offline")).to_be_hidden()
-        assert not (gateway.workspace / "hello.md").exists()
 
         await approve.click()
-        await expect(page.get_by_role("button", name="Always allow")).to_be_visible()
+        await expect(waiting).to_contain_text("Ready to publish this?")
         await page.reload()
-        await expect(waiting).to_contain_text("cat hello.md")
+        await expect(waiting).to_contain_text("# Revision 1")
         await approve.click()
 
-        result = page.locator(".message", has_text="gateway init")
-        await expect(result).to_contain_text("Scripted tour")
-        await expect(result.locator("pre")).to_contain_text("Hello from threadgate!")
+        await expect(page.locator(".message", has_text="gateway init")).to_contain_text("Scripted")
         await expect(page.locator(".card")).to_contain_text(["Operator"] * 3)
         await expect(waiting).to_have_count(0)
         await expect(page.locator("#count")).to_be_hidden()
-        assert (gateway.workspace / "hello.md").read_text().endswith("Revision 1\n")
+        assert not any(gateway.workspace.iterdir())
         assert await gateway.stop() == 0
 
 
