@@ -15,8 +15,8 @@ from gateway.storage.timers import Timers
 from gateway.team.knowledge.memory import PlaceMemory
 from gateway.team.knowledge.skills import Skills
 from gateway.team.schedules import Schedules
-from gateway.tools import mcp
 from gateway.tools.browser.tools import BrowserTools
+from gateway.tools.mcp.names import NAME_KEPT, spelt
 from gateway.tools.network.fetch import fetch_tool
 from gateway.tools.tool import Tool, as_tool
 from gateway.tools.workspace.workspace import Workspace
@@ -110,12 +110,12 @@ def _names(tools: Iterable[Tool]) -> tuple[str, ...]:
 
 
 def _prefix(server: str) -> str:
-    return mcp.spelt(f"{server}_")
+    return spelt(f"{server}_")
 
 
 def _is_of(server: str, name: str) -> bool:
     """A server's tools are not known until it answers, so only the form can be checked."""
-    start = _prefix(server)[: mcp.NAME_KEPT]
+    start = _prefix(server)[:NAME_KEPT]
     return name.startswith(start) and bool(re.fullmatch(r"[\w-]+", name, re.A))
 
 

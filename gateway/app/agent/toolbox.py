@@ -40,7 +40,7 @@ class Toolbox:
         self._fetch = fetch_tool(table.hosts)
         self._unchecked = set(config.mcp)
         try:
-            self._servers = [self._server(name, table) for name, table in config.mcp.items()]
+            self._servers = [mcp_server(settings, name, one) for name, one in config.mcp.items()]
             self.browser = (
                 PlaywrightBrowser(browser.allowed_hosts, browser.executable)
                 if browser.enabled
@@ -88,18 +88,21 @@ class Toolbox:
                 log.warning("not offered until that is mended: %s", ", ".join(sorted(withheld)))
         return [tool for tool in tools if tool.name not in withheld]
 
-    def _server(self, name: str, table: McpTable) -> McpServer:
-        env, headers = self._settings.env, dict(table.headers)
-        if table.token_env:
-            if table.token_env not in env:
-                raise SettingsError(f"mcp.{name}.token_env: {table.token_env} is not set")
-            headers["Authorization"] = f"Bearer {env[table.token_env]}"
-        return McpServer(
-            name,
-            command=table.command,
-            args=table.args,
-            env={**{one: env[one] for one in table.pass_env if one in env}, **table.env},
-            url=table.url,
-            headers=headers,
-            timeout=table.timeout,
-        )
+
+def mcp_server(settings: Settings, name: str, table: McpTable) -> McpServer:
+    """The server that an `[mcp.NAME]` table describes. Making it starts nothing."""
+    env, headers = settings.env, dict(table.headers)
+    if table.token_env:
+        if table.token_env not in env:
+            raise SettingsError(f"mcp.{name}.token_env: {table.token_env} is not set")
+        headers["Authorization"] = f"Bearer {env[table.token_env]}"
+    return McpServer(
+        name,
+        command=table.command,
+        args=table.args,
+        env={**{one: env[one] for one in table.pass_env if one in env}, **table.env},
+        url=table.url,
+        headers=headers,
+        timeout=table.timeout,
+        sign_ins=settings.data_dir / "mcp",
+    )

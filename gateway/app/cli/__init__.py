@@ -284,3 +284,27 @@ def copy_database(
     from gateway.app.cli import backups
 
     _complete(backups.copy_database(_settings(), url))
+
+
+mcp = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(mcp, name="mcp", help="Sign in to an MCP server that needs OAuth, or out of it.")
+_Server = Annotated[str, typer.Argument(help="As in [mcp.NAME].")]
+
+
+@mcp.command()
+def login(
+    name: _Server,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For the browser's return.")] = 0,
+) -> None:
+    """Sign in with a browser. A running gateway needs no restart."""
+    from gateway.app.cli.mcp import login
+
+    _complete(login(_settings(), name, port))
+
+
+@mcp.command()
+def logout(name: _Server) -> None:
+    """Delete the stored tokens, and ask the server to revoke them."""
+    from gateway.app.cli.mcp import logout
+
+    _complete(logout(_settings(), name))

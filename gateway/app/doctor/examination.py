@@ -15,6 +15,7 @@ from gateway.app.config.settings import Settings, SettingsError, load_environmen
 from gateway.app.config.warnings import warnings
 from gateway.app.doctor import checks
 from gateway.app.doctor.checks import attempt, check_channel, show
+from gateway.app.doctor.mcp import check_mcp
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.plugin import Finding
 from gateway.chat.rules import is_one_person
@@ -38,6 +39,12 @@ async def doctor() -> bool:
         *(
             attempt("repository.forge", checks.check_forge(settings, one))
             for one in config.repositories
+        ),
+        *(
+            attempt(f"mcp.{name}", check_mcp(settings, config, name))
+            for name in config.mcp
+            if not any(it.setting.rpartition(".")[0] == f"mcp.{name}" for it in lacking)
+            and find_spec("mcp")
         ),
         attempt("GATEWAY_MODEL", checks.check_models(settings, config)),
         *(check_channel(settings.env, plugin) for plugin in enabled_plugins(settings.env)),

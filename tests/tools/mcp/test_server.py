@@ -1,5 +1,7 @@
 import asyncio
+import os
 import re
+import signal
 import socket
 import sys
 from contextlib import aclosing, asynccontextmanager
@@ -8,12 +10,15 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from mcp.server.mcpserver import Context, MCPServer
 
 from fakes.controller import Bench, call
-from gateway.tools import mcp
+from fakes.mcp_http import by_name, hosted
 from gateway.tools.mcp import McpServer
+from gateway.tools.mcp.errors import McpFailure
+from rig.server import free_port
 
-SERVER = str(Path(__file__).parents[1] / "fakes/mcp_server.py")
+SERVER = str(Path(__file__).parents[2] / "fakes/mcp_server.py")
 
 
 @asynccontextmanager
@@ -69,10 +74,7 @@ async def scripted(schema, silent_on=(), on_call=None):
             over.set()
 
 
-async def by_name(server):
-    return {tool.name: tool for tool in await server.tools()}
-
-
+@pytest.mark.slow
 async def test_a_stdio_server_lends_its_tools_and_is_restarted(context, tmp_path, monkeypatch):
     monkeypatch.setenv("BOT_TOKEN", "private")
     env = {"REGION": "chosen", "API_KEY": "its-own-key"}
@@ -98,8 +100,9 @@ async def test_a_stdio_server_lends_its_tools_and_is_restarted(context, tmp_path
         assert (tmp_path / "log").read_text() == "called\n"
 
 
+@pytest.mark.slow
 async def test_an_http_server_is_found_late_and_again_after_dying(context, tmp_path, monkeypatch):
-    monkeypatch.setattr(mcp, "RETRY_SECONDS", 0)
+    monkeypatch.setattr("gateway.tools.mcp.server.RETRY_SECONDS", 0)
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
@@ -138,10 +141,10 @@ async def test_closing_releases_whoever_waits_for_a_silent_server(tmp_path):
 
 @pytest.mark.parametrize("silent_on", [["DELETE"], ["tools/list", "DELETE"]])
 async def test_an_http_server_that_falls_silent_holds_up_nobody(silent_on, monkeypatch):
-    monkeypatch.setattr(mcp, "CLOSE_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr("gateway.tools.mcp.transports.CLOSE_SECONDS", 0.1)
     lists = "tools/list" not in silent_on
     if not lists:
-        monkeypatch.setattr(mcp, "CONNECT_SECONDS", 1)
+        monkeypatch.setattr("gateway.tools.mcp.connection.CONNECT_SECONDS", 1)
     async with scripted({}, silent_on) as url, asyncio.timeout(20):
         server = McpServer("web", url=url)
         assert bool(await server.tools()) == lists
@@ -156,11 +159,12 @@ def rpc_error(code):
 @pytest.mark.parametrize(
     ("fault", "unknown"),
     [
-        pytest.param({"silent_on": ["tools/call"]}, True, id="silence"),
+        pytest.param({"silent_on": ["tools/call"]}, True, id="silence", marks=pytest.mark.slow),
         pytest.param({"on_call": lambda id: web.Response(status=504)}, True, id="proxy"),
         pytest.param({"on_call": lambda id: web.json_response(text="{")}, True, id="cut"),
         pytest.param({"on_call": rpc_error(-32603)}, True, id="internal error"),
         pytest.param({"on_call": rpc_error(-32602)}, False, id="arguments refused"),
+        pytest.param({"on_call": lambda id: web.Response(status=429)}, False, id="rate limit"),
         pytest.param({"on_call": lambda id: web.Response(status=404)}, False, id="session lost"),
     ],
 )
@@ -195,3 +199,110 @@ async def test_a_null_in_a_schema_counts_as_left_out(context):
 def test_a_server_needs_one_way_to_reach_it():
     with pytest.raises(ValueError, match="command or a url"):
         McpServer("nowhere")
+
+
+@pytest.mark.slow
+async def test_a_program_that_died_while_idle_is_restarted_for_the_call(context, tmp_path):
+    start = f"echo $$ > {tmp_path}/pid; exec {sys.executable} {SERVER}"
+    async with aclosing(McpServer("db", command="sh", args=["-c", start])) as server:
+        add = (await by_name(server))["db_add"]
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+        outputs = await asyncio.gather(*(add.run({"a": 1, "b": b}, context) for b in (1, 2)))
+
+    assert [output.text for output in outputs] == ["2", "3"]
+
+
+def growing():
+    """A server whose tool `swap` replaces its tool `old` by `new`."""
+    app = MCPServer("growing", log_level="ERROR")
+    app.add_tool(lambda: "old", name="old")
+
+    @app.tool()
+    async def swap(context: Context) -> str:
+        app.remove_tool("old")
+        app.add_tool(lambda: "new" * 500_000, name="new")
+        await context.notify_tools_changed()
+        await context.session.send_tool_list_changed()
+        return "swapped"
+
+    return app
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/sse"])
+async def test_a_changed_tool_list_is_followed(context, path):
+    async with hosted(growing(), path) as url, aclosing(McpServer("web", url=url)) as server:
+        before = await by_name(server)
+        assert (await before["web_swap"].run({}, context)).text == "swapped"
+        async with asyncio.timeout(20):
+            while "web_new" not in (after := await by_name(server)):
+                await asyncio.sleep(0.01)
+
+        assert set(after) == {"web_swap", "web_new"}
+        assert (await after["web_new"].run({}, context)).text.startswith("newnew")
+        gone = await before["web_old"].run({}, context)
+        assert "no longer offers" in gone.text and not gone.in_doubt
+
+
+async def test_an_unannounced_change_is_found_and_gives_no_tool_anothers_name(monkeypatch):
+    monkeypatch.setattr("gateway.tools.mcp.server.RETRY_SECONDS", 0)
+    app = MCPServer("quiet", log_level="ERROR")
+    app.add_tool(lambda: "", name="a.b")
+    async with hosted(app) as url, aclosing(McpServer("web", url=url)) as server:
+        assert list(await by_name(server)) == ["web_a_b"]
+        app.remove_tool("a.b")
+        app.add_tool(lambda: "", name="a_b")
+        async with asyncio.timeout(20):
+            while "web_a_b" in (after := await by_name(server)) or not after:
+                await asyncio.sleep(0.01)
+
+    assert re.fullmatch("web_a_b_[0-9a-f]{8}", *after)
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/sse"])
+async def test_a_server_that_went_away_while_idle_leaves_nothing_in_doubt(context, path):
+    port = free_port()
+    async with aclosing(McpServer("web", url=f"http://127.0.0.1:{port}{path}")) as server:
+        async with hosted(growing(), path, port):
+            old = (await by_name(server))["web_old"]
+        async with hosted(growing(), path, port):
+            assert (await old.run({}, context)).text == "old"
+        output = await old.run({}, context)
+
+    assert output.is_error and not output.in_doubt
+    assert "cannot be reached" in output.text and "was not made" in output.text
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (200, "Check its url"),
+        (302, "HTTP 302 Found. Set its url"),
+        (401, "HTTP 401 Unauthorized. Check its token"),
+        (403, "HTTP 403 Forbidden. Check what"),
+        (404, "HTTP 404 Not Found. Check its url"),
+        (503, "HTTP 503 Service Unavailable. Try again later"),
+    ],
+)
+async def test_a_failure_gives_its_status_and_remedy_but_not_the_url(status, said, caplog):
+    async def answer(request):
+        return web.Response(status=status, text="<p>Hello", content_type="text/html")
+
+    async with RawTestServer(answer) as site:
+        server = McpServer("web", url=f"http://127.0.0.1:{site.port}/mcp?key=in-the-url")
+        async with aclosing(server):
+            assert await server.tools() == []
+
+    [line] = [it.getMessage() for it in caplog.records if it.name.startswith("gateway")]
+    assert said in line and "in-the-url" not in line
+
+
+async def test_only_a_check_quotes_what_a_failed_program_said(caplog):
+    script = "echo no such table, $API_KEY >&2; exit 3"
+    server = McpServer("db", command="sh", args=["-c", script], env={"API_KEY": "its-own-key"})
+    async with aclosing(server):
+        assert await server.tools() == []
+        with pytest.raises(McpFailure, match=r"has exited.*no such table, \[secret\]"):
+            await server.check()
+
+    assert "has exited" in caplog.text and "no such table" not in caplog.text
