@@ -175,11 +175,12 @@ def instrument():
         life.reach("after set-up rename")
 
     @wrap(model_call, "complete")
-    def complete(call, turn, model, instructions, messages, *rest):
+    def complete(call, lease, model, instructions, messages, *rest, **options):
         if (poison := life.orders.get("poison")) and poison in messages[-1].text:
             life.tell(point="poison")
             die()
-        return life.around("model", lambda: call(turn, model, instructions, messages, *rest))
+        asked = (lease, model, instructions, messages, *rest)
+        return life.around("model", lambda: call(*asked, **options))
 
     @wrap(Peers, "register")
     def work(call, cluster, kind, handler):
