@@ -445,6 +445,15 @@ async def test_grep_shows_context_and_can_ignore_case(root, use):
     assert text.split() == ["f-1-a", "f:2:Word", "f:3:word", "f-4-b", "--", "f-6-d", "f:7:word"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+async def test_grep_matches_characters_and_not_bytes(root, use, encoding):
+    line = "Zoë is naïve at the café, très élégante"
+    (root / "f").write_bytes(f"first\n{line}\n".encode(encoding))
+    wildcards = ("na.ve", r"na\wve", r"caf\w\b", r"^\w+ is", r"[\w-]{5} at", "na[^a]ve", r"Zo\S ")
+    for pattern in (*wildcards, r"caf\xe9", r"na(?!\W)", r"\AZo", r"gante\Z", "Zo{,2}"):
+        assert (await use("grep", pattern=pattern)).text == f"f:2:{line}\n", pattern
+
+
 @pytest.mark.usefixtures("either_search")
 async def test_what_git_ignores_is_left_out_unless_it_is_asked_for(root, use):
     await use("write_file", path=".gitignore", content="\ufeffdist/\r\n*.log\r\n!\r\n/top\r\n")

@@ -1,7 +1,6 @@
 """The tools that list and search files. Their docstrings are sent with every request."""
 
 import marshal
-import os
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -12,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from gateway.tools.tool import ToolError
+from gateway.tools.workspace import git_grep
 from gateway.tools.workspace.files import MAX_FILE, masked_text
 from gateway.tools.workspace.noise import Noise
 from gateway.tools.workspace.path_guard import PathGuard
@@ -23,13 +23,6 @@ MAX_CONTEXT = 20  # lines
 GREP_SECONDS = 10
 
 _MATCHER = Path(__file__).with_name("_matcher.py")
-# Git reads no repository and no settings, and gives up on a file that would fill the memory.
-_PLAIN_GIT = {
-    "GIT_DIR": os.devnull,
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_ALLOC_LIMIT": str(2 * MAX_FILE),
-}
 
 
 class SearchTools:
@@ -93,12 +86,12 @@ class SearchTools:
     def _candidates(self, guard: PathGuard, path: str, pattern: str) -> Iterable[str]:
         """The files that may match. Only the matcher, which sees them masked, says what does."""
         noise, start = Noise(guard, path, self._hidden), guard.relative(path)
-        found = (
-            None if noise.was_asked_for else _git_grep(guard.root / start, pattern, self._hidden)
-        )
+        found = None
+        if not noise.was_asked_for:
+            found = git_grep.candidates(guard.root / start, pattern, self._hidden, GREP_SECONDS)
         if found is None:
             return guard.walk(path, noise.covers)
-        names = [str(start / name) for name in found]
+        names = [f"{start}/{name}" for name in found] if start.parts else found
         if not start.parts:  # git ignores the uploads
             with suppress(ToolError):
                 names += guard.walk(UPLOADS, noise.covers)
@@ -106,28 +99,6 @@ class SearchTools:
         return (
             n for n in ordered if not guard.protection.covers(guard.root / n) and not noise.holds(n)
         )
-
-
-def _git_grep(folder: Path, pattern: str, hidden: Collection[str]) -> list[str] | None:
-    """The files in `folder` that git finds a match in. None if git cannot tell."""
-    # Git compares bytes, so it also names the files that only a decoder can judge: those in UTF-16,
-    # those whose mark hides the start of a line, and all that are not ASCII if the pattern is not.
-    marks = r"^\xff\xfe|^\xfe\xff" + r"|^\xef\xbb\xbf" * ("^" in pattern)
-    undecided = marks if pattern.isascii() else r"[\x80-\xff]"
-    search = ["grep", "--no-index", "--exclude-standard", "-lzP", "-e", f"(*ANYCRLF){pattern}"]
-    skipped = (f":(exclude,glob)**/{name}/**" for name in hidden)
-    with suppress(OSError, ValueError, subprocess.TimeoutExpired):
-        git = subprocess.run(
-            ["git", *search, "-e", undecided, "--", ".", *skipped],
-            cwd=folder,
-            env={**_PLAIN_GIT, "PATH": os.environ.get("PATH", os.defpath)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=GREP_SECONDS,
-        )
-        if git.returncode in (0, 1):
-            return os.fsdecode(git.stdout).split("\0")[:-1]
-    return None
 
 
 def _glob_test(glob: str) -> Callable[[str], bool]:
