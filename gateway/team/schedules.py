@@ -113,7 +113,13 @@ class Schedules(Extension):
         self._storage, self._timers, self._sessions, self._turns = storage, timers, sessions, turns
         self._access, self._places, self._outbox = access, places, outbox
         self.tools = [
-            as_tool(self.schedule, category="other", always_asks=True, while_planning=True)
+            as_tool(
+                self.schedule,
+                category="other",
+                always_asks=True,
+                while_planning=True,
+                needs_files=False,
+            )
         ]
         self.commands: dict[str, Handler] = {"schedules": self._command}
         timers.handle(TIMER, self._fire)

@@ -134,6 +134,7 @@ class Declarations(TypedDict, total=False):
     while_planning: bool
     always_asks: bool
     unasked: bool
+    needs_files: bool
     ruled_by: str | None
     covered_as: str | None
     display: str | Callable[[Arguments], Display] | None
@@ -152,6 +153,8 @@ class Tool(ABC):
     always_asks: bool = False
     # It runs without a card unless a rule says otherwise, as `read` and `edit` tools do.
     unasked: bool = False
+    # It may use the workspace's files, so a repository is checked out before it runs.
+    needs_files: bool = True
     # Another tool, whose rule applies when this one has none of its own.
     ruled_by: str | None = None
     # What a plan's card calls this tool's contained calls, such as "deletions".

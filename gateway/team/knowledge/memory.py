@@ -56,6 +56,7 @@ class PlaceMemory(Extension):
                 category="other",
                 always_asks=True,
                 while_planning=True,
+                needs_files=False,
                 preview=self._preview,
             )
         ]

@@ -41,12 +41,14 @@ class NestedInstructions(Extension):
 
     async def situation(self, lease: RunLease) -> Sequence[str]:
         """Outer folders come first. If not all fit, those that were worked in last are kept."""
-        if not (visited := VISITED.get(lease.thread)) or not lease.core.workspace.root:
+        if not (visited := VISITED.get(lease.thread)) or not (root := lease.core.workspace.root):
             return ()
-        # Before a run's first tool, a checkout may lack its files, so that reading is not kept.
-        read = self._read.setdefault(lease, {}) if lease.run.cursor.steps else {}
-        if new := [path for path in visited if path not in read]:
+        known = self._read.setdefault(lease, {})
+        read = dict(known)
+        if new := [path for path in visited if path not in known]:
             read |= await lease.core.workspace.inspect(lambda guard: _along_each(guard, new))
+            # A missing path is read again, since a checkout's files come only when they are needed.
+            known |= {path: read[path] for path in new if os.path.lexists(root / path)}
         kept: dict[str, str] = {}
         for found in (found for path in reversed(visited) for found in read[path]):
             if sum(map(len, kept.values())) + len(found.text) <= _MAX_CHARACTERS:

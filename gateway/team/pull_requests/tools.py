@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, StringConstraints
@@ -153,10 +154,11 @@ def _page(heading: str, parts: Sequence[str], number: int) -> str:
     return "\n".join(lines)
 
 
+_forge_tool = partial(as_tool, needs_files=False)
 TOOLS = (
-    as_tool(read_issue, category="read", read_only=True, display="number"),
-    as_tool(read_pull_request, category="read", read_only=True, display="number"),
-    as_tool(comment, category="other", while_planning=True, always_asks=True, display=_card),
+    _forge_tool(read_issue, category="read", read_only=True, display="number"),
+    _forge_tool(read_pull_request, category="read", read_only=True, display="number"),
+    _forge_tool(comment, category="other", while_planning=True, always_asks=True, display=_card),
 )
 
 

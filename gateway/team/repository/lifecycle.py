@@ -53,7 +53,7 @@ class Lifecycle(Extension):
 
     async def before_tool(self, lease: RunLease, tool: Tool) -> None:
         """Check the files out. A run that only talks never needs them."""
-        if not isinstance(checkout := lease.core.workspace, Checkout):
+        if not (tool.needs_files and isinstance(checkout := lease.core.workspace, Checkout)):
             return
         if not checkout.paths.is_checked_out:
             async with self._preparing(lease, checkout) as branch:

@@ -36,7 +36,14 @@ def fetch_tool(listed: Iterable[str] = ()) -> Tool:
         """Read a public web page as text."""
         return await _fetch(url, Router(rules, os.environ, refusal_auditor(context)), context)
 
-    return as_tool(fetch_url, category="other", while_planning=True, display=_display, reach=_reach)
+    return as_tool(
+        fetch_url,
+        category="other",
+        while_planning=True,
+        needs_files=False,
+        display=_display,
+        reach=_reach,
+    )
 
 
 async def _fetch(url: str, router: Router, context: WorkspaceContext) -> Output:

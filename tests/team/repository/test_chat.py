@@ -201,8 +201,10 @@ async def test_a_daily_summary_takes_no_click_and_sees_todays_commits(github):
 async def test_talk_needs_no_checkout_and_the_model_is_warned_of_build_output(github):
     await github.push({"AGENTS.md": "Be terse."})
     async with team(github, '[permissions.tools]\nexecute_command = "allow"', BUILD) as stage:
-        await (dm := stage.dm()).turn()
-        assert stage.model_saw("Be terse.") and not (home(stage) / "files/greeting.txt").exists()
+        issue = await github.new_issue("Too curt", "")
+        await (dm := stage.dm()).turn(call("read_issue", number=issue))
+        assert stage.model_saw("Be terse.") and stage.model_saw("Too curt")
+        assert not (home(stage) / "files/greeting.txt").exists()
 
         install = "cat greeting.txt; mkdir -p node_modules/a; touch node_modules/a/{1..250}.js"
         await dm.turn(call("execute_command", command=install), write("node_modules", ".gitignore"))
