@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import PurePosixPath
 
-from gateway.masking import mask, storable
-from gateway.text import decode
+from gateway.masking import storable
 from gateway.tools.tool import ToolError
+from gateway.tools.workspace.files import masked_text
 from gateway.tools.workspace.path_guard import PathGuard
 
-_MAX_BYTES = 2_000_000  # of one file
+_MAX_BYTES = 2_000_000  # of a SKILL.md
 _MAX_FOLDERS = 2000  # that one search enters
 _MAX_DEPTH = 3  # a collection may sort its skills into folders
 _MAX_FILES = 100  # that are named with a skill
@@ -43,38 +44,29 @@ def find_skills(guard: PathGuard, *folders: str) -> Iterator[Skill]:
             entered.add(real)
             entries = sorted(os.scandir(guard.root / real), key=lambda entry: entry.name)
             if file := next((one.name for one in entries if one.name.lower() == "skill.md"), None):
-                name, description = _header(read_text(guard, real / file)[:_HEAD])
+                text = masked_text(guard.read(str(real / file), _MAX_BYTES), file)
+                name, description = _header(text[:_HEAD].replace("\r", "\n"))
                 yield Skill(_line(name or folder.name or "skill", 100), description, real / file)
             elif depth < _MAX_DEPTH:
                 inner = (one.name for one in entries if one.is_dir() and one.name != ".git")
                 waiting += ((real / name, depth + 1) for name in inner)
 
 
-def read_text(guard: PathGuard, path: PurePosixPath) -> str:
-    """A file's text, masked. Raises `ToolError` as `read_file` would."""
-    if not (found := decode(guard.read(str(path), _MAX_BYTES))):
-        raise ToolError(f"{path.name} is binary, not text.")
-    return storable(mask(found.text))
-
-
-def read_part(guard: PathGuard, skill: Skill, file: str) -> str:
-    """The skill's own text and the names of its other files, or with `file` one of those."""
+def file_of(guard: PathGuard, skill: Skill, file: str) -> str:
+    """The path of one of the skill's files, from the guard's root. By default, its SKILL.md."""
     folder = skill.file.parent
-    if file and file.lower() != skill.file.name.lower():
-        if not (path := guard.relative(str(folder / file))).is_relative_to(folder):
-            raise ToolError(f"{file} is outside the skill's folder.")
-        return read_text(guard, path)
-    others: list[str] = []
-    for parent, inner, names in os.walk(guard.root / folder):
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        paths = (os.path.join(parent, name) for name in sorted(names))
-        allowed = (path for path in paths if not guard.protection.covers(path))
-        others += (os.path.relpath(path, guard.root / folder) for path in allowed)
-        if len(others) > _MAX_FILES:
-            break
-    listed = ", ".join([name for name in others if name != skill.file.name][:_MAX_FILES])
-    text = read_text(guard, skill.file)
-    return f"{text}\n\n[Its other files, which `file` reads: {listed}]" if listed else text
+    if file.lower() in ("", "skill.md"):
+        return str(skill.file)
+    if not (path := guard.relative(str(folder / file))).is_relative_to(folder):
+        raise ToolError(f"{file} is outside the skill's folder.")
+    return str(path)
+
+
+def other_files(guard: PathGuard, skill: Skill) -> list[str]:
+    """The first files beside its SKILL.md, the shallowest first, by their paths from there."""
+    found = guard.walk(str(skill.file.parent), lambda path: PurePosixPath(path).name[0] == ".")
+    files = (path for path in found if not path.endswith("/") and path != str(skill.file))
+    return [os.path.relpath(path, skill.file.parent) for path in islice(files, _MAX_FILES)]
 
 
 @lru_cache(maxsize=1024)

@@ -3,23 +3,24 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 from weakref import WeakKeyDictionary
-
-from pydantic import Field
 
 from gateway.controller.core.extension import Briefing, Extension
 from gateway.controller.core.lease import RunLease
 from gateway.controller.tool_context import ToolContext
-from gateway.team.knowledge.skill_files import Skill, find_skills, read_part
-from gateway.tools.tool import MAX_OUTPUT, ToolError, as_tool
+from gateway.team.knowledge.skill_files import Skill, file_of, find_skills, other_files
+from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.tool import MAX_OUTPUT, Output, ToolError, as_tool
+from gateway.tools.workspace.files import read_part
+from gateway.tools.workspace.path_guard import PathGuard
 from gateway.tools.workspace.workspace import Workspace
 
 FOLDERS = (".agents/skills", ".claude/skills", ".github/skills")
 
 _LISTING = 16_000  # characters
-_PAGE = MAX_OUTPUT - 1000
+_ABOUT = 5000  # characters that lead a result, with the names of the skill's files
 _SUGGESTED = 15
 _HEADING = (
     "Skills are the team's instructions for kinds of work. Before work that one fits, read it with "
@@ -44,8 +45,14 @@ class Skills(Extension):
         return Briefing(f"{_HEADING}\n{listing(skills)}", (self.tool,)) if skills else Briefing()
 
     async def read_skill(
-        self, name: str, context: ToolContext, file: str = "", page: Annotated[int, Field(ge=1)] = 1
-    ) -> str:
+        self,
+        name: str,
+        context: ToolContext,
+        file: str = "",
+        line: int = 1,
+        column: int = 1,
+        page: int | None = None,
+    ) -> Output:
         """Read a skill, or another `file` of its folder. Words that are no name search them."""
         found = await self._of(context.lease)
         if name.strip().lower() not in found:
@@ -53,12 +60,19 @@ class Skills(Extension):
             hint = f" These match it:\n{listing(matches)}" if matches else ""
             raise ToolError(f"No skill has that name.{hint}")
         skill, holder = found[name.strip().lower()]
-        text = await holder.inspect(lambda guard: read_part(guard, skill, file.strip()))
-        if page > (count := max(-(-len(text) // _PAGE), 1)):
-            raise ToolError(f"The last page is {count}.")
-        where = "the operator's" if holder is self._operators else f"in {skill.file.parent}/"
-        more = f"\n[Page {page} of {count}. Pass page={page + 1} for the next.]" * (page < count)
-        return f"[The skill {skill.name}, {where}]\n{text[(page - 1) * _PAGE :][:_PAGE]}{more}"
+        where = f"Its folder is {skill.file.parent}/."
+        if holder is self._operators:
+            where = _reach_of(holder, skill, context.workspace.sandbox)
+
+        def read(guard: PathGuard) -> Output:
+            path, about = file_of(guard, skill, file.strip()), f"The skill {skill.name}. {where}"
+            if not file and line <= 1 and (others := other_files(guard, skill)):
+                about += f" Its other files, which `file` reads: {', '.join(others)}"
+            about = f"[{about[:_ABOUT]}]\n"
+            part = read_part(guard, path, line, None, column, page, MAX_OUTPUT - len(about))
+            return replace(part, text=about + part.text)
+
+        return await holder.inspect(read)
 
     async def _of(self, lease: RunLease) -> _Found:
         """The operator's come first, so that no repository can replace one of them."""
@@ -91,6 +105,18 @@ def listing(skills: list[Skill]) -> str:
     if len(text) > _LISTING:
         return text[:_LISTING].rpartition("\n")[0] + "\n[There are more. Search them.]"
     return text
+
+
+def _reach_of(holder: Workspace, skill: Skill, sandbox: Sandbox) -> str:
+    """Tells the model how to run a script that comes with one of the operator's skills."""
+    folder = Path(os.path.normpath(f"{holder.root}/{skill.file.parent}"))
+    shown = (os.path.abspath(os.path.expanduser(path)) for path in sandbox.read_only)
+    if sandbox.mode == "off" or any(map(folder.is_relative_to, shown)):
+        return f"It is the operator's, and commands find its files in {folder}/."
+    return (
+        "It is the operator's, and commands cannot see its files: the operator has not listed "
+        "its folder in [sandbox] read_only."
+    )
 
 
 async def _search(workspace: Workspace, folders: tuple[str, ...]) -> list[Skill]:

@@ -54,17 +54,18 @@ class _Converted(BaseModel):
 
 
 def read(
-    data: bytes, path: str, page: int | None, excerpt: Callable[[str, int], str]
+    data: bytes, path: str, page: int | None, excerpt: Callable[[str, int], str], room: int
 ) -> Output | None:
     """A document or picture as a tool's result, or None if `data` is neither. It blocks.
 
-    With no `page`, it has as many pages as fit. `excerpt(text, room)` cuts one page to size.
+    With no `page`, it has as many pages as fit in `room` characters. `excerpt(text, room)` cuts
+    one page to size.
     """
     if not (kind := _kind(data)):
         return None
     found = _convert(kind, data, path, max(page or 0, 0))
     parts, shown = [f"{path} is {found.about}."], 0
-    room = MAX_OUTPUT - len(parts[0]) - 400
+    room -= len(parts[0]) + 400
     for title, text in found.pages:
         text = storable(text)
         lines = excerpt(text, room if not shown else MAX_OUTPUT) if text else "(no text)"

@@ -17,7 +17,7 @@ from gateway.tools.workspace.path_guard import PathGuard
 
 MAX_FILE = 64_000_000  # which holds the longest output that is kept
 
-_PAGE = MAX_OUTPUT - 200  # characters, which leaves room to say how to read on
+_ONWARD = 200  # characters that are kept free to say how to read on
 _COMPARED_LINES, _COMPARED_WIDTH, _SHOWN_LINES = 20_000, 200, 30  # for a failed edit's hint
 _BOM = "\ufeff"
 _editing = threading.Lock()  # two edits of one file must not both start from the old text
@@ -36,17 +36,9 @@ class FileTools:
         end_line: int | None = None,
         column: int = 1,
         page: int | None = None,
-    ) -> str | Output:
+    ) -> Output:
         """Read text with line numbers, a PDF, Word or Excel file by `page`, or view a picture."""
-        data = self._guard().read(path, MAX_FILE)
-
-        def excerpt(text: str, room: int = _PAGE) -> str:
-            return _page(text, path, max(line, 1), end_line, max(column, 1), room)
-
-        is_ranged = line > 1 or end_line or column > 1
-        if document := reading.read(data, path, page or (1 if is_ranged else None), excerpt):
-            return document
-        return excerpt(text) if (text := masked_text(data, path)) else "(empty file)"
+        return read_part(self._guard(), path, line, end_line, column, page)
 
     def write_file(self, path: str, content: str) -> str:
         """Create or overwrite a file."""
@@ -123,6 +115,28 @@ class _Source:
                 f"{path} reads as {self.encoding}, which has no {text[error.start]!r}. Nothing was "
                 "written. Do without that character, or convert the whole file first."
             ) from None
+
+
+def read_part(
+    guard: PathGuard,
+    path: str,
+    line: int,
+    end_line: int | None,
+    column: int,
+    page: int | None,
+    room: int = MAX_OUTPUT,
+) -> Output:
+    """What `read_file` gives, in at most `room` characters."""
+    data = guard.read(path, MAX_FILE)
+
+    def excerpt(text: str, room: int) -> str:
+        return _page(text, path, max(line, 1), end_line, max(column, 1), room)
+
+    is_ranged = line > 1 or end_line or column > 1
+    if document := reading.read(data, path, page or (1 if is_ranged else None), excerpt, room):
+        return document
+    text = masked_text(data, path)
+    return Output(excerpt(text, room - _ONWARD) if text else "(empty file)")
 
 
 def display_edit(arguments: Arguments) -> Display:

@@ -22,6 +22,7 @@ IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s\\])+)")  # a space in a path is 
 _MAX_BYTES = 4_000_000  # of one file
 _MAX_HOPS = 5
 _MAX_TRIED = 200  # paths, since any @word may be one
+_NOT_TEXT = "[{} is left out: it is not text, or it holds a NUL character.]"
 _CUT = "\n[Cut here for length. read_file gives the rest of {}.]"
 
 
@@ -64,7 +65,7 @@ def _read(guard: PathGuard, path: str) -> tuple[PurePosixPath, str] | None:
     """Where the file really is, and its text. None if it is missing, blank or not allowed."""
     try:
         found = decode(guard.read(path, _MAX_BYTES))
-        text = storable(mask(found.text.strip())) if found else ""
+        text = storable(mask(found.text.strip())) if found else _NOT_TEXT.format(path)
         return (guard.relative(path), text) if text else None
     except (ToolError, OSError):
         return None

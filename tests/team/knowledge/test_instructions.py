@@ -20,6 +20,7 @@ async def test_agents_md_goes_before_claude_md_unless_it_is_empty(tmp_path):
     assert await told(tmp_path, {"CLAUDE.md": "Café\r\n".encode("utf-16")}) == "Café"
     assert await told(tmp_path, {"AGENTS.md": " \n"}) == "Café"
     assert await told(tmp_path, {"AGENTS.md": "First."}) == "First."
+    assert "AGENTS.md is left out" in await told(tmp_path, {"AGENTS.md": "First.\0"})
 
 
 async def test_imports_are_followed_once_each_from_the_importing_file(tmp_path):

@@ -3,12 +3,14 @@
 from pathlib import PurePosixPath
 
 import pytest
+from PIL import Image
 
 from fakes.talk import BUILD, ask, ran, running
 from fakes.workspace import put
 from gateway.app.config.errors import SettingsError
 from gateway.team.knowledge.skill_files import Skill, find_skills
 from gateway.team.knowledge.skills import FOLDERS, listing
+from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.workspace.workspace import Workspace
 from rig.script import call, say
 
@@ -16,6 +18,7 @@ HEADER = "---\nname: notes\ndescription: Writes notes.\n---\nThe steps.\n"
 FORMS = [
     (HEADER, "notes", "Writes notes."),
     (HEADER.replace("\n", "\r\n").encode("utf-8-sig"), "notes", "Writes notes."),
+    (HEADER.replace("\n", "\r"), "notes", "Writes notes."),
     (HEADER.encode("utf-16"), "notes", "Writes notes."),
     (f"\n{HEADER}".replace("---", "--- ").replace("name", "Name"), "notes", "Writes notes."),
     ("---\nname: 'notes'\ndescription: >-\n  Writes\n  notes.\n---\n", "notes", "Writes notes."),
@@ -77,7 +80,7 @@ async def test_a_skill_is_listed_and_then_read_with_its_files_in_plan_mode(tmp_p
     put(tmp_path, {"other.md": "NOT ITS OWN"})
     async with running(toml=f'skills = "{tmp_path}"') as stage:
         files = {"deploy/SKILL.md": skill("Deploy", "THEIRS")}
-        files["long/SKILL.md"] = skill("long", "step\n" * 8000 + "THE END")
+        files["long/SKILL.md"] = skill("long", "step\n" * 4000 + "THE END")
         put(stage.bot.workspace / ".claude/skills", files)
         thread = stage.thread()
 
@@ -86,12 +89,30 @@ async def test_a_skill_is_listed_and_then_read_with_its_files_in_plan_mode(tmp_p
         first = stage.model.requests[0].text
         assert "- deploy: About deploy." in first and "- long: About long." in first
         assert "OURS" not in first and "OURS" in own and "env/list.md" in own
+        assert "commands cannot see its files" in own
         assert "LIST" in await result(thread, name="deploy", file="env/list.md")
         assert "is outside" in await result(thread, name="deploy", file="../other.md")
-        assert "page=2" in await result(thread, name="long")
-        assert "THE END" in await result(thread, name="long", page=2)
+        assert "read on with line=" in await result(thread, name="long")
+        assert "THE END" in await result(thread, name="long", line=3000)
         assert "- deploy: About" in await result(thread, name="how to deploy")
         assert not stage.model_saw("THEIRS")
+
+
+@pytest.mark.slow
+async def test_the_model_can_see_a_skills_picture_and_run_its_script(tmp_path):
+    if why := await Sandbox.probe():
+        pytest.skip(why)
+    put(tmp_path, {"logo/SKILL.md": skill("logo"), "logo/run.sh": "echo $((6 * 7))"})
+    Image.new("RGB", (30, 20)).save(tmp_path / "logo/logo.png")
+    async with running(toml=f'skills = "{tmp_path}"\nsandbox.read_only = ["{tmp_path}"]') as stage:
+        thread = stage.thread()
+        assert f"files in {tmp_path}/logo/" in await result(thread, name="logo")
+
+        picture = call("read_skill", name="logo", file="logo.png")
+        script = call("try_command", command=f"echo answer $(sh {tmp_path}/logo/run.sh)")
+        await ask(thread, picture, script, say("Done."))
+
+        assert stage.model_saw("a picture of 30 by 20") and stage.model_saw("answer 42")
 
 
 @pytest.mark.slow
