@@ -20,7 +20,10 @@ from gateway.tools.workspace.workspace import Workspace
 
 # The names that git refuses to track, since some file system takes them for `.git`.
 _GIT_DIRECTORY = re.compile(r"(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE)
-_GENERATED = re.compile(r"(^|/)(node_modules|\.?venv|__pycache__)/")
+_GENERATED = re.compile(
+    r"(?:^|/)(?:node_modules|bower_components|\.?venv|__pycache__|[^/]*\.egg-info|\.\w+_cache"
+    r"|\.[nt]ox|\.next|\.gradle|\.terraform|target/(?:debug|release))/"
+)
 _MANY_FILES = 200
 
 
@@ -30,6 +33,7 @@ class CheckResult(Record):
     command: str
     status: int | None  # None if it could not run, or was stopped
     output: str = ""
+    caveat: str = ""  # for people too: why it may have failed through no fault of the commit
 
     @property
     def sign(self) -> str:
@@ -40,6 +44,11 @@ class CheckResult(Record):
     def outcome(self) -> str:
         """The result in words."""
         return "did not run to its end" if self.status is None else f"exit status {self.status}"
+
+
+def caveats(checks: Iterable[CheckResult]) -> list[str]:
+    """What may explain the failures among `checks`, each thing once."""
+    return [*dict.fromkeys(one.caveat for one in checks if one.caveat and one.status != 0)]
 
 
 class Checkout(Workspace):

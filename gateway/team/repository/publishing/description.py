@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gateway.chat.markdown import close_open, code_block, code_span, visible
 from gateway.masking import mask
-from gateway.team.repository.checkout import CheckResult
+from gateway.team.repository.checkout import CheckResult, caveats
 from gateway.team.repository.checkpoints import Checkpoint
 
 LONGEST_TEXT = 30_000  # GitHub takes 65,536 characters in all
@@ -59,6 +59,7 @@ def _record(proof: Proof) -> str:
     if proof.checks:
         lines += ["", "Checks, run by the gateway on a fresh copy of that commit:", ""]
         lines += [f"- {one.sign} {_span(one.command)}: {one.outcome}" for one in proof.checks]
+        lines += [f"\n{caveat}" for caveat in caveats(proof.checks)]
     else:
         lines += ["", "No checks are set for this repository, so none were run."]
     for plan in proof.plans:

@@ -16,7 +16,7 @@ from gateway.team.forges.port import Description, Forge, ForgeError, PullRequest
 from gateway.team.repository import merging, sync
 from gateway.team.repository.attribution import Attribution
 from gateway.team.repository.branch import Branch
-from gateway.team.repository.checkout import CheckResult, checkout_of
+from gateway.team.repository.checkout import CheckResult, caveats, checkout_of
 from gateway.team.repository.git import GitError, read, write
 from gateway.team.repository.publishing import card, description, screening
 from gateway.team.repository.remote import Fetched, Remote
@@ -38,6 +38,7 @@ Watch = Callable[[ToolContext, str, str, int | None], Awaitable[None]]
 RunChecks = Callable[[str, ToolContext], Awaitable[list[CheckResult]]]
 
 _LONGEST_TITLE = 240  # Gitea and GitLab take 255, with their prefix for a draft
+_ONLY_A_DRAFT = "Not every check passed, so this can be published only as a draft."
 
 
 class Proposal(Record):
@@ -90,7 +91,7 @@ async def _preview(run_checks: RunChecks, arguments: Arguments, context: ToolCon
     if failed := [one for one in checks if one.status != 0]:
         if not draft:
             raise ToolError(_failures(failed))
-        cautions.insert(0, "Not every check passed, so this can be published only as a draft.")
+        cautions[:0] = [_ONLY_A_DRAFT, *caveats(failed)]
     if proposal.conflicts:
         cautions.append(_conflicts(proposal))
     results = "\n".join(f"{one.sign} {one.command}: {one.outcome}" for one in checks)
@@ -268,7 +269,7 @@ def _failures(failed: list[CheckResult]) -> str:
         "Not published: these checks did not pass on a fresh copy of the commit, which has no "
         "ignored files. Fix the cause and publish again, or publish with draft=true."
     )
-    return "\n\n".join([advice, *outputs])
+    return "\n\n".join([advice, *caveats(failed), *outputs])
 
 
 def _conflicts(proposal: Proposal) -> str:
