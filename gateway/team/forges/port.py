@@ -36,11 +36,6 @@ class Site:
         """Identifies the repository in stored rows, whichever URL git reaches it by."""
         return f"{self.api_url} {self.project}".lower()
 
-    @property
-    def pull_refs(self) -> str:
-        """The git refs that hold the heads of pull requests; `*` is the number."""
-        return "refs/merge-requests/*/head" if self.kind == "gitlab" else "refs/pull/*/head"
-
 
 @dataclass(frozen=True, slots=True)
 class Login:
