@@ -52,12 +52,12 @@ async def test_doctor_says_why_each_server_cannot_answer(gateway, home):
         ("", "has no [mcp.docs]"),
         ("mcp.doc.command = 'x'", "did you mean doc?"),
         ("mcp.docs.command = 'x'", "is a program"),
-        (f"mcp.docs.url = 'http://ana:hunter22@127.0.0.1:{free_port()}'", "Remove that"),
-        (f"mcp.docs.url = 'http://127.0.0.1:{free_port()}'", "could not be signed in to"),
+        ("mcp.docs.url = 'http://ana:hunter22@127.0.0.1:{port}'", "Remove that"),
+        ("mcp.docs.url = 'http://127.0.0.1:{port}'", "could not be signed in to"),
     ],
 )
 async def test_a_sign_in_that_cannot_work_says_why(gateway, home, toml, said):
-    (home / "gateway.toml").write_text(toml)
+    (home / "gateway.toml").write_text(toml.format(port=free_port()))
 
     status, output = await gateway("mcp", "login", "docs")
 
