@@ -22,6 +22,8 @@ Row = sqlite3.Row
 
 _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM threads)"
 _IN_MESSAGES = "SELECT json_extract(value, '$.ref') FROM messages, json_each(files)"
+# The setting takes effect only when the file is written anew.
+_LET_SHRINK = "PRAGMA auto_vacuum = FULL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -95,6 +97,8 @@ class Store:
             self._db.row_factory = Row
             await self._db.create_function("folded", 1, str.casefold, deterministic=True)
             await self._db.executescript(_SCHEMA)
+            if not (await self._run("PRAGMA auto_vacuum"))[0][0]:
+                await self._db.executescript(_LET_SHRINK)
         except sqlite3.Error as error:
             raise Unavailable(f"the web chat cannot open {self._path}: {error}") from error
 

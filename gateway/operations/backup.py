@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from pydantic import BaseModel
 
 from gateway.operations import archive
 from gateway.operations.folders import Folders
-from gateway.storage import StorageError
+from gateway.storage import StorageError, meta
+from gateway.storage.sqlite import Sqlite
 
 MANIFEST = "backup"  # its key in the copy's `meta` table
 
@@ -59,8 +60,10 @@ async def take(folders: Folders, backup: Backup) -> list[Path]:
         contents = archive.contents(folders)
         unreadable = await archive.pack(folders.data, contents, draft.folders) if contents else []
         manifest = Manifest(data=folders.data.resolve(), has_folders=bool(contents))
-        with closing(sqlite3.connect(draft.database)) as copy, copy:
-            copy.execute("REPLACE INTO meta VALUES (?, ?)", (MANIFEST, manifest.model_dump_json()))
+        async with aclosing(Sqlite(draft.database)) as copy:  # a `Storage` would upgrade it
+            await copy.open()
+            async with copy.transaction() as tx:
+                meta.put(tx, MANIFEST, manifest.model_dump_json())
         for made, final in zip(draft.files, backup.files, strict=True):
             if made.exists():
                 made.chmod(0o600)

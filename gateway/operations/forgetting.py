@@ -26,6 +26,7 @@ from gateway.team import audit, schedules
 from gateway.team.activity import store as activity
 from gateway.team.knowledge import memory_store
 from gateway.team.pull_requests import store as pull_requests
+from gateway.team.repository.lifecycle import IDLE
 
 CONTROLLER = "threadgate"
 # Kinds of timer, which reach a gateway on SQLite where a job or a signal would not. The key of each
@@ -50,6 +51,7 @@ class Forgetter:
     async def conversation(self, binding: Binding, *, idle_since: float | None = None) -> bool:
         """With `idle_since`, only if it has not been used since and has nothing left to do."""
         key, expired = binding.id, idle_since is not None
+        keeps_branch = expired and bool(self._folders.checkouts(binding.resource_id, binding.scope))
         async with self._storage.database.transaction() as tx:
             tx.lock(binding.resource_id)
             if not (current := await bindings.find(tx, key)):
@@ -71,7 +73,12 @@ class Forgetter:
                 memory_store.forget_conversation(tx, binding.scope)
             audit.forget_conversation(tx, binding.scope, key, "expired" if expired else "asked")
             at_work = any(one.has_work or (one.run and one.run.held) for one in threads)
-            session_table.erase(tx, self._tell_gateways(tx, binding, FORGOTTEN if at_work else ""))
+            session = self._tell_gateways(tx, binding, FORGOTTEN if at_work else "")
+            session_table.erase(tx, session)
+            if keeps_branch:  # the branch stays, and its files go as an idle checkout's do
+                Timers().set(tx, IDLE, session, time.time())
+            else:
+                Timers().cancel(tx, IDLE, session)
         await asyncio.to_thread(erasing.uploads, self._folders, binding, uploads)
         await asyncio.to_thread(erasing.conversation, self._folders, binding, keep_branch=expired)
         if binding.conversation.channel == "web" and self._folders.web.exists():
@@ -146,5 +153,7 @@ async def _is_in_use(
 async def _uploads(tx: Transaction, threads: list[ThreadRecord]) -> list[str]:
     found = [path for thread in threads if thread.run for path in thread.run.input.uploads]
     for thread in threads:
-        found += [path async for one in conversations.messages(tx, thread) for path in one.uploads]
+        for one in (thread, *await thread_table.children(tx, thread.id)):
+            async for message in conversations.messages(tx, one):
+                found += erasing.files_of(message)
     return found

@@ -11,7 +11,7 @@ from gateway.chat.conversations.origin import Origin
 from gateway.controller.records import Input, Run, ThreadRecord
 from gateway.controller.store import input_table, message_table, thread_table
 from gateway.models.messages import Message, Quote, ToolResult
-from gateway.operations import conversations
+from gateway.operations import conversations, erasing
 from gateway.storage import Database, Transaction
 
 _GONE = "(Removed at its author's request.)"
@@ -109,7 +109,7 @@ class Removal:
                 in_their_turn = is_by_them
             if is_by_them or (in_their_turn and message.role != "user"):
                 self.ids.update([message.id, *(call.id for call in message.tool_calls)])
-                self.uploads += message.uploads
+                self.uploads += erasing.files_of(message)
             else:
                 yield self._sifted_message(
                     replace(message, interjection=None) if in_their_turn else message

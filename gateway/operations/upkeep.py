@@ -49,8 +49,8 @@ class Upkeep:
         forgetter, count = Forgetter(self._storage, self._folders), 0
         async for binding in conversations.idle_since(database, before):
             count += await forgetter.conversation(binding, idle_since=before)
+        await database.scrub()
         if count:
-            await database.scrub()
             log.info("retention removed %d conversations", count)
 
     async def _wake(self, timer: Timer) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 
+from gateway.storage import meta
 from gateway.storage.database import Database, StorageError, Transaction
 from gateway.storage.storage import Storage
 
@@ -39,7 +40,7 @@ async def copy_database(source: str | os.PathLike[str], target: str) -> dict[str
             for table in sorted({*found} - {*tables}):  # a backup program's, for example
                 log.warning("the table %s is not the gateway's, and is not copied", table)
             await _refuse_if_used(database, tx, tables)
-            tx.execute("DELETE FROM meta")
+            meta.clear(tx)
             counts = {table: await _copy(old.database, tx, table) for table in tables}
             for row in await tx.fetch(_SERIALS, tables):
                 table, column = row["table_name"], row["column_name"]

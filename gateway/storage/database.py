@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequen
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
+from gateway.storage import meta
 from gateway.tasks import Tasks
 
 Row = Any  # indexed by column name
@@ -136,6 +137,10 @@ class Database(ABC):
         """For a look-up by key. It may run on the event loop, so it must not scan."""
         return next(iter(await self.fetch(sql, *values)), None)
 
+    async def scan(self, sql: str, *values: Any) -> list[Row]:
+        """For a read that may go through a whole table. It holds up no transaction."""
+        return await self.fetch(sql, *values)
+
     async def problem(self) -> str | None:
         """Why nothing can be stored right now, if that is so."""
         cause, at = self._failure
@@ -143,14 +148,15 @@ class Database(ABC):
         if cause and time.monotonic() - at < 2:
             return cause
         try:
-            await self.execute("UPDATE meta SET value = ? WHERE key = 'probe'", str(time.time()))
+            async with self.transaction() as tx:
+                meta.put(tx, "probe", str(time.time()))
         except StorageError as error:
             return str(error)
         return None
 
     @abstractmethod
     async def scrub(self) -> None:
-        """Take deleted rows off the disk now, as far as the database allows."""
+        """Take deleted rows off the disk and free their space, as far as the database allows."""
 
     @abstractmethod
     async def has_other_gateways(self, tx: Transaction) -> bool:

@@ -1,6 +1,11 @@
 """The table `meta`: a few named values that need no table of their own."""
 
-from gateway.storage.database import Database, Transaction
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # the database's own probe writes here
+    from gateway.storage.database import Database, Transaction
 
 
 async def get(database: Database | Transaction, key: str) -> str | None:
@@ -25,3 +30,8 @@ def put(tx: Transaction, key: str, value: str) -> None:
 def remove(tx: Transaction, key: str) -> None:
     """Remove a value, if it is there."""
     tx.execute("DELETE FROM meta WHERE key = ?", key)
+
+
+def clear(tx: Transaction) -> None:
+    """Remove every value, to make room for another database's."""
+    tx.execute("DELETE FROM meta")

@@ -2,16 +2,21 @@
 
 import asyncio
 import contextlib
+import logging
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gateway.storage.database import Database, InUse, Row, Statement, StorageError, Transaction
 from gateway.storage.worker_thread import WorkerThread
 
 _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowledgement
+_PAGES_AT_ONCE = 500  # that are given back to the disk while other writers wait
+_T = TypeVar("_T")
+
+log = logging.getLogger(__name__)
 
 
 class _StringAgg:
@@ -143,8 +148,15 @@ class Sqlite(Database):
             raise StorageError(f"cannot open {self._path}: {error}") from error
 
     async def use_write_ahead_log(self) -> None:
-        """Switch to WAL mode. This changes the file, so first make sure that it is ours."""
+        """Switch to WAL mode, and let the file shrink. First make sure that the file is ours."""
         await self.fetch("PRAGMA journal_mode = WAL")
+        if self._path and not (await self.fetch("PRAGMA auto_vacuum"))[0][0]:
+            try:  # the setting takes effect only when the file is written anew
+                await self.fetch("PRAGMA auto_vacuum = INCREMENTAL")
+                await self.fetch("VACUUM")
+                await self.fetch("PRAGMA wal_checkpoint(TRUNCATE)")
+            except StorageError as error:  # a full disk, which must not keep `forget` from running
+                log.warning("%s cannot shrink until it has been rewritten: %s", self._path, error)
 
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
         """Read what is committed, on the connection's thread."""
@@ -154,13 +166,20 @@ class Sqlite(Database):
         """Look a row up by its key, on the event loop."""
         return next(iter(await self._read((sql, values), quick=True)), None)
 
+    async def scan(self, sql: str, *values: Any) -> list[Row]:
+        """Read on a connection of its own, so that no transaction waits for this."""
+        if not self._path:
+            return await self.fetch(sql, *values)
+        return await _apart(self._path, lambda raw: raw.execute(sql, values).fetchall())
+
     async def has_table(self, tx: Transaction, name: str) -> bool:
         """Whether the table exists."""
         return bool(await tx.fetch("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     async def scrub(self) -> None:
-        """Deleted rows are overwritten at once, but the write-ahead log holds their old pages."""
-        await self.fetch("PRAGMA wal_checkpoint(TRUNCATE)")
+        """Give the free pages back, and empty the log, which holds deleted rows' old pages."""
+        if self._path:
+            await _apart(self._path, _shrink)
 
     async def has_other_gateways(self, tx: Transaction) -> bool:
         """Whether another process holds the file's lock."""
@@ -193,6 +212,32 @@ class Sqlite(Database):
     async def _close(self) -> None:
         async with self._unhurried, self._turn:
             await self._connection.close()
+
+
+async def _apart(path: Path, work: Callable[[sqlite3.Connection], _T]) -> _T:
+    """Do long work on a thread and a connection of its own."""
+
+    def connected() -> _T:
+        # A checkpoint keeps writers out while it waits, so it must give up before they do.
+        raw = sqlite3.connect(path, timeout=_BUSY_SECONDS / 2, isolation_level=None)
+        with contextlib.closing(raw):
+            raw.row_factory = sqlite3.Row
+            raw.create_function("lower", 1, str.lower, deterministic=True)  # its own is ASCII only
+            return work(raw)
+
+    try:
+        return await asyncio.to_thread(connected)
+    except sqlite3.OperationalError as error:
+        raise StorageError(f"SQLite: {error}") from error
+
+
+def _shrink(raw: sqlite3.Connection) -> None:
+    [free] = raw.execute("PRAGMA freelist_count").fetchone()
+    raw.execute("PRAGMA secure_delete = ON")
+    for _ in range(0, free, _PAGES_AT_ONCE):
+        raw.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one
+        time.sleep(0.01)  # a waiting writer gets its turn
+    raw.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 @contextlib.contextmanager

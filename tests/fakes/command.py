@@ -35,3 +35,11 @@ def files_holding(stage, text):
     """Read by another process: closing a file would drop this one's SQLite locks on it."""
     with os.popen(f"grep -RlaF {text} {stage.bot.data} {stage.bot.workspace}") as found:
         return found.read().split()
+
+
+async def tables_of(stage):
+    """The name of every table, so that a test cannot overlook a new one."""
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    if stage.gateway.storage.is_postgres:
+        sql = "SELECT tablename AS name FROM pg_tables WHERE schemaname = current_schema()"
+    return [row["name"] for row in await stage.rows(sql)]

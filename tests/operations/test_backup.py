@@ -1,9 +1,11 @@
 """`gateway backup` beside a running gateway, and `gateway restore` afterwards."""
 
+import gzip
 import os
 import shutil
 import stat
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -60,6 +62,21 @@ async def test_history_cards_and_folders_come_back_and_the_rest_is_set_aside(tmp
         await chat.sees("carried out")
         prompt = (await stage.asked(word, 1)).text
         assert kept in prompt and later not in prompt
+
+
+async def test_a_restore_leaves_credentials_alone_and_a_backup_holds_none(tmp_path):
+    async with running(env=OWN_FOLDERS | {"GATEWAY_WEB": "true"}) as stage:
+        await ask(stage.dm(), say("read"), files={"a.txt": b"uploaded"})
+        (sign_in := stage.bot.data / "mcp/tickets.json").parent.mkdir(exist_ok=True)
+        sign_in.write_text(marker())
+        secrets = {path: path.read_bytes() for path in (sign_in, stage.bot.data / "web/secret")}
+
+        said = await command(stage, "backup", file := tmp_path / "copy.db")
+        await restore(stage, file)
+
+        assert "MCP sign-ins" in said and secrets == {path: path.read_bytes() for path in secrets}
+        copies = [gzip.decompress(Path(f"{file}.folders.tar.gz").read_bytes()), file.read_bytes()]
+        assert not any(secret.strip() in copy for secret in secrets.values() for copy in copies)
 
 
 async def test_an_unpublished_branch_comes_back_in_another_folder(tmp_path):

@@ -4,23 +4,19 @@ import aiohttp
 import pytest
 
 from channels.web.store import Store
-from fakes.command import command, conversation_of, files_holding, json_lines
+from fakes.command import command, conversation_of, files_holding, json_lines, tables_of
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
 from gateway.chat.port import Post, Upload
 from rig.script import call, marker, say, script, slow
 
-TABLES = (
-    *("messages", "events", "inputs", "asides", "posts", "cards"),
-    *("timers", "threads", "schedules", "audit", "members"),
-)
 OWN_FOLDERS = {"GATEWAY_WORKSPACE": ""}
 
 
 async def holders(stage, text):
     tables = [
         table
-        for table in TABLES
+        for table in await tables_of(stage)
         if any(text in str(dict(row)) for row in await stage.rows(f"SELECT * FROM {table}"))
     ]
     return tables + files_holding(stage, text)
@@ -43,6 +39,9 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
         await chat.ask(call("schedule", cron="0 9 29 2 *", timezone="UTC", prompt=secret))
         await chat.click("Approve")
         await stage.idle()
+        await chat.ask(call("remember", text=secret))
+        await chat.click("Approve")
+        await stage.idle()
         await chat.command("new")
         await chat.ask(plan(secret), files={"notes.txt": secret.encode()})
         approve = await chat.button("Approve")
@@ -52,7 +51,8 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
         key = await conversation_of(stage, secret)
 
         assert "Aborted" in await command(stage, "forget", key, typed="n\n")
-        assert {"messages", "cards", "schedules", "audit"} <= set(await holders(stage, secret))
+        held = {"messages", "cards", "schedules", "audit", "runs", "memories"}
+        assert held <= set(await holders(stage, secret))
         await command(stage, "forget", key.rstrip(":"), "--yes")
 
         assert await holders(stage, secret) == []
@@ -276,10 +276,12 @@ async def test_retention_keeps_a_branch_and_forget_removes_it(tmp_path):
         assert files_holding(stage, upload)
         await stage.gateway.storage.database.execute("UPDATE conversations SET active_at = 0")
         await stage.gateway.upkeep.sweep()
-        assert not files_holding(stage, upload) and files_holding(stage, work)
-
-        await chat.turn(text=upload)
         await stage.idle()
+        assert not files_holding(stage, upload)
+
+        await chat.turn(call("list_files"), text=upload)
+        await stage.idle()
+        assert files_holding(stage, work)
         await command(stage, "forget", await conversation_of(stage, upload), "--yes")
         assert not files_holding(stage, work)
         await chat.turn(call("write_file", path="new.txt", content="begun again"))

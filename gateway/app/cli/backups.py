@@ -41,7 +41,8 @@ async def backup(settings: Settings, name: str) -> None:
     for path in unreadable:
         print(output.line(f"Left out, as this user may not read it: {path}"))
     shared = f", and the shared workspace {folders.shared}" if folders.shared else ""
-    print(f"Left out: .env, gateway.toml, caches that are made again{shared}.")
+    secrets = ".env, MCP sign-ins, the web chat's secret"
+    print(f"Left out: {secrets}, gateway.toml, caches that are made again{shared}.")
 
 
 async def restore(settings: Settings, name: str | None, after_pg_restore: bool) -> None:
