@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -59,25 +59,34 @@ class Summary:
         }
 
 
+def start_of(day: date, timezone: str) -> datetime:
+    """The moment at which the budget began to count that day."""
+    return datetime.combine(day, time(), ZoneInfo(timezone))
+
+
+def start_of_last(days: int, timezone: str) -> datetime:
+    """The start of so many whole days, of which today is the last."""
+    return start_of(datetime.now(ZoneInfo(timezone)).date() - timedelta(days - 1), timezone)
+
+
 async def summarise(database: Database, since: float, place: str, timezone: str) -> Summary:
     """Tokens and cost are the budget's own counts, which `/usage` gives too.
 
-    Those are kept by the day, so of a day that `since` cuts, its requests' own counts are taken.
+    Those are kept by the day, so a period that begins within one gets its requests' own counts.
     """
     zone, summary = ZoneInfo(timezone), Summary()
     start = datetime.fromtimestamp(since, zone)
-    first_day = start.date().isoformat()
-    cut_day = first_day if start.time() != time() else ""
+    first_day, is_whole_days = start.date().isoformat(), start.time() == time()
     for row in await store.sums(database, Filter(since=since, place=place)):
         for figures in summary.of(row["day"], row["place"]):
             figures.requests += row["runs"]
             figures.outcomes[row["outcome"]] += row["runs"]
             figures.seconds_waited += row["waited"]
-            if row["day"] < first_day or row["day"] == cut_day:
+            if not is_whole_days or row["day"] < first_day:  # its place has another time zone
                 figures.tokens += row["tokens"]
                 figures.usd += row["usd"]
-    for row in await budgets.spending_since(database, first_day):
-        if row["day"] != cut_day and place in ("", row["place"]):
+    for row in await budgets.spending_since(database, first_day) if is_whole_days else ():
+        if place in ("", row["place"]):
             for figures in summary.of(row["day"], row["place"]):
                 figures.tokens += row["tokens"]
                 figures.usd += row["usd"]

@@ -2,6 +2,8 @@
 
 import json
 import re
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -32,7 +34,7 @@ async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database
 
         whole = await report(stage)
 
-        tidy, broken, asking = whole["requests"]
+        asking, broken, tidy = whole["requests"]
         assert tidy["title"].startswith("Tidy the README") and tidy["name"] == "alice"
         assert 90 <= tidy["seconds_waited"] < 120 and asking["seconds_waited"] == 0
         assert whole["total"]["outcomes"] == {"complete": 1, "error": 1, "waiting": 1}
@@ -52,6 +54,52 @@ async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database
         table = await command(stage, "report")
         assert all(text in table for text in ("3 requests", "Tidy the README", "1m3", "refused"))
         assert "Nothing has happened" in await command(stage, "report", "--since", "2999-01-01")
+
+
+async def test_each_period_counts_a_run_that_waited_overnight_once():
+    async with running(toml='budget.timezone = "Asia/Tokyo"') as stage:
+        await ask(chat := stage.dm(), plan(), say("done"))
+        today = datetime.now(ZoneInfo("Asia/Tokyo")).date()
+        noon = datetime.combine(today - timedelta(1), time(12), ZoneInfo("Asia/Tokyo"))
+        async with stage.gateway.storage.database.transaction() as tx:
+            tx.execute("UPDATE runs SET started_at = ?", noon.timestamp())
+            for table in ("runs", "spending"):
+                tx.execute(f"UPDATE {table} SET day = ?", str(noon.date()))
+        await click(chat, "Approve")
+        await give(chat, "usage")
+
+        for since in ("2d", str(noon.date()), noon.replace(hour=9).isoformat()):
+            found = await report(stage, "--since", since)
+            assert [found["total"]["tokens"]] == [one["tokens"] for one in found["requests"]]
+        total = (await report(stage, "--since", "1d"))["total"]
+        assert total["requests"] == 0 and f"today: {total['tokens']:,} tokens" in chat.text
+
+
+async def test_the_table_lists_the_newest_requests_and_json_lists_all(monkeypatch):
+    monkeypatch.setattr("gateway.app.cli.report._LISTED", 2)
+    monkeypatch.setattr("gateway.operations.report._PAGE", 2)
+    async with running() as stage:
+        for word in ("One", "Two", "Three"):
+            await ask(stage.dm(), say("ok"), text=word)
+
+        table, whole = await command(stage, "report"), await report(stage)
+
+        assert re.search("3 requests.*Two.*Three.*newest 2 ", table, re.S) and "One" not in table
+        assert [one["title"].split()[0] for one in whole["requests"]] == ["Three", "Two", "One"]
+
+
+async def test_hostile_words_cannot_steer_a_terminal():
+    hostile = "a\x1b]0;b\x07\x9b2J\u202ec\rd\ne"
+    async with running() as stage:
+        await ask(stage.dm(), plan(title=hostile), text=hostile)
+        sql = "UPDATE runs SET name = ?, title = ?, error = ?, outcome = 'error'"
+        await stage.gateway.storage.database.execute(sql, *[hostile] * 3)
+
+        for words in ("report", "report --json", "threads", "pending", "pending --json", "audit"):
+            printed = await command(stage, *words.split())
+            assert "]0;b" in printed and printed.replace("\n", "").isprintable()
+            assert "\ne" not in printed
+        assert (await report(stage))["requests"][0]["name"] == hostile
 
 
 async def test_threads_and_pending_show_titles_and_names():
@@ -96,4 +144,7 @@ async def test_pull_requests_are_counted_as_opened_and_merged(forge):
             (1, "opened"),
             (1, "merged"),
         ]
+        trail = await json_lines(stage, "audit", "--kind", "pull_request")
+        counted = [one["outcome"] for one in trail if one["outcome"] in ("opened", "merged")]
+        assert counted == ["opened", "merged"]
         assert found["total"]["pull_requests_opened"] == found["total"]["pull_requests_merged"] == 1

@@ -95,6 +95,6 @@ async def test_the_report_knows_the_requests_from_before(stage):
     [found] = await json_lines(stage, "report", "--json", "--since", "2020-01-01")
 
     assert found["total"]["outcomes"] == {"complete": 5, "waiting": 2}
-    first = found["requests"][0]
+    first = found["requests"][-1]
     assert first["title"].startswith("My heron.") and first["name"] == "alice"
     assert found["total"]["tokens"] > 0

@@ -1,34 +1,70 @@
 """`gateway report`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
 
 from gateway.app.cli.admin import moment_of, opened, place_named
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
 from gateway.operations import output
-from gateway.operations.report import Figures, Summary, request_json, requests, summarise
-from gateway.team.activity.store import Filter, RunRow
+from gateway.operations.report import (
+    Figures,
+    Summary,
+    request_json,
+    requests,
+    start_of,
+    start_of_last,
+    summarise,
+)
+from gateway.team.activity.store import Filter, RunRow, latest
 from gateway.team.budgets import dollars
 
 _SUMS = ("REQUESTS", "FAILED", "PRS OPENED", "PRS MERGED", "WAITED", "TOKENS", "COST")
 _REQUESTS = ("TIME", "PLACE", "WHO", "OUTCOME", "WAITED", "TOKENS", "COST", "TITLE")
+_LISTED = 200  # requests, and as many failures
 
 
 async def report(settings: Settings, since: str, place: str | None, as_json: bool) -> None:
     """Print the sums and the requests since a time, of one place or of all."""
-    start, timezone = moment_of("--since", since) or 0, load_config(settings).budget.timezone
+    timezone = load_config(settings).budget.timezone
+    start = _start(since.strip().lower(), timezone) or moment_of("--since", since) or 0
     which = Filter(since=start, place=place_named(place or "").removesuffix(":"))
     async with opened(settings) as storage:
-        summary = await summarise(storage.database, start, which.place, timezone)
-        runs = [run async for run in requests(storage.database, which)][::-1]
-    if as_json:
-        listed = [*map(request_json, runs)]
-        print(output.json_line({**summary.to_json(), "requests": listed}))
-    elif summary.days:
+        database = storage.database
+        summary = await summarise(database, start, which.place, timezone)
+        if as_json:
+            await _print_json(summary, requests(database, which))
+            return
+        runs = await latest(database, which, _LISTED)
+        failed = await latest(database, replace(which, outcome="error"), _LISTED)
+    if summary.days:
         headline = f"Since {output.moment(start)}: {_headline(summary.total)}"
-        print(headline, *_sections(summary, runs), sep="\n\n")
+        print(headline, *_sections(summary, runs[::-1], failed[::-1]), sep="\n\n")
     else:
-        print(f"Nothing has happened since {output.moment(start)}.")
+        where = f" in {which.place}" if which.place else ""
+        print(output.line(f"Nothing has happened{where} since {output.moment(start)}."))
+
+
+def _start(since: str, timezone: str) -> float | None:
+    """A date or a number of days means the budget's whole days, as in the Activity view."""
+    with suppress(ValueError, OverflowError):
+        if days := re.fullmatch(r"([1-9]\d*) *d", since):
+            return start_of_last(int(days[1]), timezone).timestamp()
+        return start_of(date.fromisoformat(since), timezone).timestamp()
+    return None
+
+
+async def _print_json(summary: Summary, runs: AsyncIterator[RunRow]) -> None:
+    """One object, printed a request at a time, so that they are never all in memory."""
+    print(output.json_line(summary.to_json() | {"requests": []}).removesuffix("]}"), end="")
+    separator = ""
+    async for run in runs:
+        print(separator + output.json_line(request_json(run)), end="")
+        separator = ", "
+    print("]}")
 
 
 def _headline(total: Figures) -> str:
@@ -37,17 +73,17 @@ def _headline(total: Figures) -> str:
     return f"{count}{outcomes and f' ({outcomes})'}, {total.tokens:,} tokens, {dollars(total.usd)}."
 
 
-def _sections(summary: Summary, runs: list[RunRow]) -> Iterable[str]:
+def _sections(summary: Summary, runs: list[RunRow], failed: list[RunRow]) -> Iterable[str]:
     days = [*sorted(summary.days.items()), ("Total", summary.total)]
     yield output.table(("DAY", *_SUMS), [(day, *_sums(figures)) for day, figures in days])
     places = sorted(summary.places.items())
     yield output.table(("PLACE", *_SUMS), [(place, *_sums(figures)) for place, figures in places])
     if runs:
         yield output.table(_REQUESTS, map(_request, runs))
-    if failed := [run for run in runs if run.error]:
-        rows = [
-            (output.moment(run.started_at), (run.title or "")[:40], run.error) for run in failed
-        ]
+    if summary.total.requests > len(runs) == _LISTED:
+        yield f"Only the newest {_LISTED} requests and failures are listed. --json has them all."
+    if failed:
+        rows = [(output.moment(it.started_at), _title(it)[:40], it.error or "") for it in failed]
         yield output.table(("FAILED", "TITLE", "REASON"), rows)
     if summary.pull_requests:
         rows = [(f"#{it['number']}", it["outcome"], it["place"]) for it in summary.pull_requests]
@@ -61,10 +97,14 @@ def _sums(figures: Figures) -> tuple[object, ...]:
 
 
 def _request(run: RunRow) -> tuple[object, ...]:
-    who, title = run.name or run.person or "the gateway", run.title
+    who = run.name or run.person or "the gateway"
     where = (output.moment(run.started_at), run.place, who, run.outcome)
     costs = _costs(run.seconds_waited, run.tokens, run.usd)
-    return *where, *costs, "(forgotten)" if title is None else title
+    return *where, *costs, _title(run)
+
+
+def _title(run: RunRow) -> str:
+    return "(forgotten)" if run.title is None else run.title
 
 
 def _costs(seconds: float, tokens: int, usd: float) -> tuple[str, ...]:

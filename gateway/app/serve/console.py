@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from channels.web.console import RunQuery
 from gateway.app.config.file import Config
@@ -38,13 +37,8 @@ class GatewayConsole:
         tools: Callable[[], Mapping[str, Tool]],
         channels: Callable[[], Mapping[str, ChannelHandle]],
     ) -> None:
-        self._storage, self._folders, self._commands, self._tools = (
-            storage,
-            folders,
-            commands,
-            tools,
-        )
-        self._channels = channels
+        self._storage, self._folders = storage, folders
+        self._commands, self._tools, self._channels = commands, tools, channels
         self._described: dict[str, Description] = {}  # the conversations in which a card waits
         self._timezone = config.budget.timezone
         self.largest_attachment = config.limits.attachment_bytes
@@ -110,5 +104,4 @@ class GatewayConsole:
                     self._described[key] = await channel.descriptions.describe(binding.conversation)
 
     def _start(self, query: RunQuery) -> datetime:
-        today = datetime.now(ZoneInfo(self._timezone))
-        return today.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(query.days - 1)
+        return report.start_of_last(query.days, self._timezone)

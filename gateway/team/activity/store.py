@@ -130,9 +130,8 @@ async def latest(
     if after:
         test += " AND started_at <= ? AND (started_at < ? OR id < ?)"
         values += [after.started_at, after.started_at, after.id]
-    return await _select(
-        database, f"{test} ORDER BY started_at DESC, id DESC LIMIT ?", *values, limit
-    )
+    sql = f"SELECT * FROM runs WHERE {test} ORDER BY started_at DESC, id DESC LIMIT ?"
+    return [RunRow(**row) for row in await database.scan(sql, *values, limit)]
 
 
 async def of_thread(
@@ -140,14 +139,14 @@ async def of_thread(
 ) -> RunRow | None:
     """A thread's first run that has not been forgotten, or its newest."""
     order = f"ORDER BY started_at {'DESC' if newest else ''} LIMIT 1"
-    test = f"scope = ? AND thread_id = ? AND title IS NOT NULL {order}"
-    return next(iter(await _select(database, test, scope, thread_id)), None)
+    sql = f"SELECT * FROM runs WHERE scope = ? AND thread_id = ? AND title IS NOT NULL {order}"
+    return next((RunRow(**row) for row in await database.fetch(sql, scope, thread_id)), None)
 
 
 async def sums(database: Database, which: Filter) -> list[Row]:
     """`runs`, `waited`, `tokens` and `usd`, for each `day`, `place` and `outcome`."""
     test, values = which.to_sql()
-    return await database.fetch(
+    return await database.scan(
         f"SELECT day, place, outcome, count(*) AS runs, sum({_WAIT_SO_FAR}) AS waited, "
         f"sum(tokens) AS tokens, sum(usd) AS usd FROM runs WHERE {test} "
         "GROUP BY day, place, outcome",
@@ -164,9 +163,3 @@ def forget_person(tx: Transaction, person: str) -> None:
     """Take the words and the name out of a person's runs. Their figures stay."""
     tx.execute(f"{_FORGET} person = ?", time.time(), person)
     tx.execute("DELETE FROM deciders WHERE person = ?", person)
-
-
-async def _select(database: Database, test: str, *values: object) -> list[RunRow]:
-    return [
-        RunRow(**row) for row in await database.fetch(f"SELECT * FROM runs WHERE {test}", *values)
-    ]
