@@ -5,14 +5,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 from typing import Any
 
 from channels.web.inbound import conversation, thread_of
 from channels.web.store import Row
-from gateway.chat.markdown import Block, Code, Prose, Span, Table, parse
+from gateway.chat.markdown import Block, Code, Prose, Span, Table, parse, visible
 
 _OWN = conversation("").key
 _ADDRESS = re.compile(r"""(https?://[^\s<>"]*[^\s<>"'.,;:!?)])""")
@@ -65,10 +65,10 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
     parts = [html(text) if step["kind"] in ("reply", "plan") else plain_html(text)]
     for block in step["blocks"]:
         label = block["label"] and f"<h4>{escape(block['label'])}</h4>"
-        parts += [label, code_html(block["text"], block["language"])]
+        parts += [label, code_html(visible(block["text"]), block["language"])]
     has_diff = any(block["language"] == "diff" for block in step["blocks"])
     shown = {name: value for name, value in step.items() if name not in ("text", "blocks")}
-    return shown | {"html": "".join(parts), "has_diff": has_diff}
+    return shown | {"html": "".join(parts), "has_diff": has_diff, "output": visible(step["output"])}
 
 
 def html(markdown: str) -> str:
@@ -107,11 +107,16 @@ def code_html(text: str, language: str = "") -> str:
     """A code block. The lines of a diff get a class each, for their colours."""
     if language not in ("diff", "patch"):
         return f"<pre><code>{escape(text)}\n</code></pre>"
-    lines = (
-        f'<span class="{_DIFF.get(line[:1], "kept")}">{escape(line)}\n</span>'
-        for line in text.split("\n")
-    )
+    lines = (f'<span class="{kind}">{escape(line)}\n</span>' for kind, line in _diff_lines(text))
     return f'<pre class="diff"><code>{"".join(lines)}</code></pre>'
+
+
+def _diff_lines(text: str) -> Iterator[tuple[str, str]]:
+    """Each line with its class. Only in a file's heading is `+++` no added line."""
+    in_heading = False
+    for line in text.split("\n"):
+        in_heading = line.startswith("diff --git ") or (in_heading and not line.startswith("@@"))
+        yield "heading" if in_heading else _DIFF.get(line[:1], "kept"), line
 
 
 def _block(block: Block) -> str:

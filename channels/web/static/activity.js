@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { $, el, moment, toast } from "./dom.js";
-import { OUTCOMES, askerOf, badge, count, dollars, duration, tiles, titleOf } from "./figures.js";
+import { OUTCOMES, askerOf, badge, count, dollars, duration, pullRequests, tiles, titleOf } from "./figures.js";
 
 const DAY = 86400_000;
 const form = $("filters");
@@ -41,16 +41,9 @@ async function showOverview() {
   const { total, first_day } = found;
   for (const { place } of found.places) places.add(place);
   drawPlaces();
-  $("figures").replaceChildren(
-    ...tiles({
-      Requests: count(total.requests),
-      Failed: count(total.outcomes.error ?? 0),
-      "PRs opened, merged": `${count(total.pull_requests_opened)}, ${count(total.pull_requests_merged)}`,
-      "Waited for approval": duration(total.seconds_waited),
-      Tokens: count(total.tokens),
-      Cost: dollars(total.usd),
-    }),
-  );
+  $("figures").replaceChildren(...tiles(figuresOf(total)));
+  $("places").hidden = found.places.length < 2;
+  $("places").lastElementChild.replaceChildren(placeTable(found.places, total));
   const known = new Map(found.days.map((day) => [day.day, day]));
   const days = Array.from({ length: form.elements.days.value }, (_, index) => {
     const day = new Date(Date.parse(first_day) + index * DAY).toISOString().slice(0, 10);
@@ -61,6 +54,23 @@ async function showOverview() {
     chart("Requests by day", days, (day) => day.requests, count, (day) => day.outcomes.error ?? 0),
     isPriced ? chart("Cost by day", days, (day) => day.usd, dollars) : chart("Tokens by day", days, (day) => day.tokens, count),
   );
+}
+
+const figuresOf = (sums) => ({
+  Requests: count(sums.requests),
+  Failed: count(sums.outcomes.error ?? 0),
+  "Pull requests": pullRequests(sums),
+  "Time waited": duration(sums.seconds_waited),
+  Tokens: count(sums.tokens),
+  Cost: dollars(sums.usd),
+});
+
+function placeTable(places, total) {
+  const line = (tag, [first, ...rest]) =>
+    el("tr", {}, el(tag, { className: "left" }, first), ...rest.map((text) => el(tag, { className: "right" }, text)));
+  const head = line("th", ["Place", ...Object.keys(figuresOf(total))]);
+  const rows = places.map((sums) => line("td", [sums.place, ...Object.values(figuresOf(sums))]));
+  return el("table", {}, el("thead", {}, head), el("tbody", {}, ...rows));
 }
 
 function chart(title, days, valueOf, written, failedOf = () => 0) {
@@ -95,7 +105,7 @@ async function showRuns(after = "") {
 function row(run) {
   const facts = [askerOf(run), run.place, moment(new Date(run.time))];
   const about = [el("b", {}, titleOf(run)), el("small", {}, facts.join(" · ")), run.error && el("small", { className: "why" }, run.error)];
-  const cost = el("small", {}, run.usd ? dollars(run.usd) : `${count(run.tokens)} tokens`);
+  const cost = el("small", {}, run.usd || !run.tokens ? dollars(run.usd) : `${count(run.tokens)} tokens`);
   return el("li", {}, el("a", { href: `#run=${encodeURIComponent(run.run)}` }, el("div", {}, ...about), el("div", {}, badge(run.outcome), cost)));
 }
 

@@ -4,9 +4,12 @@ export const $ = (id) => document.getElementById(id);
 
 export function el(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.filter(Boolean));
+  node.append(...children.filter(Boolean).map((child) => (typeof child === "string" ? straight(child) : child)));
   return node;
 }
+
+// A name could otherwise reverse the words that follow it.
+const straight = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
 
 export function icon(name) {
   const svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");

@@ -28,6 +28,9 @@ export function duration(seconds) {
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+export const pullRequests = ({ pull_requests_opened: opened, pull_requests_merged: merged }) =>
+  el("span", {}, count(opened), (opened || merged) && el("small", {}, ` · ${count(merged)} merged`));
+
 // The items of a <dl>, from an object of labels and values.
 export const tiles = (figures) =>
   Object.entries(figures).map(([label, value]) => el("div", {}, el("dt", {}, label), el("dd", {}, value)));

@@ -32,7 +32,7 @@ export async function open(id) {
 function page(run) {
   const figures = {
     Took: run.seconds === null ? "–" : duration(run.seconds),
-    "Waited for approval": duration(run.seconds_waited),
+    "Time waited": duration(run.seconds_waited),
     Tokens: count(run.tokens),
     Cost: dollars(run.usd),
   };

@@ -1,16 +1,17 @@
 """The page in a real browser, against the whole gateway."""
 
 import re
+import time
 
 import pytest
 
 from fakes import forge_talk
-from fakes.command import command, files_holding
+from fakes.command import command, files_holding, json_lines
 from fakes.forges import *  # noqa: F403
 from fakes.gateway import PLATFORMS
 from fakes.talk import ask, click, plan, running
 from fakes.web import Client
-from rig.script import call, fail, marker, say, script, stream
+from rig.script import call, fail, marker, say, script, slow, stream
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +43,7 @@ async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge
 
         await page.get_by_role("link", name="Activity").click()
 
-        await expect(page.locator("#figures dd").nth(2)).to_have_text("1, 0")
+        await expect(page.locator("#figures dd").nth(2)).to_have_text("1 · 0 merged")
         await expect(page.locator(".bars").first.locator("li").last).to_have_attribute(
             "title", re.compile(": 2, 1 failed")
         )
@@ -65,7 +66,81 @@ async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge
         published = page.locator(".is-call").last
         await expect(published).to_contain_text(re.compile("Checks.*Output.*pull", re.S))
         await expect(published.locator(".diff .added").last).to_have_text("+<b>hello")
+        await expect(published.locator(".diff .added")).to_have_count(1)
         await expect(page.locator("#run :is(button, i)")).to_have_count(0)
+
+
+async def test_activity_equals_the_report_and_hostile_words_stay_text(page):
+    hostile = '<img src=x onerror="document.title=1">\u202eÉ'
+    shown = hostile.replace("\u202e", "\\u202e")
+    async with running(env=WEB | {"GATEWAY_DEFAULT_MODE": "build"}) as stage:
+        (stage.bot.workspace / "a.txt").write_text(f"{hostile}\n")
+        edit = call("edit_file", path="a.txt", old=hostile, new=hostile * 2)
+        await ask(stage.dm(), call("read_file", path="a.txt"), edit, say("ok"), text=hostile)
+        await ask(stage.thread(), say("ok"), text="Other")
+        await stage.gateway.storage.database.execute("UPDATE runs SET name = ?", hostile)
+        [report] = await json_lines(stage, "report", "--json")
+        await visit(page, stage)
+
+        await page.get_by_role("link", name="Activity").click()
+
+        await expect(page.locator("#figures dd").nth(4)).to_have_text(
+            f"{report['total']['tokens']:,}"
+        )
+        await page.get_by_text("By place").click()
+        await expect(page.locator("#places td:nth-child(6)")).to_have_text(
+            [f"{place['tokens']:,}" for place in report["places"]]
+        )
+        await expect(page.locator("#runs a").first).to_contain_text("Other")
+        await expect(page.locator("#runs small").first).to_contain_text(shown)
+        await page.get_by_label("Filter runs").fill("é rig0")
+        await expect(page.locator("#runs a")).to_have_count(1)
+        await page.locator("#runs a").click()
+        await expect(page.locator(".output").first).to_contain_text(shown)
+        await expect(page.locator(".diff .added").last).to_contain_text(shown * 2)
+        await expect(page.locator("#main img:visible")).to_have_count(0)
+
+
+async def test_a_failure_marks_its_thread_and_each_firing_has_its_own_time(page):
+    async with running(env=WEB) as stage:
+        await visit(page, stage)
+        prompt = script(say("fired"))
+        await send(page, script(call("schedule", cron="0 9 * * *", timezone="UTC", prompt=prompt)))
+        await page.get_by_role("button", name="Approve").click()
+        await expect(page.locator(".card.open")).to_have_count(0)
+        fired = page.locator(".posted", has=page.get_by_text("fired", exact=True))
+        for count in (1, 2):
+            await stage.idle()
+            await fire_schedules(stage)
+            await expect(fired).to_have_count(count)
+        for stamp in await fired.locator("time").all():
+            await expect(stamp).to_be_visible()
+
+        await send(page, script(slow(fail(say("never"), status=401), 1)))
+        await page.get_by_role("link", name="New thread").click()
+
+        await expect(page.locator("#threads").get_by_role("img", name="unread")).to_be_visible()
+
+
+async def fire_schedules(stage):
+    async with stage.gateway.storage.database.transaction() as tx:
+        for timer in await tx.fetch("SELECT kind, key FROM timers WHERE kind = 'schedule'"):
+            stage.gateway.chat.timers.set(tx, timer["kind"], timer["key"], time.time())
+
+
+async def test_feedback_on_a_card_that_was_decided_meanwhile_is_kept(page):
+    async with running(env=WEB) as stage:
+        await visit(page, stage)
+        await send(page, script(plan(), say("carried out")))
+        await page.get_by_role("button", name="Request changes").click()
+        await page.get_by_label("What should change?").fill(feedback := "Again " * 99 + "please")
+        client = Client(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
+        await client.say(page.url.partition("#thread=")[2], "/approve")
+        await expect(page.locator("#log")).to_contain_text("carried out")
+
+        await page.get_by_role("button", name="Submit").click()
+
+        await expect(page.get_by_role("textbox", name="Message")).to_have_value(feedback)
 
 
 async def test_waiting_says_who_asked_where_and_for_what(page):
@@ -107,12 +182,18 @@ async def test_long_answers_feedback_and_revised_plans_are_shown_whole(page):
         await stage.idle()
         await expect(page.locator("#log .files")).to_have_count(0)
 
+        await send(page, script(say("1. Tag:\n   ```\n   git tag\n   ```\n2. Push")))
+        await expect(page.locator("#log ol > li")).to_have_count(2)
+        await expect(page.locator("#log ol:only-of-type > li > pre")).to_have_text("git tag")
+        await stage.idle()
+
         await send(page, script(plan("Old way."), plan("New way.", commands=["make"])))
         await page.get_by_role("button", name="Request changes").click()
         await page.get_by_label("What should change?").fill(feedback := "Again " * 99 + "please")
         await page.get_by_role("button", name="Submit").click()
 
         await expect(page.locator(".card").first).to_contain_text(feedback)
+        await expect(page.locator(".posted:not(.card)", has_text="New way")).to_have_count(0)
         revised = page.locator(".card.open")
         await expect(revised).to_contain_text(re.compile("The plan.*New way.*make", re.S))
         await expect(revised.locator(".diff .removed")).to_have_text("-Old way.")

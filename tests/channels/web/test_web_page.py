@@ -214,7 +214,7 @@ async def test_a_reader_keeps_their_place_their_selection_and_stop_in_a_stream(c
     assert (await page.evaluate("getSelection().toString()")).startswith("Select this")
     await expect(page.locator(".posted time")).to_have_count(2)
     await expect(page.locator(".posted time").last).to_be_in_viewport()
-    table = page.locator(".table")
+    table = page.locator("#log .table")
     assert await table.evaluate("it => it.scrollWidth > 2 * it.clientWidth && it.clientHeight < 90")
     await expect(page.get_by_role("button", name="Stop")).to_be_in_viewport()
     await page.get_by_role("button", name="Jump to newest").click()
