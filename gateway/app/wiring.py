@@ -85,12 +85,18 @@ class Gateway:
     """Everything but the HTTP server. Making one checks the settings and does no I/O."""
 
     def __init__(self, settings: Settings, config: Config) -> None:
-        self._settings, self._config = settings, config
-        self.storage = Storage(settings.database)
-        self.toolbox = toolbox = Toolbox(settings, config)
         channels, self._broken = _platforms(settings)
         self.model, gateways = _model(settings, config, may_tour=not (channels or self._broken))
         _check_prices(config, self.model)
+        self._sample_project: list[Extension] = []
+        if self.model == TOUR_MODEL:
+            from gateway.app.agent import tour_project
+
+            settings, config = tour_project.confined(settings, config)
+            self._sample_project.append(tour_project.SampleProject(settings))
+        self._settings, self._config = settings, config
+        self.storage = Storage(settings.database)
+        self.toolbox = toolbox = Toolbox(settings, config)
         self._web = None
         if settings.web or (settings.web is None and not (channels or self._broken)):
             self._web = self._web_chat()
@@ -147,7 +153,7 @@ class Gateway:
         memory = PlaceMemory(storage, chat.places, chat.access)
         chat.commands |= budgets.commands | schedules.commands | memory.commands
         extensions: list[Extension] = [Situation(), Audit(), recorder, budgets, schedules]
-        extensions.append(self.metrics)
+        extensions += [self.metrics, *self._sample_project]
         if self._web:
             extensions.append(TourGuide(chat.outbox, is_touring=self.model == TOUR_MODEL))
         if self._config.repositories:
