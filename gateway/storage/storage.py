@@ -102,8 +102,10 @@ class Storage:
             raise StorageError(missing("postgres"))
         from gateway.storage.pg.cluster import Peers
         from gateway.storage.pg.database import Postgres
+        from gateway.storage.pg.pooler import require_sessions
         from gateway.storage.pg.schema import prepare
 
+        await require_sessions(self._address)
         await prepare(self._address, create)
         self._database = Postgres(self._address)
         stack.push_async_callback(self._database.aclose)

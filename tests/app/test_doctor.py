@@ -1,16 +1,20 @@
+import json
 import re
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from fakes.forge_gitlab import GitLab
 from fakes.forges import table
 from fakes.gateway import running
-from gateway.storage import Storage
+from fakes.pgbouncer import pooled
+from gateway.storage import Storage, StorageError
 from gateway.tools.sandbox.sandbox import Sandbox
-from rig import Discord, Slack, Telegram
+from rig import Discord, Model, Slack, Telegram, script
 from rig.server import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # as outside pytest
@@ -235,3 +239,115 @@ async def test_running_gateways_are_asked_whether_they_share_the_folders(doctor,
 
     assert shared["ok"].count("1 of 1 running gateways") == 2
     assert re.fullmatch(r"GATEWAY_DATA_DIR: .* is not shared with .*\n", apart["failure"])
+
+
+@pytest.mark.slow
+async def test_a_pooler_in_transaction_mode_is_refused(doctor, postgres_server, postgres_url):
+    with pooled(postgres_server, postgres_url, "transaction") as url:
+        [failure] = (await doctor({"GATEWAY_DATABASE_URL": url}))["failure"].splitlines()
+        with pytest.raises(StorageError, match="transaction mode"):
+            await Storage(url).open()
+
+    assert re.match("GATEWAY_DATABASE_URL: .*transaction mode.*session mode", failure)
+
+
+@pytest.mark.slow
+async def test_a_pooler_in_session_mode_passes_and_works(doctor, postgres_server, postgres_url):
+    with pooled(postgres_server, postgres_url, "session") as url:
+        async with running(database=url) as stage:
+            folders = {"GATEWAY_DATA_DIR": stage.bot.data, "GATEWAY_LOG_LEVEL": "error"}
+            found = await doctor({"GATEWAY_DATABASE_URL": url} | folders)
+
+    assert found["failure"] == "" and "1 of 1 running gateways" in found["ok"]
+
+
+class Choosy(Model):
+    """Refuses a request for the reason that `objection` gives, and else calls what it is told."""
+
+    def __init__(self, objection=lambda body: None):
+        super().__init__()
+        self._objection = objection
+
+    async def _complete(self, request):
+        body = await request.json()
+        if reason := self._objection(body):
+            return self._refuse(400, reason)
+        if body.get("tools"):
+            body["messages"][-1]["content"] = script.script(script.call("list_files"))
+
+        async def told():
+            return body
+
+        request.json = told
+        return await super()._complete(request)
+
+
+async def test_a_model_that_calls_the_tool_passes_without_a_warning(doctor):
+    async with Choosy() as model:
+        found = await doctor(model.env())
+
+    assert "GATEWAY_MODEL" not in found["warning"] + found["failure"]
+
+
+async def test_a_model_that_refuses_tools_fails(doctor):
+    async with Choosy(lambda body: body.get("tools") and "rig does not support tools") as model:
+        [failure] = (await doctor(model.env()))["failure"].splitlines()
+
+    assert "does not support tools" in failure and "choose a model that can use tools" in failure
+
+
+async def test_a_model_that_ignores_tools_is_pointed_out(doctor):
+    assert "was told to call a tool and did not" in (await doctor())["warning"]
+
+
+async def test_a_window_too_small_for_the_tools_fails(doctor):
+    async with Choosy(lambda _: "This model's maximum context length is 2048 tokens.") as model:
+        assert "larger context window" in (await doctor(model.env()))["failure"]
+
+
+@pytest.mark.slow
+async def test_the_tool_whose_schema_is_refused_is_named_and_denying_it_helps(doctor):
+    program = Path(__file__).parents[1] / "fakes" / "mcp_server.py"
+    toml = f"mcp.sums = {{command = '{sys.executable}', args = ['{program}']}}\n"
+    async with Choosy(lambda body: '"sums_add"' in json.dumps(body) and "Invalid schema.") as model:
+        refused = await doctor(model.env(), toml)
+        mended = await doctor(model.env(), f"{toml}permissions.tools.sums_add = 'deny'")
+
+    assert "Invalid schema" in refused["failure"] and "until sums_add is" in refused["failure"]
+    assert mended["failure"] == "" and "sums_team" in model.requests[-1].tools
+
+
+@pytest.mark.slow
+async def test_every_tool_of_a_real_run_is_sent(doctor, model):
+    async with running() as stage:
+        await stage.dm().turn()
+        await stage.idle()
+    await doctor()
+
+    [real], [tried] = stage.model.requests, model.requests
+    assert real.tools and all(tool in tried.body["tools"] for tool in real.body["tools"])
+
+
+async def test_each_model_is_asked_once_with_its_own_tools(doctor):
+    toml = """fallback_model = "openai/spare"
+        modes.plan.model = "openai/planner"
+        memory.observer_model = "openai/notes"
+        memory.reflector_model = "openai/notes" """
+    async with Choosy(lambda body: body["model"] == "spare" and "No such model.") as model:
+        [failure] = (await doctor(model.env(), toml))["failure"].splitlines()
+
+    asked = {request.body["model"]: request.tools for request in model.requests}
+    assert failure.startswith("fallback_model: ") and len(model.requests) == 3
+    assert "write_file" in asked["rig"] and asked["notes"] == []
+    assert "read_file" in asked["planner"] and "write_file" not in asked["planner"]
+
+
+async def test_a_command_is_run_with_the_sandboxs_settings(doctor, home):
+    if why := await Sandbox.probe():
+        pytest.skip(why)
+    (home / "work").mkdir()
+    env = {"GATEWAY_WORKSPACE": "work"}
+
+    assert "sandbox: a command runs" in (await doctor(env))["ok"]
+    assert "no command can run" in (await doctor(env, "sandbox.timeout = 0.0001"))["failure"]
+    assert not list((home / "work").iterdir())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gateway.app.agent import tool_names
@@ -36,8 +37,7 @@ class Toolbox:
             "command_timeout": table.timeout,
             "ask_before_trials": False,
         }
-        self._tools = tool_names.own_tools(config, settings.config.name)
-        self._fetch = fetch_tool(table.hosts)
+        self.own = [fetch_tool(table.hosts), *tool_names.own_tools(config, settings.config.name)]
         self._unchecked = set(config.mcp)
         try:
             self._servers = [mcp_server(settings, name, one) for name, one in config.mcp.items()]
@@ -60,13 +60,17 @@ class Toolbox:
         if self.repositories and (checkout := self.repositories.checkout(context, **self._options)):
             return checkout
         settings = self._settings
-        root = settings.workspace or settings.folders.own(context.resource_id, context.scope)
-        return Workspace(root.name, root, shared=bool(settings.workspace), **self._options)
+        own = settings.folders.own(context.resource_id, context.scope)
+        return self.workspace_at(settings.workspace or own)
+
+    def workspace_at(self, root: Path) -> Workspace:
+        """A workspace in that folder, with the gateway's sandbox and protected paths."""
+        return Workspace(root.name, root, shared=bool(self._settings.workspace), **self._options)
 
     async def tools(self, context: Context) -> list[Tool]:
         """What is offered beside the workspace's tools and the browser's."""
         offered = await asyncio.gather(*map(self._served_by, self._servers))
-        found = [self._fetch, *self._tools, *(tool for tools in offered for tool in tools)]
+        found = [*self.own, *(tool for tools in offered for tool in tools)]
         return found + self.repositories.tools(context) if self.repositories else found
 
     async def aclose(self) -> None:
@@ -78,7 +82,7 @@ class Toolbox:
     async def _served_by(self, server: McpServer) -> list[Tool]:
         """A server's tools are known only now, so this is where their names are checked."""
         tools = await server.tools()
-        names = [tool.name for tool in (*tools, *self._tools)]
+        names = [tool.name for tool in (*tools, *self.own)]
         withheld = tool_names.withheld(self._config, server.name, names)
         if tools and server.name in self._unchecked:
             self._unchecked.remove(server.name)

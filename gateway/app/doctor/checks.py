@@ -1,28 +1,27 @@
 """Tries each part of the gateway for real, for `gateway doctor` and `gateway init`."""
 
 import asyncio
+import os
 import shutil
 import tempfile
 from collections.abc import Awaitable, Iterable
+from contextlib import aclosing
 from importlib.util import find_spec
 from pathlib import Path
 
 import aiohttp
 
-from gateway.app.agent import definition
-from gateway.app.agent.tour import TOUR_MODEL
+from gateway.app.agent.toolbox import Toolbox
 from gateway.app.config.file import Config
-from gateway.app.config.plugins import enabled_plugins
 from gateway.app.config.settings import Settings, load_settings
+from gateway.app.doctor import models
 from gateway.app.serve.server import url_of
 from gateway.app.serve.shared_volume import check_volume
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.chat.port import Misconfigured
 from gateway.masking import mask
 from gateway.models.catalogue import Catalogue
-from gateway.models.errors import ModelError
-from gateway.models.gateways import Providers, default_model, endpoint
-from gateway.models.messages import Message
+from gateway.models.gateways import Providers
 from gateway.storage import Storage, StorageError
 from gateway.storage.database import NotSetUp
 from gateway.team.forges.address import host_of
@@ -30,17 +29,21 @@ from gateway.team.forges.port import ForgeError
 from gateway.team.settings import Repository
 from gateway.tools.sandbox import report
 from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.tool import ToolError
+from gateway.tools.workspace.workspace import Workspace
 
-_TIMEOUT_SECONDS = 60  # a local server may have to load the model first
+_TIMEOUT_SECONDS = 60
 
 
-async def attempt(setting: str, check: Awaitable[list[Finding]]) -> list[Finding]:
+async def attempt(
+    setting: str, check: Awaitable[list[Finding]], seconds: float | None = _TIMEOUT_SECONDS
+) -> list[Finding]:
     """A check that hangs or raises is a failure of `setting`, and the others go on."""
     try:
-        async with asyncio.timeout(_TIMEOUT_SECONDS):
+        async with asyncio.timeout(seconds):
             return await check
     except TimeoutError:
-        text = f"no answer in {_TIMEOUT_SECONDS} s; check the address and the network"
+        text = f"no answer in {seconds} s; check the address and the network"
     except Misconfigured as error:
         text = str(error)
     except Exception as error:
@@ -49,23 +52,10 @@ async def attempt(setting: str, check: Awaitable[list[Finding]]) -> list[Finding
 
 
 async def check_model(env: Environment, model_id: str) -> list[Finding]:
-    """Ask the model for one word."""
-
-    async def ask() -> list[Finding]:
-        catalogue = Catalogue([Providers(env)])
-        try:
-            model = await catalogue.resolve(model_id)
-            hello = Message(id="hello", role="user", text="Hello")
-            await model.complete(instructions="Answer in one word.", messages=[hello])
-        except ModelError as error:
-            address = f"{model_id.partition('/')[0].upper()}_BASE_URL"
-            remedy = f" If it lasts, check the network and {address}." if error.retryable else ""
-            return [Finding("failure", "GATEWAY_MODEL", f"{error}{remedy}")]
-        finally:
-            await catalogue.aclose()
-        return [Finding("ok", "GATEWAY_MODEL", f"{model_id} answers")]
-
-    return await attempt("GATEWAY_MODEL", ask())
+    """Ask the model once, with the workspace's tools."""
+    tools = [tool.spec for tool in Workspace("any").every_tool()]
+    async with aclosing(Catalogue([Providers(env)])) as catalogue:
+        return await models.ask(catalogue, "GATEWAY_MODEL", model_id, tools)
 
 
 async def check_channel(env: Environment, plugin: Plugin) -> list[Finding]:
@@ -181,27 +171,20 @@ async def check_sandbox(config: Config) -> list[Finding]:
     return [Finding(level, "sandbox.mode", text) for level, text in lines]
 
 
-async def check_models(settings: Settings, config: Config) -> list[Finding]:
-    """Only the main model is asked. Of the others it is checked that their key is set."""
-    main = settings.model or default_model(settings.env)
-    if main is None and enabled_plugins(settings.env):
-        return [Finding("failure", "GATEWAY_MODEL", "is not set; gateway init asks for a model")]
-    if main is None:
-        text = "is not set, so the web chat gives a scripted tour; gateway init asks for a model"
-        findings = [Finding("warning", "GATEWAY_MODEL", text)]
-    else:
-        findings = await check_model(settings.env, main)
-    others = config.models
-    if settings.transcription_model:
-        others["GATEWAY_TRANSCRIPTION_MODEL"] = settings.transcription_model
-    for setting, model in others.items():
+async def try_command(settings: Settings, toolbox: Toolbox) -> list[Finding]:
+    """Run a command with the gateway's sandbox settings, where the workspaces will be."""
+    if not await asyncio.to_thread(lambda: toolbox.sandbox.is_active):
+        return []  # `check_sandbox` says why
+    beside = settings.workspace or settings.data_dir
+    parent = beside if os.access(beside, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=".doctor-", dir=parent) as folder:
         try:
-            endpoint(settings.env, model)
-        except ModelError as error:
-            findings.append(Finding("failure", setting, str(error)))
-    for model in dict.fromkeys(
-        model for _, model in definition.unpriced(config, main or TOUR_MODEL)
-    ):
-        text = f"{model} has no known price; use tokens_per_day"
-        findings.append(Finding("failure", "budget.usd_per_day", text))
-    return findings
+            result = await toolbox.workspace_at(Path(folder)).run("echo works > made && cat made")
+        except ToolError as error:
+            why = str(error)
+        else:
+            if result.status == 0:
+                return [Finding("ok", "sandbox", "a command runs with these settings")]
+            why = " ".join(result.text.split())
+    text = f"no command can run with these settings; check the [sandbox] table: {why}"
+    return [Finding("failure", "sandbox", text)]

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 from gateway.app.agent import definition
 from gateway.app.agent.tool_names import own_tools
-from gateway.app.agent.toolbox import Toolbox
 from gateway.app.config.file import Config, load_config
 from gateway.app.config.plugins import enabled_plugins
 from gateway.app.config.settings import Settings, SettingsError, load_environment, load_settings
@@ -16,10 +15,13 @@ from gateway.app.config.warnings import warnings
 from gateway.app.doctor import checks
 from gateway.app.doctor.checks import attempt, check_channel, show
 from gateway.app.doctor.mcp import check_mcp
+from gateway.app.doctor.models import ask_models, check_model_settings
 from gateway.app.serve.logs import configure_logs
+from gateway.app.wiring import Gateway
 from gateway.chat.plugin import Finding
 from gateway.chat.rules import is_one_person
 from gateway.extras import missing
+from gateway.tools.tool import Tool
 
 
 async def doctor() -> bool:
@@ -30,28 +32,47 @@ async def doctor() -> bool:
         return show([Finding("failure", "settings", str(error))])
     configure_logs(settings)
     config, file = _config(settings)
-    lacking = [*_needs(settings, config)] or _toolbox(settings, config)
-    passed = show([*_settings(settings, config), file, *lacking])
+    lacking = [*_needs(settings, config)]
+    found = [*_settings(settings, config), file, *lacking, *check_model_settings(settings, config)]
+    gateway = None
+    try:
+        # With the web chat on, the lack of a channel does not keep the model from being asked.
+        gateway = Gateway(settings.model_copy(update={"web": True}), config)
+    except SettingsError as error:
+        if not any(it.level == "failure" for it in found):  # or else it would be said twice
+            found.append(Finding("failure", settings.config.name, str(error)))
+        found.append(Finding("warning", "GATEWAY_MODEL", "is not asked until that is mended"))
+    passed = show(found)
+    broken = {it.setting.rpartition(".")[0] for it in lacking}
+    servers = [name for name in config.mcp if f"mcp.{name}" not in broken and find_spec("mcp")]
     attempts = [
         attempt("storage", checks.check_storage(settings)),
         attempt("sandbox.mode", checks.check_sandbox(config)),
+        *([attempt("sandbox", checks.try_command(settings, gateway.toolbox))] if gateway else []),
         attempt("repository.url", checks.check_repositories(settings, config)),
         *(
             attempt("repository.forge", checks.check_forge(settings, one))
             for one in config.repositories
         ),
-        *(
-            attempt(f"mcp.{name}", check_mcp(settings, config, name))
-            for name in config.mcp
-            if not any(it.setting.rpartition(".")[0] == f"mcp.{name}" for it in lacking)
-            and find_spec("mcp")
-        ),
-        attempt("GATEWAY_MODEL", checks.check_models(settings, config)),
         *(check_channel(settings.env, plugin) for plugin in enabled_plugins(settings.env)),
+        _servers_and_models(settings, config, servers, gateway),
     ]
     for task in [asyncio.create_task(check) for check in attempts]:
         passed &= show(await task)
     return passed
+
+
+async def _servers_and_models(
+    settings: Settings, config: Config, servers: list[str], gateway: Gateway | None
+) -> list[Finding]:
+    """The models are asked last, because they are sent the MCP servers' tools."""
+    served: list[Tool] = []
+    found = await asyncio.gather(
+        *(attempt(f"mcp.{name}", check_mcp(settings, config, name, served)) for name in servers)
+    )
+    if gateway:
+        found.append(await attempt("GATEWAY_MODEL", ask_models(gateway, config, served), None))
+    return [finding for findings in found for finding in findings]
 
 
 def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
@@ -61,6 +82,10 @@ def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
     file = settings.env_file
     if file.is_file() and file.stat().st_mode & 0o007:
         yield Finding("warning", file.name, f"every user can read it; run chmod 600 {file}")
+    data = settings.data_dir
+    if os.geteuid() == 0 and data.exists() and (owner := data.stat().st_uid):
+        text = f"belongs to user {owner}; run doctor as that user, since root passes more checks"
+        yield Finding("warning", "GATEWAY_DATA_DIR", text)
     allowed, approvers = settings.allowed_users, settings.approvers
     if not enabled_plugins(settings.env):
         text = "no platform's token is set; gateway init connects one"
@@ -112,12 +137,3 @@ def _needs(settings: Settings, config: Config) -> Iterator[Finding]:
         nearest = next(filter(os.path.exists, [folder, *folder.parents])) if folder else None
         if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             yield Finding("failure", setting, f"cannot write in {nearest}; name another folder")
-
-
-def _toolbox(settings: Settings, config: Config) -> list[Finding]:
-    """What the browser and the MCP servers refuse. Making them starts nothing."""
-    try:
-        Toolbox(settings, config)
-    except SettingsError as error:
-        return [Finding("failure", settings.config.name, str(error))]
-    return []

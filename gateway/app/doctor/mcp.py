@@ -6,10 +6,13 @@ from gateway.app.config.file import Config
 from gateway.app.config.settings import Settings
 from gateway.chat.plugin import Finding
 from gateway.tools.mcp.errors import McpFailure
+from gateway.tools.tool import Tool
 
 
-async def check_mcp(settings: Settings, config: Config, name: str) -> list[Finding]:
-    """List the server's tools, and compare them with those that the settings name."""
+async def check_mcp(
+    settings: Settings, config: Config, name: str, served: list[Tool]
+) -> list[Finding]:
+    """Add the server's tools to `served`, and compare them with those that the settings name."""
     table, setting = config.mcp[name], f"mcp.{name}"
     try:
         tools = await mcp_server(settings, name, table).check()
@@ -17,7 +20,8 @@ async def check_mcp(settings: Settings, config: Config, name: str) -> list[Findi
         return [Finding("failure", setting, str(failure))]
     if not tools:
         return [Finding("warning", setting, "answers, but has no tools")]
-    own = [tool.name for tool in tool_names.own_tools(config, settings.config.name)]
-    misspelt = tool_names.not_served(config, name, [*tools, *own])
+    served += tools
+    names = [tool.name for tool in (*tools, *tool_names.own_tools(config, settings.config.name))]
+    misspelt = tool_names.not_served(config, name, names)
     found = Finding("ok", setting, f"answers, with {len(tools)} tool{'s' * (len(tools) > 1)}")
     return [found, *(Finding("warning", setting, line) for line in misspelt)]

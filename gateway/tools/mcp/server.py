@@ -87,8 +87,8 @@ class McpServer:
             self._renew()
         return list(self._tools)
 
-    async def check(self) -> list[str]:
-        """Connect anew, and give the tools' names or raise `McpFailure`.
+    async def check(self) -> list[Tool]:
+        """Connect anew, and give the tools or raise `McpFailure`.
 
         The failure quotes the end of a program's stderr, so it is for the operator's eyes.
         """
@@ -104,7 +104,7 @@ class McpServer:
                 if said := " ".join(mask(stderr.read()).split())[-400:]:
                     raise McpFailure(f"{failure} Its stderr ends: {said!r}") from None
                 raise
-        return [self._names.of(tool.name) for tool in connection.tools]
+        return self._as_tools(connection.tools)
 
     def oauth(self) -> SignIn:
         """The means to sign in to this server and out of it, or else `McpFailure`."""
@@ -145,10 +145,12 @@ class McpServer:
             self._renewed_at = time.monotonic()
         self._logged = ""
         if connection.tools != self._listed:
-            self._listed = connection.tools
-            named = {self._names.of(tool.name): tool for tool in self._listed}
-            self._tools = [McpTool(name, tool, self._call) for name, tool in named.items()]
+            self._listed, self._tools = connection.tools, self._as_tools(connection.tools)
         return connection
+
+    def _as_tools(self, listed: Sequence[types.Tool]) -> list[Tool]:
+        named = {self._names.of(tool.name): tool for tool in listed}
+        return [McpTool(name, tool, self._call) for name, tool in named.items()]
 
     async def _live_connection(self) -> Connection:
         if old := self._connection:
