@@ -1,4 +1,4 @@
-"""What is stored of a session and of a thread. Each is one row, read anew by every change."""
+"""What is stored of a session and of a thread. Every change reads both anew."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -167,7 +167,8 @@ class AgentCursor(Record):
     forked: bool = False
     steps: int = 0
     mode_id: str = ""  # in which `calls` were made
-    calls: list[Call] = Field(default_factory=list)  # of the latest reply, until all have results
+    # Those of the latest reply, until all have results. Each is stored in a row of its own.
+    calls: list[Call] = Field(default_factory=list, exclude=True)
     failures: dict[str, int] = Field(default_factory=dict)  # by digest, since anything changed
     cut_short: int = 0  # replies in a row that hit the length limit inside a call
     last_step: bool = False  # once `calls` have results, end without asking the model again

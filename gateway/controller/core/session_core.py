@@ -25,7 +25,7 @@ from gateway.controller.events import (
 from gateway.controller.modes import Mode
 from gateway.controller.records import Rules, Run, SessionRecord, ThreadRecord
 from gateway.controller.resolving import Overrides
-from gateway.controller.store import event_table, session_table
+from gateway.controller.store import event_table, session_table, thread_table
 from gateway.controller.store.session_table import session_key
 from gateway.controller.store.store import Store
 from gateway.models.catalogue import model_id_of
@@ -211,7 +211,7 @@ class SessionCore:
         """The records in a row of `session_table.load`."""
         if not row:
             return self.blank(), None
-        thread = ThreadRecord.model_validate_json(row["thread"]) if row["thread"] else None
+        thread = thread_table.parse(row) if row["thread"] else None
         return SessionRecord.model_validate_json(row["session"]), thread
 
     async def refresh(self) -> None:

@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 from gateway.controller.events import Event
 from gateway.controller.modes import Mode
 from gateway.controller.records import AgentCursor, Input, Rules, Run, ThreadRecord
-from gateway.controller.store import event_table, message_table, session_table, thread_table
+from gateway.controller.store import (
+    call_table,
+    event_table,
+    message_table,
+    session_table,
+    thread_table,
+)
 from gateway.facts import Fact
 from gateway.models.messages import Message
 from gateway.storage import Row, Transaction
@@ -27,6 +33,7 @@ class UnitOfWork:
         self._stored = (row["session"], row["thread"]) if row else (None, None)
         self.session, self.bound = core.parse(row)
         self._stored_thread_id = self.thread_id
+        self._stored_calls = {self.thread_id: call_table.stored_in(row["calls"] if row else None)}
         self.events: list[Event] = []
         self.woke = False
         self.bystander: SessionCore | None = None  # another session, whose run this change ends
@@ -114,6 +121,7 @@ class UnitOfWork:
     def put(self, thread: ThreadRecord) -> None:
         """Store a thread that the session is not, or is no longer, bound to."""
         thread_table.put(self.tx, thread, thread.to_json(), None)
+        self._save_calls(thread)
 
     def save(self) -> None:
         """Write the session and its thread, where they differ from what is stored."""
@@ -123,6 +131,12 @@ class UnitOfWork:
             thread_table.put(self.tx, self.bound, thread, key if self.bound.has_work else None)
         if session != self._stored[0] or self.thread_id != self._stored_thread_id:
             session_table.save(self.tx, key, self.thread_id, session)
-        if (session, thread) != self._stored:
+        calls_changed = self.bound and self._save_calls(self.bound)
+        if calls_changed or (session, thread) != self._stored:
             self.core.store.signal(self.tx, key)
         self._stored, self._stored_thread_id = (session, thread), self.thread_id
+
+    def _save_calls(self, thread: ThreadRecord) -> bool:
+        before = self._stored_calls.get(thread.id)
+        self._stored_calls[thread.id] = call_table.save(self.tx, thread, before)
+        return self._stored_calls[thread.id] != before

@@ -4,15 +4,15 @@ import json
 from collections.abc import AsyncIterator
 
 from gateway.controller.records import ThreadRecord
-from gateway.controller.store import event_table
+from gateway.controller.store import event_table, thread_table
 from gateway.storage import Database, Row, Transaction
 
-_LOAD = """
-    SELECT sessions.body AS session, threads.body AS thread FROM sessions
+_LOAD = f"""
+    SELECT sessions.body AS session, {thread_table.COLUMNS} FROM sessions
     LEFT JOIN threads ON threads.id = sessions.thread_id AND threads.resource_id = ?
     WHERE sessions.key = ?"""
-_LIST = """
-    SELECT sessions.key, threads.body FROM sessions
+_LIST = f"""
+    SELECT sessions.key, {thread_table.COLUMNS} FROM sessions
     LEFT JOIN threads ON threads.id = sessions.thread_id
     WHERE substr(sessions.key, 1, ?) = ? AND sessions.key > ? ORDER BY sessions.key LIMIT 500"""
 _SAVE = """
@@ -32,7 +32,7 @@ def split_key(key: str) -> tuple[str, str, str | None]:
 
 
 async def load(database: Database | Transaction, key: str, resource_id: str) -> Row | None:
-    """The JSON of the session and of its thread, as the columns `session` and `thread`."""
+    """The session's JSON as the column `session`, and its thread as `thread_table.COLUMNS`."""
     return await database.fetch_one(_LOAD, resource_id, key)
 
 
@@ -44,7 +44,7 @@ async def of_controller(
     prefix, last = json.dumps(ids)[:-1] + ",", ""
     while rows := await database.fetch(_LIST, len(prefix), prefix, last):
         for row in rows:
-            yield row["key"], row["body"] and ThreadRecord.model_validate_json(row["body"])
+            yield row["key"], thread_table.parse(row) if row["thread"] else None
         last = rows[-1]["key"]
 
 

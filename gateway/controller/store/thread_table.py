@@ -4,9 +4,10 @@ import time
 from collections.abc import AsyncIterator
 
 from gateway.controller.records import ThreadRecord
-from gateway.controller.store import event_table, input_table, message_table
-from gateway.storage import Database, Transaction
+from gateway.controller.store import call_table, event_table, input_table, message_table
+from gateway.storage import Database, Row, Transaction
 
+COLUMNS = f"threads.body AS thread, {call_table.COLUMN}"  # what `parse` needs
 _SAVE = """
     INSERT INTO threads (id, resource_id, parent_id, busy_session, updated_at, body)
     VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
@@ -15,10 +16,17 @@ _SAVE = """
 _PAGE = 200
 
 
+def parse(row: Row) -> ThreadRecord:
+    """The thread, with its open calls, in a row that has `COLUMNS`."""
+    thread = ThreadRecord.model_validate_json(row["thread"])
+    call_table.attach(thread, call_table.stored_in(row["calls"]))
+    return thread
+
+
 async def find(database: Database | Transaction, thread_id: str) -> ThreadRecord | None:
     """The thread with this id."""
-    row = await database.fetch_one("SELECT body FROM threads WHERE id = ?", thread_id)
-    return ThreadRecord.model_validate_json(row["body"]) if row else None
+    row = await database.fetch_one(f"SELECT {COLUMNS} FROM threads WHERE id = ?", thread_id)
+    return parse(row) if row else None
 
 
 async def of_resource(database: Database | Transaction, resource_id: str) -> list[ThreadRecord]:
@@ -53,7 +61,7 @@ async def busy_sessions(database: Database) -> list[str]:
 
 
 def put(tx: Transaction, thread: ThreadRecord, body: str, busy_session: str | None) -> None:
-    """Add or replace a thread, given its JSON and the session that is to do its work."""
+    """Add or replace a thread's own row, given its JSON and the session that is to do its work."""
     row = (thread.id, thread.resource_id, thread.parent_id, busy_session, time.time(), body)
     tx.execute(_SAVE, *row)
 
@@ -61,21 +69,23 @@ def put(tx: Transaction, thread: ThreadRecord, body: str, busy_session: str | No
 def save(tx: Transaction, thread: ThreadRecord) -> None:
     """Store a thread that was edited outside its session, under its resource's lock."""
     tx.execute("UPDATE threads SET body = ? WHERE id = ?", thread.to_json(), thread.id)
+    call_table.save(tx, thread)
     if not thread.has_work:
         tx.execute("UPDATE threads SET busy_session = NULL WHERE id = ?", thread.id)
 
 
 async def erase(tx: Transaction, thread_id: str) -> None:
-    """Remove a thread with its messages, queue and events, and those of its subagents."""
+    """Remove a thread with its messages, calls, queue and events, and those of its subagents."""
     for row in await tx.fetch("SELECT id FROM threads WHERE parent_id = ?", thread_id):
         message_table.erase(tx, row["id"])
     tx.execute("DELETE FROM threads WHERE parent_id = ?", thread_id)
     tx.execute("DELETE FROM threads WHERE id = ?", thread_id)
     message_table.erase(tx, thread_id)
+    call_table.erase(tx, thread_id)
     input_table.erase(tx, thread_id)
     event_table.erase_thread(tx, thread_id)
 
 
 async def _where(database: Database | Transaction, test: str, value: str) -> list[ThreadRecord]:
-    rows = await database.fetch(f"SELECT body FROM threads WHERE {test}", value)
-    return [ThreadRecord.model_validate_json(row["body"]) for row in rows]
+    rows = await database.fetch(f"SELECT {COLUMNS} FROM threads WHERE {test}", value)
+    return [parse(row) for row in rows]
