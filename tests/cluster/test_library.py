@@ -86,7 +86,7 @@ async def test_a_process_that_freezes_just_before_a_tool_never_starts_it(pair, m
     sending = await one.stream()
     one.hold.then = call("look")
     async with silenced(one.controller._engine.runtime.storage):
-        one.controller._engine.store.cluster._worker.trusted_until = 0  # as on waking up
+        one.controller._engine.store.cluster._heartbeat.trusted_until = 0  # as on waking up
         one.hold.released.set()
         await until(lambda: two.heard.of("agent_end"))
     await sending

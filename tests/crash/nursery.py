@@ -28,7 +28,7 @@ from gateway.app.config.settings import load_settings
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.inbound.supervisor import ChannelSupervisor
 from gateway.controller.run import model_call
-from gateway.storage.pg import worker
+from gateway.storage.pg import heartbeat
 from gateway.storage.pg.cluster import Peers
 from gateway.storage.pg.database import Postgres
 from gateway.storage.sqlite import Sqlite
@@ -162,7 +162,7 @@ def instrument():
     wrap(ChannelSupervisor, "receive")(_counted("receive"))  # the acknowledgement follows it
     for owner, name in ((Workspace, "run"), (disk, "copy"), (PreparedCheckout, "never_commit")):
         wrap(owner, name)(_counted(f"set-up {name}"))
-    worker.BEAT_SECONDS = worker.GRACE_SECONDS = 0.2
+    heartbeat.BEAT_SECONDS = heartbeat.GRACE_SECONDS = 0.2
     ssl.SSLContext.load_verify_locations = lambda *_, **__: None  # slow, and all is plain HTTP
 
     @wrap(os, "rename")

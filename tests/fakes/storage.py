@@ -33,15 +33,15 @@ async def defer(storage, key, detail="", kind="test", **options):
 
 def hurry(monkeypatch):
     """Take over after 2 s and not 10."""
-    from gateway.storage.pg import worker
+    from gateway.storage.pg import heartbeat
 
     times = {"BEAT": 0.1, "SILENT": 2, "TRUSTED": 1.5, "GRACE": 1}
     for name, seconds in times.items():
-        monkeypatch.setattr(worker, f"{name}_SECONDS", seconds)
+        monkeypatch.setattr(heartbeat, f"{name}_SECONDS", seconds)
 
 
 @contextlib.asynccontextmanager
 async def silenced(storage):
     """No heartbeat leaves it, while its jobs go on."""
-    async with storage._cluster._worker._in_round:
+    async with storage._cluster._heartbeat._turn:
         yield

@@ -2,9 +2,10 @@ import asyncio
 import contextlib
 
 import pytest
+from procrastinate.manager import JobManager
 
 from fakes.storage import defer, hurry, peers, silenced, until
-from gateway.storage import Storage
+from gateway.storage import Storage, StorageError
 
 
 class Jobs:
@@ -87,13 +88,17 @@ async def test_a_job_that_fails_is_run_again(database):
 @pytest.mark.slow
 async def test_a_job_that_stands_for_two_waits_for_both_commits(postgres_url):
     async with peers(postgres_url) as (one, two):
+        jobs = Jobs()
+
+        async def dawdle():
+            await two.cluster.register("test", jobs)
+            await defer(two, "later")
+            assert await until(lambda: jobs.ended) == ["later"]
+
         await defer(one, "a")
         async with one.database.transaction() as tx:
             one.cluster.defer(tx, "test", "a")
-            await tx.fetch("SELECT 1")
-            jobs = await working(two)
-            await defer(two, "later")
-            assert await until(lambda: jobs.ended) == ["later"]
+            tx.before_commit("dawdle", dawdle)
         await drained(one)
         assert jobs.ended == ["later", "a"]
 
@@ -193,7 +198,7 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
         await defer(one, "again", here=True)
         await until(lambda: "again" in acted)
         assert acted == ["hasty", "again"]
-        held = [job for job in await queue(two) if job["worker_id"] == two.cluster._worker.id]
+        held = [job for job in await queue(two) if job["worker_id"] == two.cluster._heartbeat.id]
         assert len(held) == 2  # finishing late did not delete what its new owner is doing
 
 
@@ -260,3 +265,45 @@ async def test_a_lease_has_one_holder_who_stops_before_the_next_starts(postgres_
         assert story == ["one starts", "one stops", "two starts", "two stops", "one starts"]
         first.cancel()
         await asyncio.wait([first, second])
+
+
+@pytest.mark.parametrize("query", ["fetch_job", "finish_job"])
+@pytest.mark.slow
+async def test_a_query_that_fails_stops_no_worker_and_strands_no_job(
+    postgres_url, monkeypatch, query
+):
+    """The answer to a fetch is lost, or the request to finish never arrives."""
+    hurry(monkeypatch)
+    real, failed = getattr(JobManager, query), []
+
+    async def once_cut_off(*args, **options):
+        if failed:
+            return await real(*args, **options)
+        if query == "finish_job" or await real(*args, **options):
+            failed.append(query)
+            raise StorageError("cut off")
+
+    async with Storage(postgres_url) as storage:
+        await storage.cluster.register("long", long := Jobs(held=True))
+        jobs = await working(storage)
+        await defer(storage, "goes on", kind="long")
+        await until(lambda: long.started)
+        monkeypatch.setattr(JobManager, query, once_cut_off)
+        await defer(storage, "a")
+        await until(lambda: failed)
+        await defer(storage, "a", "2")
+        await until(lambda: {"a", "a2"} <= set(jobs.ended))
+        assert (long.started, long.cancelled) == (["goes on"], [])
+
+
+@pytest.mark.slow
+async def test_a_process_keeps_its_jobs_however_long_it_winds_down(postgres_url, monkeypatch):
+    hurry(monkeypatch)
+    async with peers(postgres_url) as (one, two):
+        first = await working(one, held=True)
+        await defer(one, "a")
+        await until(lambda: first.started)
+        one.cluster.drain("test")
+        second = await working(two)
+        await asyncio.sleep(2.5)  # past the time after which a silent process counts as dead
+        assert (first.cancelled, second.started) == ([], [])

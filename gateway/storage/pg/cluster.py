@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from gateway.storage.cluster import Handler
 from gateway.storage.database import Transaction
-from gateway.storage.pg import jobs
+from gateway.storage.pg.database import PostgresTransaction
 from gateway.storage.pg.signals import Signals
 from gateway.storage.pg.worker import Worker
 
-_JOBS = "jobs"  # the topic whose subject is a task with a job to take, or "" for any
 _LOOK_SECONDS = 0.5  # between two looks at a lease
 
 
@@ -21,11 +20,12 @@ class Peers:
 
     def __init__(self, url: str) -> None:
         self._signals = Signals(url)
-        self._worker = Worker(url, self._signals.statements(_JOBS, ""))
-        self._signals.listen(_JOBS, self._job_waits)
+        self._worker = Worker(url)
+        self._heartbeat = self._worker.heartbeat
 
     async def open(self) -> None:
         """Start listening for signals."""
+        await self._worker.open()
         await self._signals.open()
 
     async def aclose(self) -> None:
@@ -35,33 +35,26 @@ class Peers:
 
     async def register(self, kind: str, handler: Handler) -> None:
         """Become a worker, if this process is none yet, and take jobs of this kind."""
-        await self._worker.start()
-        self._worker.handlers[jobs.task_of(kind)] = handler
-        self._worker.wake()
+        await self._worker.register(kind, handler)
 
     def drain(self, kind: str) -> None:
         """Leave new jobs of this kind to the peers."""
-        self._worker.handlers.pop(jobs.task_of(kind), None)
+        self._worker.drain(kind)
 
     async def stop(self, kind: str) -> None:
         """Cancel the running jobs of this kind, and hand them over."""
-        await self._worker.stop(jobs.task_of(kind))
+        await self._worker.stop(kind)
 
     async def check_lease(self) -> None:
         """Wait until this process's heartbeat is recent enough to act on."""
-        await self._worker.check_lease()
+        await self._heartbeat.check_lease()
 
     def defer(
         self, tx: Transaction, kind: str, key: str, detail: str = "", *, here: bool = False
     ) -> None:
-        """Add the job's row, and wake whoever may take it."""
-        task = jobs.task_of(kind)
-        worker = self._worker.id if here and task in self._worker.handlers else None
-        sql, values = jobs.defer(task, key, detail, worker)
-        tx.execute_once(sql, *values)
-        if not worker:
-            self.signal(tx, _JOBS, task)
-        tx.after_commit(lambda: self._job_waits(task))
+        """Add the job's row just before `tx` commits."""
+        assert isinstance(tx, PostgresTransaction)
+        self._worker.defer(tx, kind, key, detail, here)
 
     def signal(self, tx: Transaction, topic: str, subject: str) -> None:
         """Notify the peers when `tx` commits."""
@@ -95,19 +88,13 @@ class Peers:
                     await self.release(name)
 
     async def claim(self, name: str) -> int | None:
-        """Take a lease if it is free. Gives the id of the worker that now holds it."""
-        await self._worker.start()
-        return await self._worker.claim(name)
+        """Take a lease if it is free. Gives the id of the process that now holds it."""
+        return await self._heartbeat.claim(name)
 
     async def release(self, name: str) -> None:
         """Give a lease up."""
-        self._worker.leases.discard(name)
-        await self._worker.hand_over()
+        await self._heartbeat.release(name)
 
     def _time_left(self, holder: int) -> float:
-        worker = self._worker
-        return worker.trusted_until - time.monotonic() if worker.id == holder else 0
-
-    def _job_waits(self, task: str | None) -> None:
-        if not task or task in self._worker.handlers:
-            self._worker.wake()
+        heartbeat = self._heartbeat
+        return heartbeat.trusted_until - time.monotonic() if heartbeat.id == holder else 0

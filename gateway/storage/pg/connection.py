@@ -6,10 +6,12 @@ import itertools
 import re
 import select
 import socket
+from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import Any, Self
 
 import psycopg
+from procrastinate.exceptions import ConnectorException
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
@@ -74,7 +76,6 @@ class Connection:
                 autocommit=True,
                 prepare_threshold=2,
                 row_factory=dict_row,
-                cursor_factory=psycopg.AsyncRawCursor,
                 **parameters | ours,
             )
         except psycopg.Error as error:
@@ -98,15 +99,22 @@ class Connection:
         return not poll.poll(0)
 
     async def batch(self, statements: list[Statement]) -> list[Row]:
-        """One round trip, and one transaction unless one is open. A failure closes it."""
+        """One round trip, and one transaction unless one is open."""
+        async with self.lend():
+            return await self._pipeline(statements)
+
+    @contextlib.asynccontextmanager
+    async def lend(self) -> AsyncIterator[psycopg.AsyncConnection[Row]]:
+        """The psycopg connection, for a limited time. A failure closes it."""
         loop = asyncio.get_running_loop()
         watchdog = None if self._patient else loop.call_later(_ANSWER_SECONDS, self._sever)
         try:
-            return await self._pipeline(statements)
+            yield self.raw
         except BaseException as error:
             await self.aclose()
-            if isinstance(error, psycopg.Error) and not _is_our_fault(error):
-                raise failure(error) from None
+            cause = error.__cause__ if isinstance(error, ConnectorException) else error
+            if isinstance(cause, psycopg.Error) and not _is_our_fault(cause):
+                raise failure(cause) from None
             raise
         finally:
             if watchdog:
@@ -121,13 +129,13 @@ class Connection:
             (_numbered(sql) if values else sql, [_adapted(value) for value in values])
             for sql, values in statements
         ]
-        cursor = self.raw.cursor()
+        cursor = psycopg.AsyncRawCursor(self.raw)
         if len(bound) == 1:
             await cursor.execute(*bound[0])
         else:
             async with self.raw.pipeline():
                 for sql, values in bound:
-                    cursor = await self.raw.execute(sql, values)
+                    cursor = await psycopg.AsyncRawCursor(self.raw).execute(sql, values)
         return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
 
     def _sever(self) -> None:

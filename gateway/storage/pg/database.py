@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 import hashlib
 import weakref
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
+
+from psycopg import AsyncConnection
 
 from gateway.storage.database import Database, Row, Statement, StorageError, Transaction
 from gateway.storage.pg.connection import Connection, parameters
@@ -12,7 +15,7 @@ from gateway.storage.pg.connection import Connection, parameters
 _WAIT_SECONDS = 15  # for a connection, or behind this process's other holders of a lock
 
 
-class _Transaction(Transaction):
+class PostgresTransaction(Transaction):
     """A transaction that borrows a connection only once it has something to send."""
 
     def __init__(self, database: "Postgres") -> None:
@@ -22,8 +25,19 @@ class _Transaction(Transaction):
         self._sending: asyncio.Future[list[Row]] | None = None
         self._turn: asyncio.Lock | None = None
         self._held = contextlib.ExitStack()
+        self._last_steps: dict[Hashable, Callable[[], Awaitable[None]]] = {}
+
+    def before_commit(self, name: Hashable, step: Callable[[], Awaitable[None]]) -> None:
+        """Have `step` end the transaction. Of those with one name, only one is run."""
+        self._last_steps[name] = step
+
+    def lend(self) -> contextlib.AbstractAsyncContextManager[AsyncConnection[Row]]:
+        """The connection, for a library to add to the transaction. A `fetch` must have begun it."""
+        assert self._connection
+        return self._connection.lend()
 
     def lock(self, name: str) -> None:
+        """Take an advisory lock, which ends with the transaction."""
         # Queuing for the first lock here as well keeps waiters off the connections, and has
         # one holder's `after_commit` callbacks run before the next holder reads.
         if not (self._turn or self._connection):
@@ -40,6 +54,14 @@ class _Transaction(Transaction):
         return await asyncio.shield(self._sending)
 
     async def _commit(self, statements: list[Statement]) -> None:
+        self._unsent = statements
+        try:
+            for step in self._last_steps.values():
+                await step()
+        except BaseException:
+            await self._rollback()
+            raise
+        statements = self._take()
         with self._held:
             if self._connection:
                 statements.append(("COMMIT", ()))
@@ -131,7 +153,7 @@ class Postgres(Database):
             self._idle.append(connection)
 
     async def _begin(self) -> Transaction:
-        return _Transaction(self)
+        return PostgresTransaction(self)
 
     async def _close(self) -> None:
         self._closed = True

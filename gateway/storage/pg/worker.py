@@ -1,205 +1,206 @@
-"""This process as a Procrastinate worker: one loop that shows it is alive and takes jobs.
-
-Its jobs and leases hang on its row in `procrastinate_workers`. When the row has been silent for
-too long by the database's clock, a peer deletes it, and that frees them all at once.
-"""
+"""Runs this process's jobs on Procrastinate's worker, and frees the jobs that nobody runs."""
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import logging
 import time
+from functools import partial
+from typing import Any
 
-from psycopg.errors import UniqueViolation
+from procrastinate import BaseRetryStrategy, JobContext, RetryDecision
+from procrastinate.exceptions import ConnectorException
+from procrastinate.jobs import Job, Status
 
 from gateway.storage.cluster import Handler
-from gateway.storage.database import Row, Statement, StorageError
-from gateway.storage.pg import jobs
-from gateway.storage.pg.connection import END_FROZEN
-from gateway.storage.pg.database import Postgres
+from gateway.storage.database import StorageError
+from gateway.storage.pg.database import PostgresTransaction
+from gateway.storage.pg.heartbeat import Heartbeat
+from gateway.storage.pg.queue import Queue
+from gateway.tasks import Tasks
 
-BEAT_SECONDS = 1.0
-SILENT_SECONDS = 10.0  # after which peers take over
-TRUSTED_SECONDS = 8.0  # a heartbeat's validity, so that a process stops before its peers start
-GRACE_SECONDS = 4.0  # for peers to report back after an outage
-_AT_ONCE = 8
+_POLL_SECONDS = 0.1  # nothing announces a job that has been waiting for another of its key
+_NEVER = 365 * 86400  # seconds
 
-_CLAIM = """
-    INSERT INTO leases (name, worker_id) SELECT ?, id FROM procrastinate_workers WHERE id = ?
-    ON CONFLICT (name) DO NOTHING"""
-_HOLDS = "SELECT 1 FROM leases WHERE name = ? AND worker_id = ?"
-_DROP_LEASES = "DELETE FROM leases WHERE worker_id = ? AND name <> ALL (?::text[])"
+# A waiting twin makes a new job needless, if it cannot start before this transaction commits.
+# The row lock sees to that. Procrastinate's `queueing_lock` does not, and fails the transaction.
+_TWIN = """
+    SELECT 1 FROM procrastinate_jobs WHERE status = 'todo' AND lock = ? AND queue_name = ?
+    AND args ->> 'job' = ? LIMIT 1 FOR SHARE SKIP LOCKED"""
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    """Runs this process's jobs, and keeps its leases."""
+    """Each kind of job is a task, with a queue for all and a queue "ID@TASK" for each process."""
 
-    def __init__(self, url: str, tell_peers: list[Statement]) -> None:
-        self.id = 0  # while it has no row
-        self.handlers: dict[str, Handler] = {}  # by task: the jobs to take
-        self.leases: set[str] = set()  # those to keep
-        self.trusted_until = 0.0
-        # Its own connection, so that a queue for the others cannot silence it.
-        self._database = Postgres(url, connections=1)
-        self._tell_peers = tell_peers
-        self._running: dict[int, tuple[str, asyncio.Task[None]]] = {}
-        self._outcomes: dict[int, Statement] = {}
-        self._loop: asyncio.Task[None] | None = None
-        self._in_round, self._woken, self._beaten = asyncio.Lock(), asyncio.Event(), asyncio.Event()
-        self._next_beat = self._prune_from = 0.0
+    def __init__(self, url: str) -> None:
+        self._queue = queue = Queue(url, lambda: self.heartbeat.id)
+        self._manager = queue.manager
+        self.heartbeat = Heartbeat(
+            queue.database, queue.manager, on_beat=self._tend, on_lapse=self._cancel
+        )
+        self._handlers: dict[str, Handler] = {}  # by task: the jobs to take
+        self._running: dict[asyncio.Task[Any], str] = {}  # with each one's task
+        self._workers = Tasks()  # all but the newest only finish the jobs that they have
+        self._newest: asyncio.Task[None] | None = None
+        self._queues: list[str] = []
 
-    async def start(self) -> None:
-        """Register and start the loop, unless that is done."""
-        async with self._in_round:
-            if not self._loop:
-                await self._beat()
-                self._loop = asyncio.create_task(self._run())
-
-    def wake(self) -> None:
-        """Look for jobs now, and not only at the next heartbeat."""
-        self._woken.set()
-
-    async def check_lease(self) -> None:
-        """Wait until the last heartbeat is recent enough to act on."""
-        while self._loop and time.monotonic() >= self.trusted_until:
-            await self._beaten.wait()
-
-    async def claim(self, name: str) -> int | None:
-        """Take a lease if it is free. Returns this worker's id if it now holds the lease."""
-        async with self._in_round:
-            if time.monotonic() >= self.trusted_until:
-                await self._beat()
-            lease = (name, self.id)
-            if name in self.leases or not await self._send([(_CLAIM, lease), (_HOLDS, lease)]):
-                return None
-            self.leases.add(name)
-            return self.id
-
-    async def stop(self, task: str) -> None:
-        """Cancel the running jobs of a task, and hand them over."""
-        self.handlers.pop(task, None)
-        async with self._in_round:
-            stopping = [job for job, (its, _) in self._running.items() if its == task]
-        await self._cancel(stopping)
-        await self.hand_over()
-
-    async def hand_over(self) -> None:
-        """Free at once what is no longer held. Failing that, the next heartbeat will."""
-        if time.monotonic() < self.trusted_until:
-            async with self._in_round:
-                with contextlib.suppress(StorageError):
-                    await self._send([*self._let_go(), *self._tell_peers])
+    async def open(self) -> None:
+        """Be ready to defer jobs."""
+        await self._queue.open_async(self._queue.pool)
 
     async def aclose(self) -> None:
         """Cancel every job, and unregister."""
-        loop, self._loop = self._loop, None
-        if loop:
-            loop.cancel()
-            await asyncio.wait([loop])
-            await self._cancel(list(self._running))
+        await self.heartbeat.stop()
+        self._handlers.clear()
+        self._serve()
+        await self._cancel()
+        await self._workers.wait()
+        if self.heartbeat.id:
             with contextlib.suppress(StorageError):  # it lapses instead
-                leave = (jobs.UNREGISTER, (self.id,))
-                await self._send([leave, jobs.SHARE_ORPHANS, *self._tell_peers])
-        self._beaten.set()
-        await self._database.aclose()
+                await self._manager.unregister_worker(self.heartbeat.id)
+                await self._free_abandoned()
+        await self._queue.database.aclose()
 
-    async def _run(self) -> None:
-        failing = False
-        while True:
-            self._woken.clear()
-            try:
-                async with self._in_round:
-                    if time.monotonic() >= self._next_beat:
-                        await self._beat()
-                    await self._take()
-            except Exception as error:
-                if not failing:
-                    unexpected = not isinstance(error, StorageError)
-                    log.warning("cannot take jobs for now: %s", error, exc_info=unexpected)
-                failing, self._next_beat = True, 0
-                self._prune_from = time.monotonic() + GRACE_SECONDS
-                await asyncio.sleep(BEAT_SECONDS / 2)
-                continue
-            failing = False
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._next_beat - time.monotonic()):
-                    await self._woken.wait()
+    async def register(self, kind: str, handler: Handler) -> None:
+        """Take jobs of this kind."""
+        await self.heartbeat.start()
+        if (task := _task_of(kind)) not in self._queue.tasks:
 
-    async def _beat(self) -> None:
-        began = time.monotonic()
-        if self.id and began >= self.trusted_until:  # the outage may have silenced the peers too
-            self._prune_from = began + GRACE_SECONDS
-        if self.id and not await self._send([*self._let_go(), (jobs.HEARTBEAT, (self.id,))]):
-            log.warning("this process was silent for too long, and others have taken its work")
-            self.id, self.trusted_until = 0, 0
-            await self._cancel(list(self._running))
-        if not self.id:
-            [row] = await self._database.fetch(jobs.REGISTER)
-            self.id = row["worker_id"]
-        self.trusted_until, self._next_beat = began + TRUSTED_SECONDS, began + BEAT_SECONDS
-        self._beaten.set()
-        self._beaten.clear()
-        if began >= self._prune_from:
-            prune = jobs.prune(SILENT_SECONDS, GRACE_SECONDS)
-            await self._database.batch([(END_FROZEN, ()), prune, jobs.SHARE_ORPHANS])
+            @self._queue.task(name=task, pass_context=True, retry=_Retry())
+            async def run(context: JobContext, job: str) -> None:
+                await self._do(context.job, *json.loads(job))
 
-    async def _take(self) -> None:
-        handlers = dict(self.handlers)
-        if not (handlers or self._outcomes):
-            return
+        self._handlers[task] = handler
+        self._serve()
+
+    def drain(self, kind: str) -> None:
+        """Take no more jobs of this kind."""
+        self._handlers.pop(_task_of(kind), None)
+        self._serve()
+
+    async def stop(self, kind: str) -> None:
+        """Cancel the running jobs of this kind, and hand them over."""
+        self.drain(kind)
+        await self._cancel(_task_of(kind))
+        if time.monotonic() < self.heartbeat.trusted_until:
+            with contextlib.suppress(StorageError):  # the next heartbeat does it instead
+                await self._free_abandoned()
+
+    def defer(self, tx: PostgresTransaction, kind: str, key: str, detail: str, here: bool) -> None:
+        """Add a job as part of `tx`, for any process or for this one."""
+        task = _task_of(kind)
+        queue = self._own_queue(task) if here and task in self._handlers else task
+        # jsonb cannot hold a NUL, but it can hold the JSON for one.
+        lock, job = json.dumps([task, key]), json.dumps([key, detail])
+
+        async def add() -> None:
+            if not await tx.fetch(_TWIN, lock, queue, job):
+                async with tx.lend() as connection:
+                    configure = partial(self._queue.configure_task, connection=connection)
+                    await configure(task, queue=queue, lock=lock).defer_async(job=job)
+
+        tx.before_commit((queue, job), add)
+
+    def _own_queue(self, task: str) -> str:
+        return f"{self.heartbeat.id}@{task}"
+
+    def _serve(self) -> None:
+        """A worker's queues are fixed, so start another if they have changed, or if it ended."""
+        queues = [*self._handlers, *map(self._own_queue, self._handlers)]
+        if self._newest and not self._newest.done():
+            if queues == self._queues:
+                return
+            self._newest.cancel()
+        self._queues = queues
+        self._newest = self._workers.spawn(self._work(queues)) if queues else None
+
+    async def _work(self, queues: list[str]) -> None:
+        with contextlib.suppress(StorageError):  # the next heartbeat starts another
+            await self._queue.run_worker_async(
+                queues=queues,
+                concurrency=1_000_000,  # a job may only be waiting; runs have their own limit
+                fetch_job_polling_interval=_POLL_SECONDS,
+                delete_jobs="always",
+                install_signal_handlers=False,
+                abort_job_polling_interval=_NEVER,
+                update_heartbeat_interval=_NEVER,
+                stalled_worker_timeout=_NEVER,  # it would give up on peers straight after an outage
+            )
+
+    async def _do(self, job: Job, key: str, detail: str) -> None:
+        task, running = job.task_name, asyncio.current_task()
+        assert running
+        self._running[running] = task
+        running.add_done_callback(self._running.pop)
+        await self.heartbeat.check_lease()
+        if task not in self._handlers or job.worker_id != self.heartbeat.id:
+            raise asyncio.CancelledError  # it was fetched just as this process let go
         try:
-            taken = await self._send([jobs.fetch(self.id, list(handlers), _AT_ONCE)])
-        except UniqueViolation:  # a peer took a job of the same key at the same moment
-            self.wake()
-            return
-        for job in taken:
-            running = asyncio.create_task(self._do(self.id, job, handlers[job["task_name"]]))
-            self._running[job["id"]] = (job["task_name"], running)
-        if len(taken) == _AT_ONCE:
-            self.wake()
-
-    async def _do(self, worker: int, job: Row, handler: Handler) -> None:
-        task, (key, detail) = job["task_name"], json.loads(job["args"]["job"])
-        outcome = jobs.finish(worker, job["id"])
-        try:
-            await self.check_lease()
-            if task in self.handlers:
-                await handler(key, detail)
+            await self._handlers[task](key, detail)
         except Exception as error:
-            pause = min(0.25 * 2 ** min(job["attempts"], 6), 10.0)
             said = "job %s for %s failed; trying again in %g s: %s"
             trace = not isinstance(error, StorageError)
-            log.error(said, task, key, pause, type(error).__name__, exc_info=trace)
-            outcome = jobs.retry(worker, job["id"], pause)
-        except BaseException:  # the next heartbeat frees it
-            self._running.pop(job["id"], None)
-            raise
-        if task in self.handlers:  # otherwise it may have stopped short, and `stop` hands it on
-            del self._running[job["id"]]
-            self._outcomes[job["id"]] = outcome
-            self.wake()
+            log.error(said, task, key, _pause(job), type(error).__name__, exc_info=trace)
+            if task in self._handlers:
+                raise
+        if task not in self._handlers:  # it may have stopped short, and `stop` hands it on
+            await asyncio.Event().wait()
 
-    def _let_go(self) -> list[Statement]:
-        """Free the jobs and leases that this process is unaware of, as after a lost answer."""
-        return [
-            jobs.give_up_all_but(self.id, list(self._running), list(self.handlers)),
-            (_DROP_LEASES, (self.id, list(self.leases))),
-        ]
+    async def _cancel(self, task: str | None = None) -> None:
+        jobs = [job for job, its in self._running.items() if task in (None, its)]
+        for job in jobs:
+            job.cancel()
+        if jobs:
+            await asyncio.wait(jobs)
 
-    async def _send(self, statements: list[Statement]) -> list[Row]:
-        """Run statements, after those that record the outcomes of ended jobs."""
-        outcomes = dict(self._outcomes)
-        rows = await self._database.batch([*outcomes.values(), *statements])
-        for job in outcomes:
-            self._outcomes.pop(job, None)
-        return rows
+    async def _tend(self) -> None:
+        self._serve()
+        await self._free_abandoned()
 
-    async def _cancel(self, ids: list[int]) -> None:
-        tasks = [self._running[job][1] for job in ids if job in self._running]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        for job in ids:
-            self._running.pop(job, None)
+    async def _free_abandoned(self) -> None:
+        """Offer to all the jobs of lapsed processes, and those that this one has lost track of.
+
+        Each is replaced by a copy. A worker finishes a job by id alone, so one that wakes from a
+        freeze would otherwise delete the job that a peer has taken over.
+        """
+        manager, me, taken = self._manager, self.heartbeat.id, self._queue.job_manager.taken
+        mine = await manager.list_jobs_async(status="doing", worker_id=me)
+        lost = [job for job in mine if job.id not in taken]
+        for job in (*lost, *await manager.get_stalled_jobs(seconds_since_heartbeat=_NEVER)):
+            await self._copy(job)
+            with contextlib.suppress(ConnectorException):  # a peer was quicker
+                await manager.finish_job(job, Status.ABORTED, delete_job=True)
+        queues = [queue["name"] for queue in await manager.list_queues_async(status="todo")]
+        peers = {str(id) for id in await self.heartbeat.living() - {me}}
+        for queue in queues:
+            owner, at, _ = queue.partition("@")
+            if at and owner.isdigit() and owner not in peers and queue not in self._queues:
+                for job in await manager.list_jobs_async(queue=queue, status="todo"):
+                    assert job.id
+                    await self._copy(job)
+                    await manager.cancel_job_by_id_async(job.id, delete_job=True)
+
+    async def _copy(self, job: Job) -> None:
+        await self._manager.defer_job_async(job.evolve(id=None, queue=job.task_name))
+
+
+class _Retry(BaseRetryStrategy):
+    """A job that failed is run again after a pause, and one that was cancelled goes to a peer."""
+
+    def get_retry_decision(self, *, exception: BaseException, job: Job) -> RetryDecision:
+        if isinstance(exception, Exception):
+            return RetryDecision(retry_in={"milliseconds": int(1000 * _pause(job))})
+        return RetryDecision(queue=job.task_name)
+
+
+def _pause(job: Job) -> float:
+    return min(0.25 * 2.0 ** min(job.attempts, 6), 10)
+
+
+def _task_of(kind: str) -> str:
+    """Procrastinate names a channel after each queue, which leaves 40 bytes for "ID@TASK"."""
+    name = kind.encode()
+    return kind if len(name) <= 28 else hashlib.sha256(name).hexdigest()[:28]
