@@ -4,9 +4,9 @@ import asyncio
 import hmac
 import logging
 import re
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 from channels.telegram import render
 from channels.telegram.api import POLL_SECONDS, Api
@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 WEBHOOK_PATH = "/telegram/webhook"
 _STORE_AGAIN_SECONDS = 1
+# Asked for the same offset again within half a second, the Bot API gives only one update.
+_LOOK_PAST_SECONDS = 0.6
 _RIVAL_SECONDS = 2
 
 Read = Message | Click | Move
@@ -42,33 +44,33 @@ class Inbox:
 
     def __init__(self, api: Api, reader: Reader, host: Host) -> None:
         self._api, self._reader, self._host = api, reader, host
-        self._errands = Tasks()
+        self._tasks = Tasks()
+        self._newest = WeakValueDictionary[str, asyncio.Task[None]]()  # queued for each chat
 
     async def connect(self) -> None:
         """Tell the host that updates flow, and set the command menu."""
         await self._host.connected()
-        self._errands.spawn(self._try("setMyCommands", commands=MENU))
+        self._tasks.spawn(self._try("setMyCommands", commands=MENU))
 
     async def close(self) -> None:
-        """Cancel the calls that are still under way."""
-        await self._errands.cancel()
+        """Cancel what is still under way. Telegram repeats the updates that were not stored."""
+        await self._tasks.cancel()
 
-    async def store(self, updates: list[Json]) -> list[int]:
-        """Returns the ids of the updates that must come again.
+    async def store(self, update: Json) -> bool:
+        """Make one attempt. False if the update must come again."""
+        read = self._read(update)
+        return not read or await self._attempt(update["update_id"], read)
 
-        Chats go side by side, so that they share commits. Within one, a failure holds back
-        what follows it, so that the order is kept.
+    def queue(self, update: Json) -> asyncio.Task[None]:
+        """Store the update after the earlier ones of its chat, however many attempts that takes.
+
+        Chats go side by side, so that they share commits and a slow one holds up no other.
         """
-        batch = [(update["update_id"], read) for update in updates if (read := self._read(update))]
-        chats: defaultdict[str, list[tuple[int, Read]]] = defaultdict(list)
-        for number, read in batch:
-            if isinstance(read, Move):  # a move joins two chats, so nothing may overtake it
-                return await self._store_in_order(batch)
-            chats[read.conversation.room].append((number, read))
-        if len(chats) <= 1:
-            return await self._store_in_order(batch)
-        failed = await asyncio.gather(*map(self._store_in_order, chats.values()))
-        return [number for numbers in failed for number in numbers]
+        rooms = _rooms_of(read := self._read(update))
+        earlier = [task for room in rooms if (task := self._newest.get(room)) and not task.done()]
+        task = self._tasks.spawn(self._store_after(earlier, update["update_id"], read))
+        self._newest.update(dict.fromkeys(rooms, task))
+        return task
 
     def _read(self, update: Json) -> Read | None:
         try:
@@ -77,14 +79,21 @@ class Inbox:
             log.warning("Skipped Telegram update %s: %s", update["update_id"], type(error).__name__)
             return None
 
-    async def _store_in_order(self, batch: list[tuple[int, Read]]) -> list[int]:
-        for done, (number, read) in enumerate(batch):
-            try:
-                await self._store(read)
-            except Exception:
-                log.exception("Could not store Telegram update %s", number)
-                return [number for number, _ in batch[done:]]
-        return []
+    async def _store_after(
+        self, earlier: list[asyncio.Task[None]], number: int, read: Read | None
+    ) -> None:
+        for task in earlier:
+            await task
+        while read and not await self._attempt(number, read):
+            await asyncio.sleep(_STORE_AGAIN_SECONDS)
+
+    async def _attempt(self, number: int, read: Read) -> bool:
+        try:
+            await self._store(read)
+        except Exception:
+            log.exception("Could not store Telegram update %s", number)
+            return False
+        return True
 
     async def _store(self, read: Read) -> None:
         if isinstance(read, Move):
@@ -92,7 +101,7 @@ class Inbox:
             return
         response = await self._host.receive(read)
         if isinstance(read, Click):  # the button spins until it is answered
-            self._errands.spawn(self._try("answerCallbackQuery", **render.answer(read, response)))
+            self._tasks.spawn(self._try("answerCallbackQuery", **render.answer(read, response)))
 
     async def _try(self, method: str, **params: Any) -> None:
         """Make a call that no update waits for, and that may fail without loss."""
@@ -100,6 +109,12 @@ class Inbox:
             await self._api.call(method, **params)
         except ChannelError as error:
             log.warning("%s", error)
+
+
+def _rooms_of(read: Read | None) -> tuple[str, ...]:
+    if isinstance(read, Move):
+        return read.room, read.to
+    return (read.conversation.room,) if read else ()
 
 
 class Poller:
@@ -116,14 +131,12 @@ class Poller:
             await api.call("deleteWebhook")
             updates = await self._poll(api, None, 0)
         await inbox.connect()
+        unconfirmed: dict[int, asyncio.Task[None]] = {}
         while True:
-            if failed := await inbox.store(updates):
-                offset: int | None = min(failed)
-                await asyncio.sleep(_STORE_AGAIN_SECONDS)
-            else:
-                # An offset is used once: after a quiet week, ids start again at random.
-                offset = updates[-1]["update_id"] + 1 if updates else None
-            updates = await self._poll(api, offset, POLL_SECONDS)
+            for update in updates:
+                if update["update_id"] not in unconfirmed:
+                    unconfirmed[update["update_id"]] = inbox.queue(update)
+            updates = await self._poll(api, await _next_offset(unconfirmed), POLL_SECONDS)
 
     async def _poll(self, api: Api, offset: int | None, seconds: int) -> list[Json]:
         updates: list[Json] = await api.call(
@@ -150,6 +163,22 @@ class Poller:
             text = "another program is polling with this token. Stop it, or give each its own bot."
             return [Finding("failure", "TELEGRAM_BOT_TOKEN", text)]
         return [Finding("ok", "TELEGRAM_BOT_TOKEN", "no other poller showed")]
+
+
+async def _next_offset(unconfirmed: dict[int, asyncio.Task[None]]) -> int | None:
+    """Wait a moment for the updates to be stored, and remove those that the offset confirms.
+
+    The offset stops at the first update that is not stored. Telegram then sends that one again,
+    and with it up to 99 later ones, so other chats go on meanwhile.
+    """
+    if not unconfirmed:
+        return None  # an offset is not kept: after a quiet week, ids start again at random
+    await asyncio.wait(unconfirmed.values(), timeout=_LOOK_PAST_SECONDS)
+    unstored = (number for number, task in unconfirmed.items() if not task.done())
+    offset = min(unstored, default=max(unconfirmed) + 1)
+    for number in [number for number in unconfirmed if number < offset]:
+        unconfirmed.pop(number).result()  # raises if it was cancelled before it was stored
+    return offset
 
 
 class Webhook:
@@ -199,7 +228,7 @@ class Webhook:
             update = None
         if not isinstance(update, dict) or "update_id" not in update:
             return web.Response(status=400)
-        stored = self._inbox is not None and not await self._inbox.store([update])
+        stored = self._inbox is not None and await self._inbox.store(update)
         return web.Response(status=200 if stored else 503)
 
     async def diagnose(self, api: Api) -> Finding:

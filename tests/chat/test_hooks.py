@@ -188,3 +188,27 @@ async def test_a_slow_start_hook_holds_up_only_its_own_chat(tmp_path):
         await chat.wait_text(chat.dm(ana), "at last", 30)
         first, _ = await sessions[0].thread.messages()
         assert (first.author, first.author_id) == ("ana", f"telegram:{ana.id}")
+
+
+@pytest.mark.parametrize("hook", ["resolve_session", "resolve_resource_id"])
+async def test_a_slow_resolving_hook_holds_up_only_its_own_chat(tmp_path, monkeypatch, hook):
+    monkeypatch.setattr("channels.telegram.listener._LOOK_PAST_SECONDS", 0.02)
+    began, go_on = asyncio.Event(), asyncio.Event()
+
+    async def resolve(first, second, third):
+        if not began.is_set():
+            began.set()
+            await go_on.wait()
+        return await first.create_session(second.resource_id) if "session" in hook else third
+
+    async with Telegram() as chat, embedded(tmp_path, chat, **{hook: resolve}):
+        ana, ben = chat.user("ana"), chat.user("ben")
+        for answer in ("first", "second"):
+            await chat.say(ana, script(say(answer)), chat.dm(ana))
+        await began.wait()
+        await turn(chat, ben, chat.dm(ben), "meanwhile")
+        assert len(chat.updates.pending) == 3  # nothing is confirmed past the unstored message
+        go_on.set()
+        await chat.wait_text(chat.dm(ana), "second", 30)
+        shown = [message.text for message in chat.messages(chat.dm(ana))]
+        assert [text for text in shown if text in ("first", "second")] == ["first", "second"]
