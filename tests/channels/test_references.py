@@ -11,7 +11,7 @@ from fakes.gateway import running
 from fakes.slack import FullerSlack
 from gateway.chat.inbound import messages
 from rig import discord_objects as d
-from rig.script import marker, say
+from rig.script import marker, say, script, slow
 from rig.slack_workspace import BOT, CHANNEL
 from rig.talk import Talk
 
@@ -173,6 +173,18 @@ async def test_a_telegram_comment_and_its_forwards_are_one_request(tg, monkeypat
     shown = await shown_with(tg, "is it ours?")
     await tg.idle()
     assert "login fails" in shown and "since Monday" in shown and len(tg.model.requests) == 1
+
+
+async def test_a_forward_that_arrives_while_its_comment_is_answered_joins_it(tg, monkeypatch):
+    monkeypatch.setattr(messages, "_LATE_FORWARD", 30)
+    origin = {"type": "hidden_user", "sender_user_name": "A customer", "date": 1}
+    alone, together = script(slow(say("alone"), 30)), script(say("together"))
+    await tg.chat.push(in_group(tg, tg.alice, f"{CALL_TELEGRAM} is it ours? {alone}"))
+    await tg.asked(alone)
+    await tg.chat.push(in_group(tg, tg.alice, f"login fails {together}", forward_origin=origin))
+    assert "is it ours?" in (await tg.asked(together)).text
+    await tg.idle()
+    assert [post["text"] for post in tg.chat.called("sendMessage")] == ["together"]
 
 
 @pytest.mark.parametrize("direct", [True, False])

@@ -20,10 +20,11 @@ from gateway.chat.request import Refused, Request
 from gateway.chat.rules import Speaker
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Input, Run
-from gateway.controller.transitions import inputs
+from gateway.controller.transitions import inputs, runs
 
 _PARTS_WAIT = 1.0  # seconds for the rest of an album, a split paste or several forwards
 _FORWARD_WAIT = 0.1  # seconds for a forward, where a client sends the comment on it first
+_LATE_FORWARD = 1.0  # seconds more in which a forward still belongs to that comment
 
 
 class _Rate:
@@ -86,6 +87,7 @@ class Messages:
                 raise Refused(
                     f"{limit} messages are queued here already. Send that one again later."
                 )
+            comment = _stop_answering_alone(change, message, speaker)
             called_in = binding.unread and not message.opens_thread
             input = request.input(
                 change,
@@ -93,7 +95,7 @@ class Messages:
                 message_id=message.id,
                 attachments=message.attachments,
                 read_earlier=bool(called_in and where.thread and request.channel.history),
-                overheard=not (where.direct or message.to_bot),
+                overheard=comment.overheard if comment else not (where.direct or message.to_bot),
                 opens_thread=message.opens_thread,
                 album=message.album,
                 may_continue=message.may_continue,
@@ -114,7 +116,12 @@ class Messages:
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
         """Whether it is a further part of a request, of which only the start names the bot."""
         async with self._sessions.stored(binding).change() as change:
-            return bool(change.bound and await _unfinished(change, message, speaker))
+            if not change.bound:
+                return False
+            return bool(
+                await _unfinished(change, message, speaker)
+                or _comment_being_answered(change, message, speaker)
+            )
 
     def _hand_over(
         self, change: UnitOfWork, input: Input, speaker: Speaker, where: Conversation
@@ -179,9 +186,28 @@ async def _unfinished(change: UnitOfWork, message: Message, speaker: Speaker) ->
     if not (last and last.not_before and (origin := Origin.of(last))):
         return None
     belongs = origin.may_continue or origin.forwarded or message.forwarded
-    in_time = belongs and time.time() < last.not_before
+    in_time = belongs and time.time() < last.not_before + _LATE_FORWARD * message.forwarded
     same_album = message.album and message.album == origin.album
     return last if origin.asker_id == speaker.id and (same_album or in_time) else None
+
+
+def _comment_being_answered(
+    change: UnitOfWork, message: Message, speaker: Speaker
+) -> Origin | None:
+    """That of this forward's comment, if the model has the comment and has yet to answer it."""
+    run = change.thread.run
+    if not (message.forwarded and run and run.told) or run.cursor.steps or change.thread.queued:
+        return None
+    origin, in_time = Origin.of(run.input), time.time() < run.input.not_before + _LATE_FORWARD
+    is_plain = origin and not (origin.revises or origin.shaped_by)  # it carries on no other run
+    return origin if origin and is_plain and in_time and origin.asker_id == speaker.id else None
+
+
+def _stop_answering_alone(change: UnitOfWork, message: Message, speaker: Speaker) -> Origin | None:
+    """The comment stays in the transcript, so the forward's own run answers both."""
+    if comment := _comment_being_answered(change, message, speaker):
+        runs.abort(change, "The rest of the request has arrived.")
+    return comment
 
 
 def _handed_on(run: Run) -> dict[str, Any]:
