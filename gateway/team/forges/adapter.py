@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from gateway.team.forges.api import Api, Credentials, Json
 from gateway.team.forges.port import (
+    Check,
     Comment,
     Issue,
     Login,
@@ -109,6 +110,11 @@ def choose_pull(pulls: Iterable[PullRequest], branch: str, commit: str) -> PullR
 def oldest_first(comments: Iterable[Comment]) -> list[Comment]:
     """In order of writing, without reviews that only wrap their line comments."""
     return sorted((it for it in comments if it.body or it.verdict), key=lambda it: it.created_at)
+
+
+def newest_of_each(statuses: Iterable[tuple[int, Check]]) -> list[Check]:
+    """For each name, the check with the greatest id."""
+    return list({it.name: it for _, it in sorted(statuses, key=lambda it: it[0])}.values())
 
 
 def text_of(value: str | None) -> str:

@@ -10,6 +10,7 @@ from gateway.team.forges.adapter import (
     GitHubStyle,
     choose_pull,
     comment_of,
+    newest_of_each,
     oldest_first,
     stamps_of,
 )
@@ -116,7 +117,7 @@ class Gitea(GitHubStyle):
         """The list holds every status ever set, so the newest of each name is taken."""
         path = f"{self._repo}/commits/{pull.commit}/statuses"
         statuses = await self._api.all(path, lambda it: (int(it["id"]), _status(it, pull)))
-        return list({it.name: it for _, it in sorted(statuses, key=lambda it: it[0])}.values())
+        return newest_of_each(statuses)
 
     async def log(self, check: Check) -> str:
         """A status names its job only by a link. Gitea 1.25 lists the runs, for an owner only."""

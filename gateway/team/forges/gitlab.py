@@ -5,7 +5,14 @@ from datetime import datetime
 from typing import ClassVar
 from urllib.parse import quote
 
-from gateway.team.forges.adapter import Adapter, choose_pull, oldest_first, stamps_of, text_of
+from gateway.team.forges.adapter import (
+    Adapter,
+    choose_pull,
+    newest_of_each,
+    oldest_first,
+    stamps_of,
+    text_of,
+)
 from gateway.team.forges.api import Json
 from gateway.team.forges.port import (
     Check,
@@ -139,7 +146,7 @@ class GitLab(Adapter):
     async def _statuses(self, commit: str) -> list[Check]:
         path = f"{self._project}/repository/commits/{commit}/statuses"
         statuses = await self._api.all(path, lambda it: (int(it["id"]), self._status(it)))
-        return list({it.name: it for _, it in sorted(statuses, key=lambda it: it[0])}.values())
+        return newest_of_each(statuses)
 
     async def _merged_result(self, pull: PullRequest) -> str | None:
         """The trial merge of the head that a "merged results" pipeline runs on, if there is one."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gateway.team.forges.port import ForgeError, NotFound, PullRequest, RateLimited, Refused
@@ -11,7 +11,7 @@ from gateway.team.pull_requests.news import Observation, Visit, choose, compare
 from gateway.team.pull_requests.reporter import Reporter
 from gateway.team.pull_requests.store import UNOPENED, Key, Watch
 from gateway.team.pull_requests.voices import sort_voices
-from gateway.team.repository.branch import CheckoutPaths
+from gateway.team.repository.branch import PathsOf
 from gateway.team.repository.git import GitError
 from gateway.team.repository.remote import Remote
 
@@ -26,12 +26,7 @@ class Poller:
     So a kill, or a second process, may repeat a look and never repeats a report.
     """
 
-    def __init__(
-        self,
-        remote: Remote,
-        reporter: Reporter,
-        paths_of: Callable[[str, str | None], CheckoutPaths | None],
-    ) -> None:
+    def __init__(self, remote: Remote, reporter: Reporter, paths_of: PathsOf) -> None:
         self._remote, self._forge, self._reporter = remote, remote.forge(), reporter
         self._paths_of = paths_of
         self._visits: dict[Key, Visit] = {}
@@ -99,7 +94,6 @@ class Poller:
     async def _end(self, watch: Watch, pull: PullRequest) -> None:
         """After a merge, the conversation's next request starts from the new default branch."""
         if pull.state == "merged" and (paths := self._paths_of(watch.resource_id, watch.scope)):
-            self._remote.expire()
             await paths.note_merged(watch.branch, pull.commit)
         await self._reporter.end(watch, pull)
 

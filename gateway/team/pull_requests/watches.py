@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable
 
 from gateway.controller.tool_context import ToolContext
 from gateway.storage import Storage
@@ -14,7 +13,7 @@ from gateway.team.pull_requests import store
 from gateway.team.pull_requests.poller import Poller
 from gateway.team.pull_requests.reporter import Reporter
 from gateway.team.pull_requests.store import UNOPENED, Watch
-from gateway.team.repository.branch import CheckoutPaths
+from gateway.team.repository.branch import PathsOf
 from gateway.team.repository.checkout import checkout_of
 from gateway.team.repository.remote import Remote
 
@@ -27,13 +26,8 @@ class Watches:
     """The way into the follow-through, for `publish` and for the timer."""
 
     def __init__(
-        self,
-        storage: Storage,
-        timers: Timers,
-        reporter: Reporter,
-        paths_of: Callable[[str, str | None], CheckoutPaths | None],
+        self, storage: Storage, timers: Timers, reporter: Reporter, paths_of: PathsOf
     ) -> None:
-        """`paths_of` takes a session's resource id and scope."""
         self._storage, self._timers, self._reporter = storage, timers, reporter
         self._paths_of = paths_of
         self._pollers: dict[Remote, Poller] = {}

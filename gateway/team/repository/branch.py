@@ -103,8 +103,8 @@ class CheckoutPaths:
 
     async def note_merged(self, branch: str, commit: str) -> None:
         """Record that the forge has merged `commit`, which the files alone may not show."""
+        self.remote.expire()  # an older fetch would show a default branch without it
         if branch == self.branch_name:
-            self.remote.expire()  # an older fetch would show a default branch without it
             write(self.directory / "merged", commit)
 
     @asynccontextmanager

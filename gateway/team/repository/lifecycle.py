@@ -96,6 +96,7 @@ class Lifecycle(Extension):
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
         await checkout.servers.stop(lease.thread.id)  # so that no file changes after the commit
+        checkout.may_have_changed(by_command=False)  # what is committed needs no more warning
         try:
             async with checkout.paths.branch() as branch:
                 await branch.finish(Attribution.of(lease.thread))

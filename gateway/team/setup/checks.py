@@ -11,15 +11,18 @@ from gateway.team.setup.recipes import Recipe
 from gateway.tools.tool import CallContext, ToolError
 
 _OWN_DEPENDENCIES = (
-    "[This commit changes files that list dependencies. Checks have only what set-up installs "
-    "from the default branch, so one that needs a new dependency fails until that is merged.]"
+    "This commit changes files that list dependencies. Checks run offline, with only what set-up "
+    "installs from the default branch, so one that needs a new dependency fails until that is "
+    "merged."
 )
+_NO_SANDBOX = "Checks run only in the sandbox, which is off."
+_NO_SETUP = "Set-up failed, so no check could run."
 
 
 async def run_checks(commit: str, context: CallContext) -> list[CheckResult]:
     """Run the checks, in order, on a fresh copy of `commit` and of the set-up cache.
 
-    If they cannot be run, each has no status, and the reason as its output.
+    If they cannot be run, each has no status, and its output or its caveat says why.
     """
     checkout = prepared_checkout_of(context)
     recipe, parent = await checkout.recipes.current(), checkout.paths.environment
@@ -28,19 +31,29 @@ async def run_checks(commit: str, context: CallContext) -> list[CheckResult]:
     try:
         await checkout.sandbox.require_backend()
         if not checkout.sandbox.is_active:
-            raise ToolError("Checks run only in the sandbox, which is off.")
+            return _not_run(recipe, caveat=_NO_SANDBOX)
         async with disk.lock(parent / "checks.lock"), disk.scratch(parent, "checks") as folder:
             root = folder / checkout.paths.root.name
             caveat = await _fill(root, checkout, recipe, commit, context)
             workspace, results = checkout.workspace_at(root), []
             for command in recipe.checks:
                 result = await workspace.run(command, trial=True, in_place=True, output_to=checkout)
-                output = f"{result.text}\n{caveat}" if caveat and result.status else result.text
-                results.append(CheckResult(command=command, status=result.status, output=output))
+                results.append(
+                    CheckResult(
+                        command=command, status=result.status, output=result.text, caveat=caveat
+                    )
+                )
             return results
+    except SetupFailed as error:
+        return _not_run(recipe, str(error), _NO_SETUP)
     except (ToolError, OSError) as error:
-        failure = f"Set-up failed.\n{error}" if isinstance(error, SetupFailed) else str(error)
-        return [CheckResult(command=one, status=None, output=failure) for one in recipe.checks]
+        return _not_run(recipe, str(error))
+
+
+def _not_run(recipe: Recipe, output: str = "", caveat: str = "") -> list[CheckResult]:
+    return [
+        CheckResult(command=one, status=None, output=output, caveat=caveat) for one in recipe.checks
+    ]
 
 
 async def _fill(

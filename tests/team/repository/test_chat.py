@@ -212,6 +212,12 @@ async def test_talk_needs_no_checkout_and_the_model_is_warned_of_build_output(gi
         assert "250 new files will be committed (250 in node_modules/)" in before
         assert "Where you are now" in after and "will be committed" not in after
 
+        await dm.turn(call("execute_command", command="mkdir .tox; touch .tox/a"))
+        assert "(1 in .tox/)" in str(stage.model.requests[-1].body["messages"][-1])
+        await dm.turn()  # they are committed by now
+        told = [str(one) for one in stage.model.requests[-1].body["messages"]]
+        assert "will be committed" not in [one for one in told if "Where you are now" in one][-1]
+
 
 async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_goes_on(github):
     async with team(github) as stage:

@@ -65,6 +65,24 @@ async def test_with_no_sandbox_nothing_runs_unapproved_and_the_result_is_a_draft
 
         await publish(dm, draft=True)
         assert "did not run" in github.pulls[1].body and not (tmp_path / "ran").exists()
+        assert "only in the sandbox" in github.pulls[1].body
+
+
+@pytest.mark.slow
+async def test_everyone_is_told_why_a_new_dependency_fails_the_checks(github):
+    await github.push({"requirements.txt": "left\n"})
+    toml = 'setup = "cp requirements.txt installed"\nchecks = ["grep right installed"]'
+    async with team(github, toml, BUILD) as stage:
+        told = await publish(stage.dm(), write("right\n", "requirements.txt"))
+        assert "needs a new dependency" in told
+
+        await (dm := stage.dm()).ask(
+            write("right\n", "requirements.txt"), call("publish", title="Right", draft=True)
+        )
+        await dm.button("Approve")
+        assert "needs a new dependency" in dm.text
+        await approve(dm)
+        assert "needs a new dependency" in github.pulls[1].body
 
 
 @pytest.mark.slow

@@ -185,11 +185,11 @@ async def test_checks_see_only_the_commit_and_a_fresh_copy_of_the_cache(team):
     ran, listed, variables = await thread.checks()
     assert (ran.status, ran.output.split("\n")[:3]) == (0, ["mine", "left 1", "tool"])
     assert listed.status == 2 and "'ignored'" in listed.output and "'built'" not in listed.output
-    assert variables.output.startswith("[]") and "new dependency" not in listed.output
+    assert variables.output.startswith("[]") and not listed.caveat
     assert not list(thread.paths.environment.glob("checks-*"))
 
     put(thread.paths, {"deps.txt": "right 1\n"})
-    assert "new dependency" in (await thread.checks())[1].output
+    assert "new dependency" in (await thread.checks())[1].caveat
 
 
 @slow
