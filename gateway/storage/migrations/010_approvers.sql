@@ -1,0 +1,2 @@
+-- Every card looks for approvers to call.
+CREATE INDEX members_approvers ON members (approver, since);
