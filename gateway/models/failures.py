@@ -2,11 +2,12 @@
 
 import re
 
+import httpx2
 from pydantic_ai import exceptions as ai
 
 from gateway.masking import mask
 from gateway.models.errors import ContextTooLong, ModelError
-from gateway.models.gateways import KEY_VARIABLES
+from gateway.models.gateways import credentials_of
 from gateway.models.text import well_formed
 
 # Compatible servers share no code for this, only a family of wordings.
@@ -15,12 +16,18 @@ _TOO_LONG = re.compile(
     r"|maximum (model|prompt) length|input token count.{0,40}exceeds",
     re.IGNORECASE,
 )
+_NO_TOOLS = re.compile(
+    r"(not|n't) support (tool|function)|support tool use|tools? (use |calling )?(is|are) not supp"
+    r"|requires --(jinja|enable-auto-tool-choice)",
+    re.IGNORECASE,
+)
 _STALE_REASONING = re.compile(
     r"signature|encrypted.content|thinking.{0,3}block|'rs_", re.IGNORECASE
 )
 
 
 def explain(model_id: str, error: Exception) -> ModelError:
+    """The error to show for an exception."""
     match error:
         case ModelError():
             return error
@@ -36,16 +43,19 @@ def explain(model_id: str, error: Exception) -> ModelError:
             return refusal(model_id, error.status_code, error.body, error.retry_after)
         case ai.ModelRequestRejectedError():
             return refusal(model_id, 400, error.body or error.message)
-        case TimeoutError() | ai.ModelTimeoutError():
+        case TimeoutError() | ai.ModelTimeoutError() | httpx2.TimeoutException():
             return ModelError(f"{model_id} stopped answering. Try again.", retryable=True)
         case ai.ModelAPIError() if _TOO_LONG.search(str(error)):
             return ContextTooLong()
-        case ai.ModelAPIError() | ai.UnexpectedModelBehavior() | OSError():
+        case (
+            ai.ModelAPIError() | ai.UnexpectedModelBehavior() | OSError() | httpx2.TransportError()
+        ):
             return broken(model_id)
     return ModelError(f"{model_id} failed: {_detail(f'{type(error).__name__}: {error}')}")
 
 
 def broken(model_id: str) -> ModelError:
+    """The error for a connection that failed."""
     text = f"{model_id} could not be reached, or its answer broke off. Try again."
     return ModelError(text, retryable=True)
 
@@ -54,6 +64,10 @@ def refusal(
     model_id: str, status: int, body: object, retry_after: float | None = None
 ) -> ModelError:
     """The error for an HTTP status."""
+    if _NO_TOOLS.search(str(body)):  # llama.cpp says so with a 500, but waiting does not help
+        return ModelError(f"{model_id} takes no tools, which the agent needs: {_detail(body)}")
+    if status == 429 and "request too large" in str(body).lower():
+        return ContextTooLong()  # more than the account's tokens for a minute
     if status == 429:
         text = f"{model_id} is over its rate limit. Try again in a moment."
         return ModelError(text, retryable=True, retry_after=retry_after)
@@ -64,8 +78,7 @@ def refusal(
         return ModelError(text, retryable=True, retry_after=retry_after)
     if status == 401:
         # The provider's own words are left out: they often quote part of the key.
-        variable = KEY_VARIABLES.get(model_id.partition("/")[0], "the key")
-        return ModelError(f"The key for {model_id} was refused. Check {variable}.")
+        return ModelError(f"The key for {model_id} was refused. Check {credentials_of(model_id)}.")
     if status == 402:
         return ModelError(f"The account for {model_id} is out of credit. Check its billing.")
     if status == 404:

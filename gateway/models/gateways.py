@@ -3,12 +3,15 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from gateway.extras import missing
 from gateway.masking import keep_secret
 from gateway.models.errors import ModelError
+from gateway.models.options import ModelOptions
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -43,8 +46,10 @@ class _Provider:
     sdk: str
     key_variables: tuple[str, ...]
     url_variable: str
-    url: str
-    models: tuple[str, ...]  # offered in lists, the default first; any other name works too
+    url: str = ""  # empty where it depends on the account
+    models: tuple[str, ...] = ()  # offered in lists, the default first; any other name works too
+    needs_key: bool = True
+    other_variables: tuple[str, ...] = ()
 
 
 _PROVIDERS = {
@@ -77,13 +82,41 @@ _PROVIDERS = {
         ("anthropic/claude-sonnet-5.5", "google/gemini-3.8-flash"),
     ),
     "ollama": _Provider(
-        "openai", ("OLLAMA_API_KEY",), "OLLAMA_BASE_URL", "http://localhost:11434/v1", ()
+        "ollama", ("OLLAMA_API_KEY",), "OLLAMA_BASE_URL", "http://localhost:11434/v1", (), False
+    ),
+    "azure": _Provider("openai", ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT"),
+    "bedrock": _Provider(
+        "bedrock",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "BEDROCK_BASE_URL",
+        needs_key=False,
+        other_variables=(
+            *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"),
+            *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+        ),
+    ),
+    "vertex": _Provider(
+        "vertex",
+        (),
+        "VERTEX_BASE_URL",
+        needs_key=False,
+        other_variables=(
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            "GOOGLE_CLOUD_PROJECT",
+            "GOOGLE_CLOUD_LOCATION",
+        ),
     ),
 }
+_OLLAMA_PORT = ":11434"
 
-KEY_VARIABLES = {
-    name: provider.key_variables[0] for name, provider in _PROVIDERS.items() if name != "ollama"
-}
+# Of the providers for which a key alone gives a model.
+KEY_VARIABLES = {name: it.key_variables[0] for name, it in _PROVIDERS.items() if it.models}
+URL_VARIABLES = {name: it.url_variable for name, it in _PROVIDERS.items()}
+PROVIDER_VARIABLES = tuple(
+    name
+    for it in _PROVIDERS.values()
+    for name in (*it.key_variables, it.url_variable, *it.other_variables)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +127,19 @@ class Endpoint:
     name: str
     url: str
     key: str
-    is_official: bool  # at the provider's own address
+    options: ModelOptions
+    env: Mapping[str, str] = field(compare=False)  # for a cloud's own variables
 
     def __repr__(self) -> str:
         return f"Endpoint({self.provider}/{self.name})"
+
+
+def credentials_of(model_id: str) -> str:
+    """What to check when a provider refuses to know the caller."""
+    provider = _PROVIDERS.get(model_id.partition("/")[0])
+    if provider and provider.other_variables:
+        return "the cloud credentials"
+    return provider.key_variables[0] if provider else "the key"
 
 
 def _key(env: Mapping[str, str], provider: _Provider) -> str:
@@ -110,8 +152,10 @@ def default_model(env: Mapping[str, str]) -> str | None:
     return next((f"{name}/{_PROVIDERS[name].models[0]}" for name in usable), None)
 
 
-def endpoint(env: Mapping[str, str], model_id: str) -> Endpoint:
-    """Raises `ModelError` for an unknown provider or a missing key."""
+def endpoint(
+    env: Mapping[str, str], model_id: str, options: Mapping[str, ModelOptions] | None = None
+) -> Endpoint:
+    """Raises `ModelError` for an unknown provider, or a missing key, address or extra."""
     prefix, _, name = model_id.strip().partition("/")
     prefix = prefix.lower()
     provider = _PROVIDERS.get(prefix)
@@ -123,13 +167,20 @@ def endpoint(env: Mapping[str, str], model_id: str) -> Endpoint:
     key = _key(env, provider)
     keep_secret(key)
     url = env.get(provider.url_variable, "").strip().rstrip("/") or provider.url
-    if not url.lower().startswith(("http://", "https://")):
+    if prefix == "azure" and not url:
+        raise ModelError(f"{model_id} needs its resource's address. Set {provider.url_variable}.")
+    if url and not url.lower().startswith(("http://", "https://")):
         raise ModelError(f"{provider.url_variable} must start with http:// or https://.")
-    is_official = url == provider.url
-    if not key and prefix != "ollama" and (prefix != "openai" or is_official):
+    is_compatible = prefix == "openai" and url != provider.url
+    if provider.needs_key and not (key or is_compatible):
         raise ModelError(f"{model_id} needs a key. Set {provider.key_variables[0]}.")
-    # The SDK insists on a key even where the server wants none.
-    return Endpoint(prefix, name, url, key or "none", is_official)
+    if prefix == "bedrock":
+        keep_secret(env.get("AWS_SECRET_ACCESS_KEY"))
+        keep_secret(env.get("AWS_SESSION_TOKEN"))
+        if not find_spec("boto3"):
+            raise ModelError(f"{model_id} cannot be used: {missing('bedrock')}")
+    own = (options or {}).get(f"{prefix}/{name}", ModelOptions())
+    return Endpoint(prefix, name, url, key, own, env)
 
 
 class Providers:
@@ -137,7 +188,13 @@ class Providers:
 
     id = "providers"
 
-    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        env: Mapping[str, str] | None = None,
+        options: Mapping[str, ModelOptions] | None = None,
+    ) -> None:
+        """`env` replaces the process's variables. `options` go by model id."""
+        self._options = options
         self._env = os.environ if env is None else env
         self._connections: dict[Endpoint, Connection] = {}
         self._connecting = asyncio.Lock()
@@ -145,9 +202,11 @@ class Providers:
             keep_secret(_key(self._env, provider))
 
     def list_models(self) -> list[str]:
+        """A few current models of each provider."""
         return [f"{name}/{model}" for name, it in _PROVIDERS.items() for model in it.models]
 
     def auth_status(self, model_id: str) -> AuthStatus:
+        """Whether the model's settings are complete. Nothing is contacted."""
         variable = KEY_VARIABLES.get(model_id.partition("/")[0].strip().lower())
         try:
             endpoint(self._env, model_id)
@@ -156,7 +215,8 @@ class Providers:
         return AuthStatus(True, variable)
 
     async def resolve(self, model_id: str) -> "Model[Any]":
-        target = endpoint(self._env, model_id)
+        """The model, which is connected once."""
+        target = endpoint(self._env, model_id, self._options)
         if target not in self._connections:
             async with self._connecting:
                 if target not in self._connections:
@@ -172,6 +232,9 @@ class Providers:
 
 
 def _connect(target: Endpoint) -> Connection:
-    sdk = import_module(f"gateway.models.sdks.{_PROVIDERS[target.provider].sdk}")
-    connection: Connection = sdk.connect(target)
+    name = _PROVIDERS[target.provider].sdk
+    is_at_ollama = target.url.removesuffix("/v1").endswith(_OLLAMA_PORT)
+    if target.provider == "openai" and is_at_ollama and not target.options.api:
+        name = "ollama"
+    connection: Connection = import_module(f"gateway.models.sdks.{name}").connect(target)
     return connection

@@ -6,6 +6,7 @@ Reasoning and signatures are kept under `provider`, and go back only to the mode
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_ai.messages import (
@@ -17,18 +18,24 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from gateway.models.messages import Message, ToolCall
+from gateway.models import schemas
+from gateway.models.messages import Message, ToolCall, ToolSpec
 from gateway.models.text import well_formed, well_formed_json
 
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)  # what every provider takes
 _NOT_IN_NAMES = re.compile(r"[^\w-]", re.ASCII)
 
 
-def tool_calls(model_id: str, response: ModelResponse) -> tuple[ToolCall, ...]:
+def tool_calls(
+    model_id: str, response: ModelResponse, tools: Sequence[ToolSpec]
+) -> tuple[ToolCall, ...]:
+    """The response's calls, with their arguments fitted to the tools' schemas."""
     signed = any(_fields(part, "signature", "provider_details") for part in response.parts)
     calls = []
     for part in response.tool_calls:
         args, malformed = _arguments(part.args)
+        if tool := next((it for it in tools if it.name == part.tool_name), None):
+            args = well_formed_json(schemas.fitted(args, tool.parameters))
         provider = None
         if signed:
             # A signature may cover the call's own id, so that is what goes back with it.
@@ -101,7 +108,10 @@ def _arguments(sent: str | dict[str, Any] | None) -> tuple[dict[str, Any], str |
     """The arguments, or none and the text that was no JSON object."""
     text = (sent if isinstance(sent, str) else json.dumps(sent, default=str)).strip()
     try:
-        args = well_formed_json(json.loads(text or "null", strict=False))
+        args = json.loads(text or "null", strict=False)
+        if isinstance(args, str):  # encoded twice
+            args = json.loads(args, strict=False)
+        args = well_formed_json(args)
         json.dumps(args, allow_nan=False)  # Python reads NaN and 1e999; no database does
     except (ValueError, RecursionError):
         return {}, well_formed(text)

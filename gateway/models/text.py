@@ -3,9 +3,20 @@
 import re
 from typing import Any
 
-_TAGS = [f"<{slash}{name}>" for name in ("think", "thinking", "thought") for slash in ("", "/")]
+_NAMES = ("think", "thinking", "thought", "reasoning", "seed:think")
+_PAIRS = {
+    **{f"<{name}>": f"</{name}>" for name in _NAMES},
+    "[think]": "[/think]",  # Mistral
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
+}
+_CLOSING = frozenset(_PAIRS.values())
+_TAGS = [*_PAIRS, *_PAIRS.values()]
 _LONGEST_TAG = max(map(len, _TAGS))
-_MARK = re.compile("|".join([r"`+|~{3,}|\n", *_TAGS]), re.IGNORECASE | re.ASCII)
+_TAG_PREFIXES = frozenset(tag[:end] for tag in _TAGS for end in range(1, len(tag) + 1))
+_TAG_START = re.compile("|".join({re.escape(tag[0]) for tag in _TAGS}))
+_MARK = re.compile("|".join([r"`+|~{3,}|\n", *map(re.escape, _TAGS)]), re.IGNORECASE | re.ASCII)
 _LINE_PREFIX = " \t>-*+.0123456789"  # what may stand before a fence: indents, quotes, list marks
 _BEFORE_A_WORD = " \t([{\"'\u2018\u201c*_/"
 
@@ -76,16 +87,18 @@ class VisibleText:
             self._keep(words)
 
     def _mark(self, mark: str, following: str) -> None:
-        is_tag = mark.startswith("<")
+        is_tag, closes = mark[0] not in "`~\n", mark.lower() in _CLOSING
         if self._reasoning:
-            self._reasoning = not mark.startswith("</")
+            self._reasoning = not closes
         elif not is_tag:
             self._code.mark(mark)
             self._keep(mark)
         elif self._code.is_open:
             self._words(mark)
-        elif mark.startswith("</"):
+        elif closes:
             self._close(mark, following)
+        elif mark[0] == "[" and (self._previous or following in ("(", ":")):
+            self._words(mark)  # a link, or a label
         else:
             self._open(mark)
 
@@ -153,8 +166,8 @@ def _settled_length(text: str) -> int:
     if last in ("`", "~"):
         return len(text.rstrip(last))
     if "\ud800" <= last <= "\udbff":
-        return _settled_length(text[:-1]) if text[-2:-1] == ">" else len(text) - 1
-    start = text.rfind("<", -_LONGEST_TAG)
-    if start >= 0 and any(tag.startswith(text[start:].lower()) for tag in _TAGS):
-        return start
+        return _settled_length(text[:-1]) if text[-2:-1] in ">]▷t" else len(text) - 1
+    for start in _TAG_START.finditer(text, max(0, len(text) - _LONGEST_TAG)):
+        if text[start.start() :].lower() in _TAG_PREFIXES:
+            return start.start()
     return len(text)

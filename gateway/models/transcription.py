@@ -25,7 +25,7 @@ _ENDINGS = {
 async def transcribe(env: Mapping[str, str], model_id: str, file: File) -> str:
     """The words spoken in `file`. One attempt; raises `ModelError`."""
     target = endpoint(env, model_id)
-    if target.provider in ("anthropic", "google"):
+    if target.provider in ("anthropic", "google", "bedrock", "vertex"):
         raise ModelError(f"{model_id} cannot transcribe. Use a model such as openai/whisper-1.")
     sdk = await asyncio.to_thread(import_module, "gateway.models.sdks.openai")
     from openai import APIError, APIStatusError

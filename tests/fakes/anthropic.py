@@ -20,6 +20,9 @@ class Anthropic(Provider):
 
     def fault_in(self, body):
         waiting = set()
+        for tool in body.get("tools", ()):
+            if tool["input_schema"].keys() & {"anyOf", "oneOf", "allOf"}:
+                return "input_schema does not support oneOf, allOf, or anyOf at the top level"
         if body["messages"][0]["role"] != "user":
             return "the first message must use the user role"
         for message in body["messages"]:

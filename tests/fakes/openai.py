@@ -3,6 +3,7 @@
 import json
 
 from fakes.provider import Provider
+from gateway.models.options import ModelOptions
 from rig.model import _history_error
 
 
@@ -42,17 +43,8 @@ class OpenRouter(ChatCompletions):
         return {"OPENROUTER_BASE_URL": f"{self.url}/v1", "OPENROUTER_API_KEY": self.key}
 
 
-class Ollama(ChatCompletions):
-    model_id = "ollama/qwen3"
-    too_long = "the request exceeds the available context size, try increasing it"
-
-    def env(self):
-        return {"OLLAMA_BASE_URL": f"{self.url}/v1"}
-
-
 class Responses(ChatCompletions):
-    """Used only at OpenAI's own address, so a test must make this server's address that one."""
-
+    options = ModelOptions(api="responses")
     too_long = "Your input exceeds the context window of this model."
 
     def fault_in(self, body):
@@ -93,3 +85,11 @@ class Responses(ChatCompletions):
             reason = {"length": "max_output_tokens", "filtered": "content_filter"}[finish]
             end |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         return [*events, {"type": f"response.{end['status']}", "response": end}]
+
+
+class Azure(Responses):
+    model_id = "azure/gpt-6.2-sol"
+    options = None
+
+    def env(self):
+        return {"AZURE_OPENAI_ENDPOINT": f"{self.url}/", "AZURE_OPENAI_API_KEY": self.key}

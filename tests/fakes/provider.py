@@ -21,9 +21,14 @@ class Refusal:
 
 
 class Provider(Server):
-    """Each request takes the next of `answers`: a list of events, a JSON body or a `Refusal`."""
+    """Each request takes the next of `answers`: a list of events, a JSON body or a `Refusal`.
+
+    Among the events, a number is a pause in seconds and bytes are sent as they are.
+    """
 
     key = "key-of-the-fake-provider"
+    options = None  # what must be set for the model to be reached here
+    stream_type = "text/event-stream"
 
     def __init__(self):
         super().__init__()
@@ -42,6 +47,10 @@ class Provider(Server):
     def error_body(self, refusal):
         return {"error": {"message": refusal.message, "code": refusal.status}}
 
+    def encode(self, event):
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        return f"{name}data: {json.dumps(event)}\n\n".encode()
+
     async def _answer(self, request):
         is_json = request.content_type == "application/json"
         body = await request.json() if is_json else dict(await request.post())
@@ -55,7 +64,7 @@ class Provider(Server):
             return web.json_response(self.error_body(answer), status=answer.status, headers=headers)
         if isinstance(answer, dict):
             return web.json_response(answer)
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        response = web.StreamResponse(headers={"Content-Type": self.stream_type})
         await response.prepare(request)
         for event in answer:
             if event is HANG_UP:
@@ -63,6 +72,8 @@ class Provider(Server):
                 break
             if event is STALL:
                 await asyncio.Event().wait()
-            name = f"event: {event['type']}\n" if "type" in event else ""
-            await response.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            if isinstance(event, float):
+                await asyncio.sleep(event)
+            else:
+                await response.write(event if isinstance(event, bytes) else self.encode(event))
         return response

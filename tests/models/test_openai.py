@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from openai import AsyncOpenAI
 
 from fakes.openai import ChatCompletions, Responses
 from fakes.provider import Refusal
@@ -35,8 +34,8 @@ async def test_our_shortcut_sends_the_same_request_as_the_plain_sdk(connect, mon
         Message("3", "tool", tool_results=(ToolResult("c", "read", "text"),)),
     ]
     bodies, headers = [], []
-    for client in (sdk._Client, AsyncOpenAI):
-        monkeypatch.setattr(sdk, "_Client", client)
+    for completions in (sdk.Completions, lambda client, name: client.chat.completions):
+        monkeypatch.setattr(sdk, "Completions", completions)
         server, model = await connect(ChatCompletions)
         for _ in ("converted", "remembered"):
             server.will(server.reply("ok"))

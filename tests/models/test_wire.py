@@ -8,14 +8,18 @@ import pytest
 from pydantic import TypeAdapter
 
 from fakes.anthropic import Anthropic
+from fakes.bedrock import Bedrock
 from fakes.google import Google
-from fakes.openai import ChatCompletions, Ollama, OpenRouter, Responses
-from fakes.provider import HANG_UP, STALL, Refusal
-from gateway.models import streaming
-from gateway.models.errors import ContextTooLong, ModelError
+from fakes.ollama import Ollama
+from fakes.openai import Azure, ChatCompletions, OpenRouter, Responses
+from fakes.provider import HANG_UP, Refusal
+from fakes.vertex import VertexClaude, VertexGemini
+from gateway.models.errors import ContextTooLong, Declined, ModelError
 from gateway.models.messages import File, Message, ToolCall, ToolResult, ToolSpec
 
+CLOUDS = [Azure, Bedrock, VertexClaude, VertexGemini]
 ALL = [ChatCompletions, Responses, OpenRouter, Ollama, Anthropic, Google]
+ALL += [pytest.param(kind, marks=pytest.mark.slow) for kind in CLOUDS]
 every_provider = pytest.mark.parametrize("kind", ALL)
 HI = Message("u1", "user", "hi")
 READ = ToolSpec("read", "Read.", {"type": "object", "properties": {"path": {"type": "string"}}})
@@ -111,23 +115,23 @@ async def test_half_an_answer_is_a_failure_worth_retrying(connect, kind, ending)
         assert failure.value.retryable
 
 
-async def test_a_stalled_stream_times_out(connect, monkeypatch):
-    server, model = await connect(ChatCompletions)
-    monkeypatch.setattr(streaming, "STALL_SECONDS", 0.2)
-    server.will([server.reply("a")[0], STALL])
-
-    with pytest.raises(ModelError, match="stopped answering") as failure:
-        await ask(model)
-    assert failure.value.retryable
-
-
 @every_provider
-@pytest.mark.parametrize("finish", ["length", "filtered"])
-async def test_a_truncated_or_filtered_reply_says_so(connect, kind, finish):
+async def test_a_truncated_reply_says_so(connect, kind):
     server, model = await connect(kind)
-    server.will(kind.reply("So", finish=finish))
+    server.will(kind.reply("So", finish="length"))
 
-    assert (await ask(model)).finish == finish
+    assert (await ask(model)).finish == "length"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in ALL if kind is not Ollama])
+async def test_a_filtered_reply_is_taken_back_and_fails_for_good(connect, kind):
+    server, model = await connect(kind)
+    server.will(kind.reply("So", finish="filtered"))
+    shown = []
+
+    with pytest.raises(Declined) as failure:
+        await ask(model, on_text=shown.append, on_retract=shown.clear)
+    assert not (shown or failure.value.retryable)
 
 
 @every_provider

@@ -1,100 +1,144 @@
-"""OpenAI, and whatever speaks its Chat Completions: OpenRouter, Ollama, llama.cpp, vLLM."""
+"""OpenAI and Azure, over Responses or Chat Completions, and servers that imitate them."""
 
-from functools import cached_property
+import re
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
-from openai import AsyncOpenAI, AsyncStream, DefaultAioHttpClient, NotGiven, Omit
-from openai.resources.chat import AsyncChat, AsyncCompletions
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from pydantic_ai.models import Model
-from pydantic_ai.models.openai import (
-    OpenAIChatModel,
-    OpenAIResponsesModel,
-    OpenAIResponsesModelSettings,
-)
+from openai import AsyncOpenAI, DefaultAioHttpClient, Timeout
+from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.profiles import merge_profile
 from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.providers import Provider
 from pydantic_ai.providers.openai import OpenAIProvider
-from pydantic_core import to_json
 
+from gateway.models import options
 from gateway.models.gateways import Connection, Endpoint
+from gateway.models.sdks.compatible import CompatibleModel, Completions
 
 # Without this a stream that ends early, but cleanly, would pass for a whole answer.
-_STRICT_END = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
+STRICT_END = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
 
-
-class _Completions(AsyncCompletions):
-    """The SDK walks a request twice, to rename fields and to look for media, before it encodes it.
-
-    That is a fifth of a call's CPU, and half on a long thread. These fields need neither. A test
-    checks that the request stays the one that the SDK would send.
-    """
-
-    def __init__(self, client: AsyncOpenAI) -> None:
-        super().__init__(client)
-        self._post_request = client.post
-
-    async def create(  # type: ignore[override]
-        self, *, extra_body: Any, extra_headers: Any, timeout: Any, **fields: Any
-    ) -> Any:
-        given = {name: it for name, it in fields.items() if not isinstance(it, Omit | NotGiven)}
-        return await self._post_request(
-            "/chat/completions",
-            content=to_json(given | (extra_body or {})),
-            options={
-                "headers": extra_headers or {},
-                "timeout": timeout,
-                "security": {"bearer_auth": True},
-            },
-            cast_to=ChatCompletion,
-            stream=given.get("stream", False),
-            stream_cls=AsyncStream[ChatCompletionChunk],
-        )
-
-
-class _Client(AsyncOpenAI):
-    @cached_property
-    def chat(self) -> AsyncChat:
-        chat = AsyncChat(self)
-        chat.completions = _Completions(self)  # type: ignore[misc]  # a cached_property
-        return chat
+_OPENAI_HOST = re.compile(r"(.+\.)?api\.openai\.com")
+_AZURE_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
+_OPENAI_NAME = re.compile(r"(.*/|ft:)?(gpt-(?!oss)|chatgpt|codex|o\d)", re.IGNORECASE)
+_WRONG_API = re.compile(
+    r"/responses|responses api|operation.{0,40}(not work|unsupported|not.?supported)"
+    r"|model (is )?not supported",
+    re.IGNORECASE,
+)
 
 
 def client_for(target: Endpoint) -> AsyncOpenAI:
-    http = DefaultAioHttpClient()
-    return _Client(base_url=target.url, api_key=target.key, max_retries=0, http_client=http)
+    """A client for the endpoint. At Azure it uses the v1 API, which needs no version."""
+    url, headers = target.url, {}
+    if _is_azure(target):
+        root = re.sub(r"(?<!/)/(openai|api/projects)([/?].*)?$", "", url)
+        url, headers = f"{root}/openai/v1", {"api-key": target.key}
+    client = AsyncOpenAI(
+        base_url=url,
+        api_key=target.key or "none",  # the SDK insists on one, even where the server does not
+        default_headers=headers,
+        max_retries=0,
+        timeout=Timeout(options.SILENCE_SECONDS, connect=options.CONNECT_SECONDS),
+        http_client=DefaultAioHttpClient(),
+    )
+    client.chat.completions = Completions(client, target.name)  # type: ignore[misc]
+    return client
 
 
 def connect(target: Endpoint) -> Connection:
+    """The model, over the API that its settings name or else the one that its server takes."""
     client = client_for(target)
-    return _model(target, client), client.close
-
-
-def _model(target: Endpoint, client: AsyncOpenAI) -> Model[Any]:
     if target.provider == "openrouter":
-        from pydantic_ai.models.openrouter import OpenRouterModel
-        from pydantic_ai.providers.openrouter import OpenRouterProvider
+        return _routed(target, client), client.close
+    provider: Provider[AsyncOpenAI] = OpenAIProvider(openai_client=client)
+    if _is_azure(target):
+        from pydantic_ai.providers.azure import AzureProvider
 
-        router = OpenRouterProvider(openai_client=client)
-        return OpenRouterModel(
-            target.name, provider=router, profile=_STRICT_END, settings={"cache": True}
-        )
-    if target.provider == "ollama":
-        from pydantic_ai.models.ollama import OllamaModel
-        from pydantic_ai.providers.ollama import OllamaProvider
+        provider = AzureProvider(openai_client=client)  # type: ignore[call-overload]
+    # OpenAI's newer models take tools and reason at once only over Responses.
+    if api := target.options.api or ("responses" if _is_openai(target) else None):
+        return {"responses": _responses, "chat": _chat}[api](target, provider), client.close
+    chat, responses = _chat(target, provider), _responses(target, provider)
+    either = _EitherApi(responses, chat) if _is_azure(target) else _EitherApi(chat, responses)
+    return either, client.close
 
-        ollama = OllamaProvider(openai_client=client)
-        return OllamaModel(target.name, provider=ollama, profile=_STRICT_END)
-    provider = OpenAIProvider(openai_client=client)
-    if target.is_official:
-        # OpenAI's newer models take tools and reason at once only over Responses.
-        # Unless told otherwise, it keeps every response for 30 days.
-        settings = OpenAIResponsesModelSettings(cache=True, openai_store=False)
-        return OpenAIResponsesModel(target.name, provider=provider, settings=settings)
+
+def _is_openai(target: Endpoint) -> bool:
+    return bool(_OPENAI_HOST.fullmatch(urlsplit(target.url).hostname or ""))
+
+
+def _is_azure(target: Endpoint) -> bool:
+    host = urlsplit(target.url).hostname or ""
+    return target.provider == "azure" or bool(_AZURE_HOST.fullmatch(host))
+
+
+def _responses(target: Endpoint, provider: Provider[AsyncOpenAI]) -> Model[Any]:
+    # Unless told otherwise, OpenAI and Azure keep every response for 30 days.
+    settings: Any = {**target.options.settings(), "cache": True, "openai_store": False}
+    profile = target.options.profile()
+    return OpenAIResponsesModel(target.name, provider=provider, settings=settings, profile=profile)
+
+
+def _chat(target: Endpoint, provider: Provider[AsyncOpenAI]) -> Model[Any]:
+    settings: Any = target.options.settings()
+    # Other makers' servers refuse `store`, and many ignore `max_completion_tokens`.
+    if reaches_openai := _is_openai(target) or bool(_OPENAI_NAME.match(target.name)):
+        settings["openai_store"] = False
     # Behind a proxy the name may mean anything, so the server decides what it takes.
     # Schemas go as they are: rewriting them serves strict mode, and is a quarter of a call's CPU.
-    profile = OpenAIModelProfile(
-        openai_chat_streaming_requires_finish_reason=True,
+    lenient = OpenAIModelProfile(
         openai_chat_function_tools_require_reasoning_off=False,
+        openai_chat_supports_max_completion_tokens=reaches_openai,
         json_schema_transformer=None,
     )
-    return OpenAIChatModel(target.name, provider=provider, profile=profile)
+    profile = merge_profile(STRICT_END, lenient, target.options.profile())
+    return CompatibleModel(target.name, provider=provider, settings=settings, profile=profile)
+
+
+def _routed(target: Endpoint, client: AsyncOpenAI) -> Model[Any]:
+    from pydantic_ai.models.openrouter import OpenRouterModel
+    from pydantic_ai.providers.openrouter import OpenRouterProvider
+
+    return OpenRouterModel(
+        target.name,
+        provider=OpenRouterProvider(openai_client=client),
+        settings=target.options.settings() | {"cache": True},
+        profile=merge_profile(STRICT_END, target.options.profile()),
+    )
+
+
+class _EitherApi(WrapperModel):
+    """Speaks one of OpenAI's APIs until the server asks for the other, and then keeps to that."""
+
+    def __init__(self, first: Model[Any], second: Model[Any]) -> None:
+        super().__init__(first)
+        self._both = (first, second)
+
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **more: Any) -> AsyncGenerator[StreamedResponse]:
+        model = self.wrapped
+        async with AsyncExitStack() as stack:
+            try:
+                stream = await stack.enter_async_context(model.request_stream(*args, **more))
+            except ModelHTTPError as error:
+                if not _blames_the_api(error, model):
+                    raise
+                other = self._both[model is self._both[0]]
+                try:
+                    stream = await stack.enter_async_context(other.request_stream(*args, **more))
+                except ModelHTTPError as second:  # with no other API, the first error says more
+                    raise error if second.status_code in (404, 405) else second from None
+                self.wrapped = other
+            yield stream
+
+
+def _blames_the_api(error: ModelHTTPError, model: Model[Any]) -> bool:
+    if isinstance(model, OpenAIResponsesModel) and error.status_code in (404, 405):
+        return "'rs_" not in str(error.body)  # which means reasoning that is no longer known
+    return error.status_code in (400, 404) and bool(_WRONG_API.search(str(error.body)))
