@@ -6,7 +6,9 @@ from pydantic import ValidationError
 
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import SettingsError, load_settings
+from gateway.app.config.warnings import warnings
 from gateway.masking import MASK, mask
+from gateway.models.options import ModelOptions
 
 CLEAN = """\
 instructions = '''
@@ -184,3 +186,32 @@ def test_a_variable_is_found_by_the_name_that_both_files_give_it(settings_from, 
     load_config(settings := settings_from("docs=a-long-enough-token"))
 
     assert (settings.env["docs"], mask("a-long-enough-token")) == ("a-long-enough-token", MASK)
+
+
+def test_a_models_options_are_read_in_any_case(config_from):
+    config = config_from('[model_options."Ollama/qwen3:8b"]\nreasoning_effort = " High"')
+
+    assert config.options_by_model == {"ollama/qwen3:8b": ModelOptions(reasoning_effort="high")}
+
+
+@pytest.mark.parametrize(
+    ("table", "lines", "remedy"),
+    [
+        ("ollama/qwen3", "", "put the id in quotes"),
+        ('"qwen3"', "", "provider/model"),
+        ('"olama/qwen3"', "", "did you mean ollama"),
+        ('"ollama/qwen3"', 'api = "chat"', "only for openai/ and azure/"),
+        ('"ollama/qwen3"', "context_window = 32", "in full"),
+        ('"ollama/qwen3"', "context_window = 4096\nmax_output_tokens = 4096", "less than"),
+    ],
+)
+def test_wrong_options_for_a_model_name_the_remedy(config_from, table, lines, remedy):
+    with pytest.raises(SettingsError, match=remedy):
+        config_from(f"[model_options.{table}]\n{lines}")
+
+
+def test_options_under_a_misspelt_model_get_a_warning(config_from):
+    config = config_from('[model_options."ollama/qwen3"]\n[model_options."openai/gpt-6-luna"]')
+
+    ((key, text),) = warnings(load_settings({"GATEWAY_MODEL": "ollama/qwen3:8b"}), config).items()
+    assert key == 'model_options."ollama/qwen3"' and "did you mean ollama/qwen3:8b" in text

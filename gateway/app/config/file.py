@@ -21,6 +21,8 @@ from gateway.app.config.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
 from gateway.chat.rules import is_one_person
 from gateway.masking import keep_secret, mask
+from gateway.models.gateways import URL_VARIABLES
+from gateway.models.options import ModelOptions
 from gateway.team.settings import Budget, GeneralBudget, Repository
 from gateway.team.setup.credentials import credentials
 
@@ -41,6 +43,9 @@ class Config(Table):
     skills: str = ""
     fallback_model: ModelId | None = None
     tools: list[Annotated[str, AfterValidator(_function)]] = Field(default_factory=list)
+    model_options: Annotated[dict[ModelId, schema.ModelOptionsTable], schema.OnceEach] = Field(
+        default_factory=dict
+    )
     modes: Annotated[dict[ModeId, schema.ModeTable], schema.OnceEach] = Field(default_factory=dict)
     permissions: schema.PermissionsTable = Field(default_factory=schema.PermissionsTable)
     subagents: dict[str, schema.SubagentTable] = Field(default_factory=dict)
@@ -59,6 +64,19 @@ class Config(Table):
     places: dict[str, schema.PlaceTable] = Field(default_factory=dict)
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("model_options")
+    @classmethod
+    def _known_providers(
+        cls, tables: dict[str, schema.ModelOptionsTable]
+    ) -> dict[str, schema.ModelOptionsTable]:
+        for model_id, table in tables.items():
+            if (provider := model_id.partition("/")[0]) not in URL_VARIABLES:
+                hint = suggestion(provider, URL_VARIABLES)
+                raise ValueError(f"{model_id} names no provider; {hint}")
+            if table.api and provider not in ("openai", "azure"):
+                raise ValueError(f"api is only for openai/ and azure/ models, not for {model_id}")
+        return tables
 
     @field_validator("people")
     @classmethod
@@ -96,6 +114,11 @@ class Config(Table):
             for name, table in getattr(self, kind).items():
                 named[dotted([kind, name, "model"])] = table.model
         return {key: model for key, model in named.items() if model}
+
+    @property
+    def options_by_model(self) -> dict[str, ModelOptions]:
+        """`model_options`, as `Providers` takes them."""
+        return {id: ModelOptions(**dict(table)) for id, table in self.model_options.items()}
 
     @property
     def folder(self) -> Path:
@@ -178,6 +201,8 @@ def _parse(path: Path) -> dict[str, Any]:
             found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
             if not found.isascii():
                 why += f"; replace the {unicodedata.name(found, 'character').lower()} there"
+            elif found in ("/", ":") and "table declaration" in why:
+                why += '; put the id in quotes, like [model_options."ollama/qwen3"]'
         raise SettingsError(f"{path.name} is not valid TOML: {why}") from None
 
 

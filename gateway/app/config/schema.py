@@ -19,6 +19,7 @@ from pydantic import (
 
 from gateway.app.config.ids import AnyCase, ModeId, ModelId, People, room
 from gateway.chat.policy import Approvals, ChatLimits, Duration, Place, Table
+from gateway.models.options import Api, Effort
 from gateway.team.settings import Budget, Repository
 from gateway.tools.network.hosts import Host
 from gateway.tools.sandbox.sandbox import Sandbox
@@ -95,6 +96,23 @@ class ModeTable(Table):
     model: ModelId | None = None
     transitions_to: ModeId | None = None
     available_tools: Names | None = None
+
+
+class ModelOptionsTable(Table):
+    """One model's settings."""
+
+    reasoning_effort: Annotated[Effort, AnyCase] | None = None
+    max_output_tokens: Count | None = None
+    context_window: Count | None = None
+    api: Annotated[Api, AnyCase] | None = None
+
+    @model_validator(mode="after")
+    def _room_for_a_prompt(self) -> Self:
+        if self.context_window and self.context_window < 1024:
+            raise ValueError("context_window is too small; write the tokens in full, like 32768")
+        if self.context_window and (self.max_output_tokens or 0) >= self.context_window:
+            raise ValueError("max_output_tokens must be less than context_window")
+        return self
 
 
 class PermissionsTable(Table):

@@ -15,17 +15,12 @@ from gateway.app.config.ids import AnyCase, ModeId, ModelId, People
 from gateway.app.config.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Environment
 from gateway.masking import mask
-from gateway.models.gateways import KEY_VARIABLES
+from gateway.models.gateways import PROVIDER_VARIABLES
 from gateway.operations.folders import Folders
 
 __all__ = ["VARIABLES", "Settings", "SettingsError", "load_environment", "load_settings"]
 
 _PREFIX = "GATEWAY_"
-_PROVIDER_VARIABLES = (
-    *KEY_VARIABLES.values(),
-    *(f"{provider.upper()}_BASE_URL" for provider in (*KEY_VARIABLES, "ollama")),
-    *("GEMINI_API_KEY", "OLLAMA_API_KEY"),
-)
 
 
 def _absolute(path: Path) -> Path:
@@ -97,7 +92,7 @@ class Settings(BaseModel):
     def warnings(self) -> dict[str, str]:
         """What looks wrong but need not stop the start, by the setting that it is about."""
         of_channels = [name for plugin in plugins().values() for name in plugin.variables]
-        known = (*VARIABLES, *of_channels, *_PROVIDER_VARIABLES)
+        known = (*VARIABLES, *of_channels, *PROVIDER_VARIABLES)
         unset = [name for name in known if name not in self.env]
         found = {name: f"this channel is off: {why}" for name, why in broken_plugins().items()}
         for name, value in self.env.items():

@@ -1,17 +1,29 @@
 """Settings that are each valid, but together will not do what was meant."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from gateway.app.config.file import Config, dotted
 from gateway.app.config.plugins import plugins
 from gateway.app.config.schema import PlaceTable
 from gateway.app.config.settings import Settings
 from gateway.chat.rules import access_lists, allows_grants, is_one_person
+from gateway.models.gateways import default_model
 
 
 def warnings(settings: Settings, config: Config) -> dict[str, str]:
     """Every warning, by the setting that it is about."""
-    return settings.warnings | dict(_half_set(settings)) | dict(_quorums(settings, config))
+    found = (*_half_set(settings), *_quorums(settings, config), *_unused_options(settings, config))
+    return settings.warnings | dict(found)
+
+
+def _unused_options(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
+    """Only for a likely misspelling, since `/model` can choose a model that no setting names."""
+    used = {*config.models.values(), settings.model or default_model(settings.env) or ""}
+    for model_id in config.model_options.keys() - used:
+        if near := get_close_matches(model_id, used - config.model_options.keys(), 1, 0.8):
+            text = f"applies only if /model chooses it; did you mean {near[0]}?"
+            yield dotted(["model_options", model_id]), text
 
 
 def _half_set(settings: Settings) -> Iterator[tuple[str, str]]:
