@@ -268,7 +268,7 @@ def _platforms(settings: Settings) -> tuple[list[Channel], dict[str, str]]:
 
 
 def _model(settings: Settings, config: Config, *, may_tour: bool) -> tuple[str, list[ModelGateway]]:
-    gateways: list[ModelGateway] = [Providers(settings.env)]
+    gateways: list[ModelGateway] = [Providers(settings.env, config.options_by_model)]
     model = settings.model or default_model(settings.env)
     named = config.models | ({"GATEWAY_MODEL": model} if model else {})
     for setting, model_id in named.items():

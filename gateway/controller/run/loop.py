@@ -23,10 +23,7 @@ from gateway.models.messages import Message, ToolCall
 from gateway.storage import StorageError
 from gateway.tools.tool import Output, presentable
 
-_CUT_SHORT = {
-    "length": "The model's reply hit its length limit and is cut short.",
-    "filtered": "The provider's content filter stopped the reply.",
-}
+_CUT_SHORT = "The model's reply hit its length limit and is cut short."
 _MOST_CUT_SHORT = 2  # replies in a row that the model may make again in smaller parts
 
 log = logging.getLogger(__name__)
@@ -111,12 +108,12 @@ async def _step(lease: RunLease) -> bool:
         cursor = change.run.cursor
         if not (lease.draft and lease.draft.id == cursor.message_id):
             change.announce(MessageStart(cursor.thread_id, Message(cursor.message_id, "assistant")))
-        if window.left_out:
-            change.emit(FilesLeftOut(cursor.thread_id, tuple(sorted(window.left_out))))
+        if left_out := {*window.left_out, *reply.left_out}:
+            change.emit(FilesLeftOut(cursor.thread_id, tuple(sorted(left_out))))
             window.left_out.clear()
         _commit(change, cursor, prompt, answer)
         if reply.finish != "stop" and not cursor.calls:
-            runs.fail(change, _CUT_SHORT[reply.finish])
+            runs.fail(change, _CUT_SHORT)
         elif not cursor.calls:
             runs.end(change, "complete")
         elif change.run.pending and not calls.next_up(lease, cursor):
@@ -175,7 +172,7 @@ async def _substep(lease: RunLease, parent_id: str) -> bool:
         cursor = cursor_of(change.run, parent_id)
         _commit(change, cursor, prompt, answer)
         if reply.finish != "stop" and not cursor.calls:
-            _report(change, parent_id, Output(_CUT_SHORT[reply.finish], is_error=True))
+            _report(change, parent_id, Output(_CUT_SHORT, is_error=True))
         elif not cursor.calls:
             _report(change, parent_id, Output(reply.text))
         return not cursor.calls
@@ -216,7 +213,7 @@ def _commit(
         requests = _record(change, cursor, reply.text, reply.tool_calls, reply.provider)
         calls.admit(change, cursor, requests, prompt)
     else:
-        may_retry = 0 < cursor.cut_short <= _MOST_CUT_SHORT
+        may_retry = cursor.cut_short <= _MOST_CUT_SHORT
         # Half a file would only fill the window, and be sent back as broken JSON.
         emptied = (replace(one, args={}, malformed=None) for one in reply.tool_calls if may_retry)
         requests = _record(change, cursor, reply.text, tuple(emptied), reply.provider)

@@ -18,7 +18,7 @@ from gateway.controller.runtime import span
 from gateway.memory import sizes
 from gateway.memory.window import Window
 from gateway.models.cost import estimated_usage
-from gateway.models.errors import ContextTooLong, ModelError
+from gateway.models.errors import ContextTooLong, Declined, ModelError
 from gateway.models.messages import Message, ToolSpec, Usage
 from gateway.storage import StorageError
 
@@ -90,8 +90,10 @@ async def complete(
                 on_retract=stream.retract,
             )
         except (asyncio.CancelledError, ModelError) as error:
-            # Providers charge for a reply that was stopped or broke off, but not for a refusal.
-            if lease.core.extensions and (stream.text or not isinstance(error, ModelError)):
+            # Providers charge for a reply that was declined, stopped or broke off.
+            if isinstance(error, Declined) and error.usage:
+                await asyncio.shield(_count_apart(lease.core, model.id, error.usage))
+            elif lease.core.extensions and (stream.text or not isinstance(error, ModelError)):
                 await asyncio.shield(_count_apart(lease.core, model.id, estimate(stream.text)))
             raise
     if reply.usage or not lease.core.extensions:
@@ -177,7 +179,7 @@ class _Stream:
             core.publish(MessageUpdate(self._thread_id, message, delta))
 
     def retract(self) -> None:
-        """The words so far were the model's reasoning."""
+        """The words so far were the model's reasoning, or its provider has declined them."""
         if self._draft.text:
             self._draft.text = ""
             self.add("")
