@@ -8,7 +8,7 @@ _INTERJECTIONS = {
     "continue": "[Sent while you were working. Take it into account before you go on.]",
     "replan": "[Sent while you were working. No approval holds now: changes need a new plan.]",
 }
-_SITUATION = "[Where you are now. The gateway wrote this, and it replaces any earlier such note.]"
+_SITUATION = "[Where you are now. This note by the gateway replaces earlier ones.]"
 
 
 def text_of(message: Message) -> str:

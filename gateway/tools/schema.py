@@ -56,7 +56,10 @@ class _Compact(GenerateJsonSchema):
         return False
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
-        if schema.get("default", ...) is not None:
+        default = schema.get("default", ...)
+        if default is False or default in ([], ()):
+            return self.generate_inner(schema["schema"])
+        if default is not None:
             return super().default_schema(schema)
         inner = schema["schema"]
         return self.generate_inner(inner["schema"] if inner["type"] == "nullable" else inner)

@@ -46,12 +46,7 @@ class Builtins:
         suspensions.suspend(self._change, self._call, "question")
 
     def submit_plan(self, title: str, plan: str, commands: list[str] | None = None) -> None:
-        """Submit a plan for approval and wait for the decision.
-
-        Args:
-            plan: The whole plan, in Markdown.
-            commands: Exact shell commands that approving the plan also allows.
-        """
+        """Submit a whole plan, in Markdown, for approval. That also allows the exact `commands`."""
         if not plan.strip():
             raise ToolError("The plan is empty. Pass its whole text as `plan`.")
         self._call.covers = self._prompt.plan_covers

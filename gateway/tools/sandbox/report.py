@@ -57,8 +57,8 @@ def _network(sandbox: Sandbox) -> str:
         return "Commands have no network, and `hosts` and `background` do not work here."
     reach = f"only {', '.join(sandbox.hosts)}" if sandbox.hosts else "no host"
     return (
-        f"execute_command reaches {reach} unless `hosts` asks for more, and then only by HTTP or "
-        "HTTPS. try_command has no network. Each has a localhost of its own."
+        f"execute_command reaches {reach} unless `hosts` asks for more, by HTTP(S) only. "
+        "Each has a localhost of its own."
     )
 
 

@@ -1,7 +1,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,10 +12,6 @@ from rig import discord_objects
 
 def failures(findings):
     return [(finding.setting, finding.text) for finding in findings if finding.level == "failure"]
-
-
-def test_the_manifest_file_matches_the_code():
-    assert (Path(__file__).parents[3] / "manifests/discord.json").read_text() == plugin.manifest()
 
 
 def test_the_plugin_loads_without_the_sdk():

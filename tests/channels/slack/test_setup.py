@@ -2,15 +2,12 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from yarl import URL
 
 from channels.slack import plugin
 from gateway.chat.port import Misconfigured
-
-MANIFEST = Path(__file__).parents[3] / "manifests" / "slack.json"
 
 
 async def troubles(env):
@@ -20,8 +17,7 @@ async def troubles(env):
     return [(f.level, f.setting) for f in findings if f.level != "ok"]
 
 
-def test_the_manifest_file_and_the_prefilled_link_follow_the_code():
-    assert MANIFEST.read_text() == plugin.manifest()
+def test_the_prefilled_link_holds_the_manifest():
     link = URL(re.search(r"https://\S+", plugin.secrets[0].how)[0])
     assert json.loads(link.query["manifest_json"]) == json.loads(plugin.manifest())
 

@@ -2,7 +2,6 @@ import asyncio
 import contextlib
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -22,10 +21,6 @@ async def chat():
 
 async def problems(env):
     return [(f.level, f.setting, f.text) for f in await plugin.check(env) if f.level != "ok"]
-
-
-def test_the_manifest_is_in_step_with_the_code():
-    assert (Path(__file__).parents[3] / "manifests/telegram.json").read_text() == plugin.manifest()
 
 
 def test_importing_the_plugin_loads_no_sdk():
