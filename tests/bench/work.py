@@ -1,6 +1,6 @@
-"""What real work costs: many calls in a step, a very long run, photos, and a full window.
+"""What real work costs: many calls, a very long run, photos, a full window and odd tables.
 
-Each load gets a fresh `gateway run` on Telegram with default settings, except that the long run
+Each load gets a fresh `gateway run` with default settings, except that the long run
 raises `steps_per_run`. `python -m bench.work LOAD` runs one of them.
 """
 
@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import io
 import json
-import os
 import random
 import re
 import sys
@@ -72,8 +71,8 @@ def _shared(a, b):
 
 
 @contextlib.asynccontextmanager
-async def gateway(toml=""):
-    stage = Stage(os.environ.get("BENCH_COMMAND", "gateway run"), patience=900, start=False)
+async def gateway(toml="", platform="telegram"):
+    stage = Stage("gateway run", platform, patience=900, start=False)
     stage.model = Model()
     async with stage:
         (stage.bot.home / "gateway.toml").write_text(toml)
@@ -109,6 +108,20 @@ def cpu_ms(stage, thread="*"):
     return sum(int(file.read_text().split()[0]) for file in files) / 1e6
 
 
+@contextlib.asynccontextmanager
+async def stalls_of(stage):
+    """The loop's CPU between two answers to a health check bounds its longest stall."""
+
+    async def watch():
+        last = cpu_ms(stage, stage.bot.pid)
+        while await stage.bot.status("/healthz"):
+            stalls.append(-last + (last := cpu_ms(stage, stage.bot.pid)))
+
+    stalls, watching = [], asyncio.create_task(watch())
+    yield stalls
+    watching.cancel()
+
+
 async def calls():
     for count in (10, 100):
         async with gateway() as stage:
@@ -139,20 +152,13 @@ def photo(seed):
 
 
 async def photos():
-    async def watch(stage, stalls):
-        """The loop's CPU between two answers to a health check bounds its longest stall."""
-        last = cpu_ms(stage, stage.bot.pid)
-        while await stage.bot.status("/healthz"):
-            stalls.append(-last + (last := cpu_ms(stage, stage.bot.pid)))
-
     data = await asyncio.to_thread(photo, 0)
     async with gateway() as stage:
-        talk, stalls = stage.dm(), []
+        talk = stage.dm()
         for number in range(18):
             await turn(talk, files={f"{number}.jpg": data + bytes([number])})
-        watching = asyncio.create_task(watch(stage, stalls))
-        await turn(talk, text="thanks")
-        watching.cancel()
+        async with stalls_of(stage) as stalls:
+            await turn(talk, text="thanks")
         print(
             f'"thanks" after 18 photos of {len(data) / MB:.1f} MB: '
             f"{stage.model.sent[-1] / MB:.1f} MB sent, the loop blocked for {max(stalls):.0f} ms, "
@@ -168,7 +174,33 @@ async def window():
         print(f"150 reads of {size // 1000} kB: {share:.1%} is outside the cached prefix")
 
 
+def odd_tables(size):
+    """Tables of `size` bytes that would be far larger with every row padded to the widest."""
+    yield "a|" * (size // 8) + "\n" + "-|" * (size // 8) + "\n" + "|b\n" * (size // 6)
+    yield f"|{'a' * (size // 2)}|b|\n|-|-|\n" + "|c|d|\n" * (size // 12)
+    yield "|a|b|\n|-|-|\n" + "|" * (size // 2) + "\n" + "|*c|\n" * (size // 10)
+
+
+async def tables():
+    for platform in ("slack", "telegram", "discord"):
+        async with gateway(platform=platform) as stage:
+            for size in (11_000, 110_000):
+                costs = []
+                async with stalls_of(stage) as stalls:
+                    for table in odd_tables(size):
+                        arguments = json.dumps({"title": "Odd", "plan": table})
+                        stage.model.replies = [[{"name": "submit_plan", "arguments": arguments}]]
+                        talk, before = stage.thread(), cpu_ms(stage)
+                        await talk.say("go")
+                        await talk.button("Approve")
+                        costs.append(cpu_ms(stage) - before)
+                print(
+                    f"A plan of {size // 1000} kB with an odd table on {platform}: "
+                    f"at most {max(costs):.0f} ms, the loop blocked for {max(stalls):.0f} ms"
+                )
+
+
 if __name__ == "__main__":
-    loads = {load.__name__: load for load in (calls, steps, photos, window)}
+    loads = {load.__name__: load for load in (calls, steps, photos, window, tables)}
     for name in sys.argv[1:] or loads:
         asyncio.run(loads[name]())
