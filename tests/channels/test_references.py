@@ -178,13 +178,14 @@ async def test_a_telegram_comment_and_its_forwards_are_one_request(tg, monkeypat
 async def test_a_forward_that_arrives_while_its_comment_is_answered_joins_it(tg, monkeypatch):
     monkeypatch.setattr(messages, "_LATE_FORWARD", 30)
     origin = {"type": "hidden_user", "sender_user_name": "A customer", "date": 1}
+    await tg.dm().turn()  # so that the comment does not wait
     alone, together = script(slow(say("alone"), 30)), script(say("together"))
     await tg.chat.push(in_group(tg, tg.alice, f"{CALL_TELEGRAM} is it ours? {alone}"))
     await tg.asked(alone)
     await tg.chat.push(in_group(tg, tg.alice, f"login fails {together}", forward_origin=origin))
     assert "is it ours?" in (await tg.asked(together)).text
     await tg.idle()
-    assert [post["text"] for post in tg.chat.called("sendMessage")] == ["together"]
+    assert [post["text"] for post in tg.chat.called("sendMessage")][1:] == ["together"]
 
 
 @pytest.mark.parametrize("direct", [True, False])

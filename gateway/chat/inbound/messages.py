@@ -69,7 +69,8 @@ class Messages:
             Refused: it is past a limit, or its author may start no turn.
         """
         where, speaker = message.conversation, request.speaker
-        self._check_limits(speaker, message)
+        number = self._rate.count(speaker.id, message)
+        self._check_limits(number, message)
         pointed_at = await self._references.shown_in(message)
         shown = await self._decisions.shown_before(request, message.sent_at)
         async with request.change(read=True) as change:
@@ -111,7 +112,8 @@ class Messages:
             input.incomplete |= self._sessions.is_starting(request.core)
             if not (message.text.strip() or message.attachments):
                 input.content = "(They called you without saying anything more.)"
-            self._hand_over(change, _waiting_for_more(input, message), speaker, where)
+            _wait_for_more(input, message, opens_exchange=number == 1)
+            self._hand_over(change, input, speaker, where)
 
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
         """Whether it is a further part of a request, of which only the start names the bot."""
@@ -143,10 +145,9 @@ class Messages:
         if run and change.thread.run is run and (run.pending or not is_ending):
             self._signs.give(change, where, signs.BEHIND_A_CARD if run.pending else signs.QUEUED)
 
-    def _check_limits(self, speaker: Speaker, message: Message) -> None:
+    def _check_limits(self, number_in_minute: int, message: Message) -> None:
         limits = self._limits
-        over = self._rate.count(speaker.id, message) - limits.messages_per_minute
-        if over > 0:
+        if (over := number_in_minute - limits.messages_per_minute) > 0:
             said = f"That is over {limits.messages_per_minute} messages a minute."
             raise Refused(f"{said} Until you slow down, I ignore them." if over == 1 else "")
         self._check_length(message.text)
@@ -176,7 +177,8 @@ class Messages:
         if not (is_split or message.album):  # whose parts all reply to the same message
             _add_background(last, pointed_at)
         self._check_length(last.content)
-        inputs.replace_newest(change, _waiting_for_more(last, message))
+        _wait_for_more(last, message)
+        inputs.replace_newest(change, last)
         return True
 
 
@@ -225,9 +227,12 @@ def _add_background(input: Input, found: Gathered) -> None:
         input.incomplete |= origin.has_more_to_fetch
 
 
-def _waiting_for_more(input: Input, message: Message) -> Input:
+def _wait_for_more(input: Input, message: Message, *, opens_exchange: bool = False) -> None:
+    """A forward that is not waited for still joins its comment, but wastes a model call.
+
+    Forwarding begins in another chat, so the wait pays only at the start of an exchange.
+    """
     if message.album or message.may_continue or message.forwarded:
         input.not_before = time.time() + _PARTS_WAIT
     elif message.may_introduce:
-        input.not_before = time.time() + _FORWARD_WAIT
-    return input
+        input.not_before = time.time() + (_FORWARD_WAIT if opens_exchange else 0)
