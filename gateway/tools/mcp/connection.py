@@ -127,12 +127,17 @@ class Connection:
         while page.next_cursor:
             page = await client.list_tools(cursor=page.next_cursor)
             tools += page.tools
-        self.tools = tools
+        self.tools = [tool for tool in tools if not _needs_task(tool)]
 
 
 def not_made(server: str, fault: object) -> Output:
     """The result of a call that certainly had no effect."""
     return Output(f"MCP server {server} {fault} The call was not made.", is_error=True)
+
+
+def _needs_task(tool: types.Tool) -> bool:
+    """Whether the server would refuse every plain call, which is the only kind that we make."""
+    return bool(tool.execution and tool.execution.task_support == "required")
 
 
 def _is_refusal(error: BaseException, status: int | None) -> bool:

@@ -38,18 +38,20 @@ async def serving(port):
 
 
 @asynccontextmanager
-async def scripted(schema, silent_on=(), on_call=None):
+async def scripted(schema, silent_on=(), on_call=None, more=()):
     """The URL of a server with sessions and one tool. It never answers the methods named.
 
     `on_call` gives the response to a call of the tool, from the request's id.
+    `more` are further tools to list.
     """
+    ping = {"name": "ping", "inputSchema": {"type": "object", **schema}}
     results = {
         "initialize": {
             "protocolVersion": "2025-06-18",
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "scripted", "version": "1"},
         },
-        "tools/list": {"tools": [{"name": "ping", "inputSchema": {"type": "object", **schema}}]},
+        "tools/list": {"tools": [ping, *more]},
         "tools/call": {"content": [{"type": "text", "text": "pong"}]},
     }
     over = asyncio.Event()
@@ -194,6 +196,15 @@ async def test_a_null_in_a_schema_counts_as_left_out(context):
         assert (await tool.run({}, context)).text == "pong"
         assert "a is unknown" in (await tool.run({"a": 1}, context)).text
         assert tool.spec.parameters == {"type": "object", "properties": {}}
+
+
+async def test_a_tool_is_left_out_only_if_it_cannot_be_called_without_a_task():
+    more = [
+        {"name": need, "inputSchema": {"type": "object"}, "execution": {"taskSupport": need}}
+        for need in ("optional", "required")
+    ]
+    async with scripted({}, more=more) as url, aclosing(McpServer("web", url=url)) as server:
+        assert list(await by_name(server)) == ["web_ping", "web_optional"]
 
 
 def test_a_server_needs_one_way_to_reach_it():
