@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 import pytest
 
@@ -16,7 +17,7 @@ from rig.script import call, result, say, script
 @contextlib.asynccontextmanager
 async def embedded(folder, chat, tools=(), **hooks):
     async with Model() as model, Storage(folder / "chat.db") as storage:
-        everyone = ["telegram:*"]
+        hooks = {"allowed_users": ["telegram:*"], "approvers": ["telegram:*"]} | hooks
         channel = telegram.plugin.create(chat.env())
         async with AgentController(
             "shop",
@@ -25,7 +26,7 @@ async def embedded(folder, chat, tools=(), **hooks):
             tools=tools,
             storage=storage,
             gateways=[Providers(model.env())],
-            channels=ChannelsConfig([channel], allowed_users=everyone, approvers=everyone, **hooks),
+            channels=ChannelsConfig([channel], **hooks),
         ) as controller:
             yield controller, model
 
@@ -33,6 +34,22 @@ async def embedded(folder, chat, tools=(), **hooks):
 async def turn(chat, user, where, answer):
     await chat.say(user, script(say(answer)), where)
     await chat.wait_text(where, answer, 30)
+
+
+async def test_a_program_lets_in_whoever_was_sent_a_code(tmp_path):
+    async with (
+        Telegram() as chat,
+        embedded(tmp_path, chat, allowed_users=(), pairing=True) as (controller, model),
+    ):
+        ana, channels = chat.user("ana"), controller.get_channels()
+        await chat.say(ana, "let me in", chat.dm(ana))
+        offer = await chat.wait_text(chat.dm(ana), "gateway pair", 30)
+        [code] = re.findall(r"gateway pair (\w+)", offer.text)
+        assert await channels.pair("WRONG") is None and not model.requests
+
+        assert await channels.pair(code) == f"telegram:{ana.id}"
+        assert await channels.pair(code) is None
+        await turn(chat, ana, chat.dm(ana), "welcome")
 
 
 async def test_the_owner_is_chosen_once_for_each_new_conversation(tmp_path):
