@@ -66,9 +66,15 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
     for block in step["blocks"]:
         label = block["label"] and f"<h4>{escape(block['label'])}</h4>"
         parts += [label, code_html(visible(block["text"]), block["language"])]
+    inner = [*map(_step, step["steps"])]
     has_diff = any(block["language"] == "diff" for block in step["blocks"])
-    shown = {name: value for name, value in step.items() if name not in ("text", "blocks")}
-    return shown | {"html": "".join(parts), "has_diff": has_diff, "output": visible(step["output"])}
+    return {
+        **{name: value for name, value in step.items() if name not in ("text", "blocks")},
+        "html": "".join(parts),
+        "has_diff": has_diff or any(one["has_diff"] for one in inner),
+        "output": visible(step["output"]),
+        "steps": inner,
+    }
 
 
 def html(markdown: str) -> str:

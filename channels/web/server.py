@@ -29,7 +29,7 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
 class Server:
-    """The HTTP handlers. Each checks where the request comes from, and limit check the secret."""
+    """The HTTP handlers. Each checks the request's origin, and those with data the secret too."""
 
     def __init__(
         self,

@@ -42,34 +42,68 @@ class Step:
     decisions: list[Decision] = field(default_factory=list)
     status: str = ""  # of a call: ok, error, denied or open
     output: str = ""
+    steps: list["Step"] = field(default_factory=list)  # a subagent's calls
 
 
 async def timeline(database: Database, run: RunRow, tools: Mapping[str, Tool]) -> list[Step]:
     """Empty if the run has been forgotten. `tools` say how their calls are shown."""
     if run.title is None or not (thread := await thread_table.find(database, run.thread_id)):
         return []
-    messages = [message async for message in _messages(database, thread, run)]
-    results = {one.tool_call_id: one for message in messages for one in message.tool_results}
-    if thread.run and thread.run.id == run.id:  # a step's results are stored once all are there
-        results |= {call.request.id: call.result for call, _ in thread.run.calls() if call.result}
     entries = await audit.cards_of_run(database, run.id)
-    names = await store.decider_names(database, {one.person for one in entries if one.person})
-    steps = []
-    for message in messages:
-        at = message.created_at.timestamp()
-        if message.role == "user":
-            files = ", ".join(message.uploads)
-            steps.append(Step("message", at, message.author or "The gateway", files, message.text))
-        elif message.text.strip():
-            steps.append(Step("reply", at, "Agent", text=message.text))
-        for call in message.tool_calls:
-            own = [entry for entry in entries if entry.call_id == call.id]
-            step = _step(call, at, results.get(call.id), tools.get(call.name), own)
-            step.decisions = _decisions(own, names)
-            steps.append(step)
+    reader = _Reader(
+        database,
+        tools,
+        entries,
+        await store.decider_names(database, {one.person for one in entries if one.person}),
+        await thread_table.children(database, thread.id),
+        # A step's results are stored once all are there.
+        [call.result for call, _ in thread.run.calls() if call.result] if thread.run else [],
+    )
+    steps = await reader.steps([message async for message in _messages(database, thread, run)])
     if run.error:
         steps.append(Step("error", run.ended_at or run.started_at, "Failed", text=run.error))
     return steps
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Turns messages into steps, those of a run and those of its subagents alike."""
+
+    database: Database
+    tools: Mapping[str, Tool]
+    entries: list[audit.CardEntry]
+    names: Mapping[str, str]
+    children: list[ThreadRecord]
+    unstored: list[ToolResult]
+
+    async def steps(self, messages: list[Message]) -> list[Step]:
+        stored = (one for message in messages for one in message.tool_results)
+        results = {one.tool_call_id: one for one in (*stored, *self.unstored)}
+        steps = []
+        for message in messages:
+            at = message.created_at.timestamp()
+            if message.role == "user":
+                author, files = message.author or "The gateway", ", ".join(message.uploads)
+                steps.append(Step("message", at, author, files, message.text))
+            elif message.text.strip():
+                steps.append(Step("reply", at, "Agent", text=message.text))
+            for call in message.tool_calls:
+                own = [entry for entry in self.entries if entry.call_id == call.id]
+                step = _step(call, at, results.get(call.id), self.tools.get(call.name), own)
+                step.decisions = _decisions(own, self.names)
+                step.steps = await self._calls_under(call)
+                steps.append(step)
+        return steps
+
+    async def _calls_under(self, call: ToolCall) -> list[Step]:
+        """A subagent's calls. A forked one's thread begins with a copy, and its task follows."""
+        messages: list[Message] = []
+        for child in (one for one in self.children if one.id.endswith(call.id)):
+            for message in await message_table.read(self.database, child.id):
+                if message.role == "user" and message.text == call.args["task"]:
+                    messages.clear()
+                messages.append(message)
+        return [step for step in await self.steps(messages) if step.kind == "call"]
 
 
 async def _messages(

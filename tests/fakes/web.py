@@ -30,6 +30,17 @@ async def served(channel, port=None):
         await runner.cleanup()
 
 
+async def visit(page, stage):
+    """Open the web chat of an in-process gateway in a browser's page."""
+    await page.goto(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
+    await page.locator("#connection.online").wait_for(state="attached")
+
+
+async def send(page, text):
+    await page.get_by_role("textbox", name="Message").fill(text)
+    await page.keyboard.press("Enter")
+
+
 class Gateway(Bot):
     """`gateway run` with no simulator to connect to: it is up when `/readyz` says so."""
 

@@ -57,12 +57,12 @@ async function showOverview() {
 }
 
 const figuresOf = (sums) => ({
+  Cost: dollars(sums.usd),
   Requests: count(sums.requests),
   Failed: count(sums.outcomes.error ?? 0),
   "Pull requests": pullRequests(sums),
   "Time waited": duration(sums.seconds_waited),
   Tokens: count(sums.tokens),
-  Cost: dollars(sums.usd),
 });
 
 function placeTable(places, total) {

@@ -9,7 +9,7 @@ const address = async (file) => URL.createObjectURL(await (await request(`files/
 
 export function size(bytes) {
   if (bytes < 1024) return `${bytes} B`;
-  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${(bytes / 2 ** 20).toFixed(1)} MB`;
+  return bytes < 2 ** 20 ? `${Math.round(bytes / 1024)} KB` : `${Number((bytes / 2 ** 20).toFixed(1))} MB`;
 }
 
 export const fileLabel = (file) => [icon("file"), el("span", {}, file.name), el("small", {}, size(file.size))];

@@ -21,7 +21,7 @@ export function update({ threads, revision, reset }) {
   }
   const namesakes = new Map();
   for (const thread of [...known.values()].sort((a, b) => a.number - b.number)) {
-    const start = thread.title.slice(0, 24); // about what the list has room for
+    const start = thread.title.slice(0, 16); // what the list has room for, however wide the letters
     namesakes.set(start, (namesakes.get(start) ?? 0) + 1);
     thread.suffix = namesakes.get(start) > 1 ? `(${namesakes.get(start)})` : "";
     thread.label = `${thread.title} ${thread.suffix}`.trim();

@@ -45,7 +45,7 @@ function page(run) {
   ];
 }
 
-function step({ kind, at, title, detail, html, has_diff, decisions, status, output }) {
+function step({ kind, at, title, detail, html, has_diff, decisions, status, output, steps }) {
   const isCall = kind === "call";
   const head = [
     el(isCall ? "code" : "b", {}, title),
@@ -54,9 +54,10 @@ function step({ kind, at, title, detail, html, has_diff, decisions, status, outp
     el("time", {}, new Date(at * 1000).toLocaleTimeString()),
   ];
   const body = el("div", { className: "text", innerHTML: html }); // rendered by render.py
-  if (output) body.append(el("h4", {}, "Output"), el("pre", { className: "output", tabIndex: 0 }, el("code", {}, output)));
+  const inner = steps.length && el("ol", { className: "steps" }, ...steps.map(step));
+  const result = output && el("div", { className: "text" }, el("h4", {}, "Output"), el("pre", { className: "output", tabIndex: 0 }, el("code", {}, output)));
   const shown = isCall
-    ? [el("details", { open: has_diff || status !== "ok" }, el("summary", { className: "head" }, ...head), body)]
+    ? [el("details", { open: has_diff || status !== "ok" }, el("summary", { className: "head" }, ...head), body, inner, result)]
     : [el("p", { className: "head" }, ...head), body];
   return el("li", { className: `step is-${kind}` }, ...shown, ...decisions.map(decision));
 }

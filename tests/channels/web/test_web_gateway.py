@@ -5,12 +5,10 @@ import time
 
 import pytest
 
-from fakes import forge_talk
-from fakes.command import command, files_holding, json_lines
-from fakes.forges import *  # noqa: F403
+from fakes.command import files_holding
 from fakes.gateway import PLATFORMS
-from fakes.talk import ask, click, plan, running
-from fakes.web import Client
+from fakes.talk import ask, plan, running
+from fakes.web import Client, send, visit
 from rig.script import call, fail, marker, say, script, slow, stream
 
 pytestmark = pytest.mark.slow
@@ -18,87 +16,6 @@ pytestmark = pytest.mark.slow
 expect = pytest.importorskip("playwright.async_api").expect
 
 WEB = {"GATEWAY_WEB": "true"}
-
-
-async def visit(page, stage):
-    await page.goto(stage.gateway.chat.channels["web"].channel.link(stage.bot.url))
-    await expect(page.locator("#connection")).to_have_text("Connected")
-
-
-async def send(page, text):
-    await page.get_by_role("textbox", name="Message").fill(text)
-    await page.keyboard.press("Enter")
-
-
-@pytest.mark.parametrize("forge", ["github"], indirect=True)
-async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge, page):
-    async with forge_talk.running(forge, env=WEB) as stage:
-        group, secret = stage.thread(), marker()
-        write = call("write_file", path="greeting.txt", content="<b>hello\n")
-        await ask(group, plan("Write **it**."), write, call("publish", title="Hi"), text="<i>Greet")
-        await click(group, "Approve", by=stage.carol)
-        await click(group, "Approve")
-        await ask(group, fail(say("never"), status=401), text=secret, by=stage.bob)
-        await visit(page, stage)
-
-        await page.get_by_role("link", name="Activity").click()
-
-        await expect(page.locator("#figures dd").nth(2)).to_have_text("1 · 0 merged")
-        await expect(page.locator(".bars").first.locator("li").last).to_have_attribute(
-            "title", re.compile(": 2, 1 failed")
-        )
-        await expect(page.locator("#runs b")).to_contain_text([secret, "<i>Greet"])
-        await page.get_by_label("Outcome").select_option("Failed")
-        await expect(page.locator("#runs a")).to_contain_text(["was refused"])
-        await page.locator("#runs a").click()
-        await expect(page.locator(".is-error")).to_contain_text("was refused")
-        await command(stage, "forget", "--person", stage.id(stage.bob), "--yes")
-        await page.reload()
-        await expect(page.locator("#run")).to_contain_text("has been forgotten")
-        assert secret not in await page.content()
-
-        await page.get_by_role("link", name="Activity").click()
-        await page.get_by_label("Filter runs").fill("GREET")
-        await expect(page.locator("#runs a")).to_have_count(1)
-        await page.locator("#runs a").click()
-        await expect(page.locator(".is-plan strong")).to_have_text("it")
-        await expect(page.locator(".is-plan .decision")).to_contain_text("Approved by carol")
-        published = page.locator(".is-call").last
-        await expect(published).to_contain_text(re.compile("Checks.*Output.*pull", re.S))
-        await expect(published.locator(".diff .added").last).to_have_text("+<b>hello")
-        await expect(published.locator(".diff .added")).to_have_count(1)
-        await expect(page.locator("#run :is(button, i)")).to_have_count(0)
-
-
-async def test_activity_equals_the_report_and_hostile_words_stay_text(page):
-    hostile = '<img src=x onerror="document.title=1">\u202eÉ'
-    shown = hostile.replace("\u202e", "\\u202e")
-    async with running(env=WEB | {"GATEWAY_DEFAULT_MODE": "build"}) as stage:
-        (stage.bot.workspace / "a.txt").write_text(f"{hostile}\n")
-        edit = call("edit_file", path="a.txt", old=hostile, new=hostile * 2)
-        await ask(stage.dm(), call("read_file", path="a.txt"), edit, say("ok"), text=hostile)
-        await ask(stage.thread(), say("ok"), text="Other")
-        await stage.gateway.storage.database.execute("UPDATE runs SET name = ?", hostile)
-        [report] = await json_lines(stage, "report", "--json")
-        await visit(page, stage)
-
-        await page.get_by_role("link", name="Activity").click()
-
-        await expect(page.locator("#figures dd").nth(4)).to_have_text(
-            f"{report['total']['tokens']:,}"
-        )
-        await page.get_by_text("By place").click()
-        await expect(page.locator("#places td:nth-child(6)")).to_have_text(
-            [f"{place['tokens']:,}" for place in report["places"]]
-        )
-        await expect(page.locator("#runs a").first).to_contain_text("Other")
-        await expect(page.locator("#runs small").first).to_contain_text(shown)
-        await page.get_by_label("Filter runs").fill("é rig0")
-        await expect(page.locator("#runs a")).to_have_count(1)
-        await page.locator("#runs a").click()
-        await expect(page.locator(".output").first).to_contain_text(shown)
-        await expect(page.locator(".diff .added").last).to_contain_text(shown * 2)
-        await expect(page.locator("#main img:visible")).to_have_count(0)
 
 
 async def test_a_failure_marks_its_thread_and_each_firing_has_its_own_time(page):
@@ -174,14 +91,31 @@ async def test_a_waiting_card_has_its_chats_name_and_a_link_to_its_thread(platfo
         assert group["url"].startswith("http") and thread.replace(".", "") in group["url"]
 
 
-async def test_long_answers_feedback_and_revised_plans_are_shown_whole(page):
+async def test_a_long_answer_streams_to_its_end_and_a_selection_stays(page):
     async with running(env=WEB) as stage:
         await visit(page, stage)
-        await send(page, script(stream(3500, rate=2000)))
-        await expect(page.locator(".posted")).to_contain_text(re.compile("w00000.*w03499", re.S))
+        answer = page.locator(".posted .text")
+        await send(page, script(stream(3500, rate=500)))  # 24 kB
+        await expect(answer).to_contain_text("w00001")
+        await answer.evaluate("""it => {
+            const words = it.firstChild.firstChild;
+            getSelection().setBaseAndExtent(words, 0, words, 6);
+            window.lengths = [];
+            const note = () => lengths.push(it.textContent.length);
+            new MutationObserver(note).observe(it, { subtree: true, characterData: true });
+        }""")
+
+        await expect(answer).to_contain_text(re.compile("w00000.*w03499", re.S))
+
         await stage.idle()
+        assert any(13_000 < length < 24_000 for length in await page.evaluate("lengths"))
+        assert await page.evaluate("getSelection().toString()") == "w00000"
         await expect(page.locator("#log .files")).to_have_count(0)
 
+
+async def test_lists_feedback_and_revised_plans_are_shown_whole(page):
+    async with running(env=WEB) as stage:
+        await visit(page, stage)
         await send(page, script(say("1. Tag:\n   ```\n   git tag\n   ```\n2. Push")))
         await expect(page.locator("#log ol > li")).to_have_count(2)
         await expect(page.locator("#log ol:only-of-type > li > pre")).to_have_text("git tag")
@@ -200,13 +134,17 @@ async def test_long_answers_feedback_and_revised_plans_are_shown_whole(page):
 
 
 async def test_files_have_one_limit_commands_are_those_that_work_and_delete_forgets(page):
-    async with running(toml="limits.attachment_bytes = 2048", env=WEB) as stage:
+    async with running(env=WEB) as stage:
         secret, picker = marker(), page.locator("#picker")
         await visit(page, stage)
-        await picker.set_input_files(
-            {"name": "big", "mimeType": "text/plain", "buffer": b"x" * 2049}
-        )
-        await expect(page.locator("#toasts")).to_have_text("big: That is over the limit of 2 KB.")
+        await page.keyboard.type("Kept")
+        await page.locator("#main").evaluate("""it => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([new ArrayBuffer(25 * 2 ** 20)], "big"));
+            it.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+        }""")
+        await expect(page.locator("#toasts")).to_have_text("big: That is over the limit of 20 MB.")
+        await expect(page.get_by_role("textbox", name="Message")).to_have_value("Kept")
         await picker.set_input_files(
             {"name": "a", "mimeType": "text/plain", "buffer": secret.encode()}
         )

@@ -7,6 +7,7 @@ import pytest
 
 from channels.web.channel import forget
 from channels.web.inbound import conversation
+from fakes.web import send
 from gateway.chat.port import Button, Form, Post, Upload, Whisper
 
 pytestmark = pytest.mark.slow
@@ -14,11 +15,6 @@ pytestmark = pytest.mark.slow
 expect = pytest.importorskip("playwright.async_api").expect
 
 PIXEL = base64.b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
-
-
-async def say(page, text):
-    await page.get_by_role("textbox", name="Message").fill(text)
-    await page.keyboard.press("Enter")
 
 
 async def test_a_whole_exchange_works_by_keyboard(chat, page):
@@ -65,8 +61,8 @@ async def test_what_is_typed_while_the_gateway_is_down_arrives_once_and_in_order
         await page.goto(chat.link)
         await expect(page.locator("#connection")).to_have_text("Connected")
     await expect(page.locator("#offline")).to_be_visible()
-    await say(page, "first")
-    await say(page, "second")
+    await send(page, "first")
+    await send(page, "second")
     await page.keyboard.type("a draft")
     await expect(page.locator(".sending")).to_have_count(2)
 
@@ -111,7 +107,7 @@ async def test_a_file_that_is_taken_out_of_a_draft_leaves_the_store(chat, page):
 
 async def test_a_forgotten_thread_leaves_an_open_page(chat, page, tmp_path):
     await page.goto(chat.link)
-    await say(page, "regrettable")
+    await send(page, "regrettable")
     message = await chat.host.next()
     await expect(page.locator("#threads")).to_contain_text("regrettable")
     await expect(page.locator(".sending")).to_have_count(0)
@@ -143,7 +139,7 @@ async def test_a_message_that_waited_in_the_browser_keeps_the_time_it_was_typed(
     async with start() as chat:
         await page.goto(chat.link)
         await expect(page.locator("#connection")).to_have_text("Connected")
-    await say(page, "/approve")
+    await send(page, "/approve")
     await expect(page.locator(".sending")).to_have_count(1)
     # As if the page had been closed for a day. This also outweighs any delay on the way.
     await page.evaluate("""() => {
@@ -170,11 +166,13 @@ async def test_a_link_with_an_old_key_leaves_the_good_key(chat, page):
 
 
 async def test_threads_are_told_apart_marked_found_and_renamed(chat, page):
-    for thread, text in [("a", "/help"), ("a", "Fix it"), ("b", "Fix it"), ("b", "the ÉCLAIR")]:
-        await chat.client.say(thread, text)
+    await chat.client.say("a", "/help")
+    for thread in "abc":  # the list has no room for the letter in which they differ
+        await chat.client.say(thread, f"Make the numbers more {thread}")
+    await chat.client.say("c", "the ÉCLAIR")
     await page.set_viewport_size({"width": 360, "height": 640})
     await page.goto(chat.link)
-    await expect(page.locator("#threads a")).to_contain_text(["Fix it(2)", "Fix it"])
+    await expect(page.locator("#threads a")).to_contain_text(["more c(3)", "more b(2)", "more a"])
     await expect(page.locator("#news")).to_be_hidden()
 
     await chat.channel.send(conversation("a"), Post("⚠️ It failed."), "k1")
@@ -189,18 +187,18 @@ async def test_threads_are_told_apart_marked_found_and_renamed(chat, page):
     await expect(page.locator("#title")).to_have_text("<b>Mine")
     await page.get_by_role("button", name="Threads").click()
     await page.get_by_label("Search threads").fill("éclair")
-    await expect(page.locator("#threads span")).to_have_text(["Fix it"])
+    await expect(page.locator("#threads span")).to_have_text(["Make the numbers more c"])
 
 
 async def test_a_reader_keeps_their_place_their_selection_and_stop_in_a_stream(chat, page):
     await page.set_viewport_size({"width": 360, "height": 640})
     await page.goto(chat.link)
-    await say(page, "go")
-    where, send = (await chat.host.next()).conversation, chat.channel.send
+    await send(page, "go")
+    where = (await chat.host.next()).conversation
     wide = "|".join(["a cell of several words"] * 6)
-    await send(where, Post(f"{wide}\n{'|'.join('-' * 6)}\n{wide}"), "k0")
+    await chat.channel.send(where, Post(f"{wide}\n{'|'.join('-' * 6)}\n{wide}"), "k0")
     text = "line\n\n" * 60 + "Select this"
-    await send(where, Post(text), "k1")
+    await chat.channel.send(where, Post(text), "k1")
     await chat.channel.typing(where, True)
     await expect(page.locator("#log")).to_contain_text("Select this")
     await page.locator("#log p").last.select_text()
