@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from gateway.storage import Database
+from gateway.storage import Database, Row
 from gateway.team import audit, budgets
 from gateway.team.activity import store
 from gateway.team.activity.store import Filter, RunRow
@@ -42,7 +42,7 @@ class Summary:
         self.total = Figures()
         self.days: dict[str, Figures] = defaultdict(Figures)
         self.places: dict[str, Figures] = defaultdict(Figures)
-        self.pull_requests: list[dict[str, Any]] = []
+        self.pull_requests: list[Row] = []  # the audit trail's openings and merges
 
     def of(self, day: str, place: str) -> tuple[Figures, ...]:
         """The three sums that something of this day and place belongs to."""
@@ -55,7 +55,6 @@ class Summary:
             "total": self.total.to_json(),
             "days": [{"day": day, **self.days[day].to_json()} for day in sorted(self.days)],
             "places": [{"place": place, **figures.to_json()} for place, figures in places],
-            "pull_requests": self.pull_requests,
         }
 
 
@@ -96,8 +95,7 @@ async def summarise(database: Database, since: float, place: str, timezone: str)
             for figures in summary.of(day, row["place"]):
                 figures.pull_requests_opened += row["outcome"] == "opened"
                 figures.pull_requests_merged += row["outcome"] == "merged"
-            what = {"place": row["place"], "number": int(row["name"]), "outcome": row["outcome"]}
-            summary.pull_requests.append({"time": _iso(row["at"]), **what})
+            summary.pull_requests.append(row)
     return summary
 
 
@@ -127,6 +125,12 @@ def request_json(run: RunRow) -> dict[str, Any]:
         "tokens": run.tokens,
         "usd": round(run.usd, 6),
     }
+
+
+def pull_request_json(row: Row) -> dict[str, Any]:
+    """One of a summary's openings and merges."""
+    where = {"place": row["place"], "conversation": row["conversation"]}
+    return {"time": _iso(row["at"]), **where, "number": int(row["name"]), "outcome": row["outcome"]}
 
 
 def _iso(at: float) -> str:

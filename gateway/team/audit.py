@@ -163,10 +163,10 @@ async def cards_of_run(database: Database, run_id: str) -> list[CardEntry]:
 
 
 async def pull_requests(database: Database, since: float) -> list[Row]:
-    """The `at`, `place`, `name` and `outcome` of each opening and each merge since that time."""
-    return await database.fetch(
-        "SELECT at, place, name, outcome FROM audit WHERE kind = 'pull_request' AND at >= ? "
-        "AND outcome IN ('opened', 'merged') ORDER BY at",
+    """The `at`, `place`, `conversation`, `name` and `outcome` of each opening and merge since."""
+    return await database.scan(
+        "SELECT at, place, conversation, name, outcome FROM audit WHERE kind = 'pull_request' "
+        "AND at >= ? AND outcome IN ('opened', 'merged') ORDER BY at",
         since,
     )
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -11,7 +12,9 @@ from fakes import forge_talk
 from fakes.command import command, conversation_of, json_lines
 from fakes.forges import *  # noqa: F403
 from fakes.talk import ask, click, give, plan, running
-from rig.script import call, fail, marker, say
+from gateway.app.config.errors import SettingsError
+from gateway.team.budgets import dollars
+from rig.script import call, cut, fail, marker, say, script, stream
 
 PRICED = {"GATEWAY_MODEL": "openai/gpt-4o"}
 
@@ -54,6 +57,50 @@ async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database
         table = await command(stage, "report")
         assert all(text in table for text in ("3 requests", "Tidy the README", "1m3", "refused"))
         assert "Nothing has happened" in await command(stage, "report", "--since", "2999-01-01")
+
+
+@pytest.mark.slow
+async def test_its_totals_equal_usage_and_the_audit_trail_whatever_became_of_the_runs(database):
+    toml = "budget.total_usd_per_day = 100"  # so that `/usage` gives the sum of all places
+    async with running(toml=toml, env=PRICED, database=database) as stage:
+        group, direct = stage.thread(), stage.dm()
+        await ask(group, call("subagent", agent_type="explorer", task=script(say("found"))))
+        await ask(group, plan(), plan("Better."), by=stage.bob)
+        await give(group, "deny", "No.")
+        await give(group, "stop")
+        await ask(group, fail(say("never"), status=401))
+        await ask(direct, cut(say("at the second try")))
+        await direct.ask(stream(1000, rate=20))
+        await direct.until(lambda: "w00000" in direct.screen, "the first word")
+        await give(direct, "stop")
+        await give(direct, "new")
+        await ask(direct, plan())
+        await click(direct, "Reject")
+
+        whole = await report(stage, "--since", "1d")
+
+        total, places = whole["total"], {one["place"]: one for one in whole["places"]}
+        for talk in (group, direct):
+            await give(talk, "usage")
+            here = places[(await json_lines(stage, "audit", "--kind", "command"))[-1]["place"]]
+            assert f"here today: {here['tokens']:,} tokens and {dollars(here['usd'])}" in talk.text
+        assert f"places today: {total['tokens']:,} tokens and {dollars(total['usd'])}" in group.text
+        assert sum(one["tokens"] for one in whole["requests"]) == total["tokens"]
+        assert total["requests"] == len(await json_lines(stage, "audit", "--kind", "request")) == 6
+        ended = await json_lines(stage, "audit", "--kind", "run")
+        assert total["outcomes"] == Counter(one["outcome"] for one in ended)
+        assert {"complete", "aborted", "error"} == set(total["outcomes"])
+
+
+async def test_a_platform_or_a_thread_is_refused_as_a_place():
+    async with running() as stage:
+        await ask(stage.thread(), say("ok"), text=(word := marker()))
+        for place, why in [
+            ("telegram", "no place"),
+            (await conversation_of(stage, word), "thread"),
+        ]:
+            with pytest.raises(SettingsError, match=why):
+                await report(stage, "--place", place)
 
 
 async def test_each_period_counts_a_run_that_waited_overnight_once():
@@ -144,6 +191,7 @@ async def test_pull_requests_are_counted_as_opened_and_merged(forge):
             (1, "opened"),
             (1, "merged"),
         ]
+        assert re.search(r"#1 +merged +\d{4}-.*Z +telegram:", await command(stage, "report"))
         trail = await json_lines(stage, "audit", "--kind", "pull_request")
         counted = [one["outcome"] for one in trail if one["outcome"] in ("opened", "merged")]
         assert counted == ["opened", "merged"]

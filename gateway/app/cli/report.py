@@ -7,12 +7,15 @@ from dataclasses import replace
 from datetime import date
 
 from gateway.app.cli.admin import moment_of, opened, place_named
+from gateway.app.config.errors import SettingsError
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
+from gateway.chat.conversations import store as bindings
 from gateway.operations import output
 from gateway.operations.report import (
     Figures,
     Summary,
+    pull_request_json,
     request_json,
     requests,
     start_of,
@@ -24,16 +27,19 @@ from gateway.team.budgets import dollars
 
 _SUMS = ("REQUESTS", "FAILED", "PRS OPENED", "PRS MERGED", "WAITED", "TOKENS", "COST")
 _REQUESTS = ("TIME", "PLACE", "WHO", "OUTCOME", "WAITED", "TOKENS", "COST", "TITLE")
-_LISTED = 200  # requests, and as many failures
+_LISTED = 200  # rows in each list of requests, failures and pull requests
 
 
 async def report(settings: Settings, since: str, place: str | None, as_json: bool) -> None:
     """Print the sums and the requests since a time, of one place or of all."""
     timezone = load_config(settings).budget.timezone
     start = _start(since.strip().lower(), timezone) or moment_of("--since", since) or 0
-    which = Filter(since=start, place=place_named(place or "").removesuffix(":"))
+    which = Filter(since=start, place=_place(place) if place else "")
     async with opened(settings) as storage:
         database = storage.database
+        found = await bindings.find(database, place_named(place or ""))
+        if found and found.conversation.place != which.place:
+            raise SettingsError(f"--place: that is one thread of {found.conversation.place}")
         summary = await summarise(database, start, which.place, timezone)
         if as_json:
             await _print_json(summary, requests(database, which))
@@ -48,6 +54,14 @@ async def report(settings: Settings, since: str, place: str | None, as_json: boo
         print(output.line(f"Nothing has happened{where} since {output.moment(start)}."))
 
 
+def _place(text: str) -> str:
+    """Anything but a place would match nothing, and the report would say that nothing happened."""
+    place = place_named(text).removesuffix(":")
+    if ":" not in place:
+        raise SettingsError(f"--place: {text!r} is no place; write it like slack:C012AB3CD")
+    return place
+
+
 def _start(since: str, timezone: str) -> float | None:
     """A date or a number of days means the budget's whole days, as in the Activity view."""
     with suppress(ValueError, OverflowError):
@@ -59,7 +73,8 @@ def _start(since: str, timezone: str) -> float | None:
 
 async def _print_json(summary: Summary, runs: AsyncIterator[RunRow]) -> None:
     """One object, printed a request at a time, so that they are never all in memory."""
-    print(output.json_line(summary.to_json() | {"requests": []}).removesuffix("]}"), end="")
+    lists = {"pull_requests": [*map(pull_request_json, summary.pull_requests)], "requests": []}
+    print(output.json_line(summary.to_json() | lists).removesuffix("]}"), end="")
     separator = ""
     async for run in runs:
         print(separator + output.json_line(request_json(run)), end="")
@@ -80,14 +95,17 @@ def _sections(summary: Summary, runs: list[RunRow], failed: list[RunRow]) -> Ite
     yield output.table(("PLACE", *_SUMS), [(place, *_sums(figures)) for place, figures in places])
     if runs:
         yield output.table(_REQUESTS, map(_request, runs))
-    if summary.total.requests > len(runs) == _LISTED:
-        yield f"Only the newest {_LISTED} requests and failures are listed. --json has them all."
     if failed:
         rows = [(output.moment(it.started_at), _title(it)[:40], it.error or "") for it in failed]
         yield output.table(("FAILED", "TITLE", "REASON"), rows)
     if summary.pull_requests:
-        rows = [(f"#{it['number']}", it["outcome"], it["place"]) for it in summary.pull_requests]
-        yield output.table(("PULL REQUEST", "WAS", "PLACE"), rows)
+        pulls = [
+            (f"#{it['name']}", it["outcome"], output.moment(it["at"]), it["conversation"])
+            for it in summary.pull_requests[-_LISTED:]
+        ]
+        yield output.table(("PULL REQUEST", "WAS", "AT", "CONVERSATION"), pulls)
+    if max(summary.total.requests, len(summary.pull_requests)) > _LISTED:
+        yield f"Each list shows only its newest {_LISTED} rows. --json has them all."
 
 
 def _sums(figures: Figures) -> tuple[object, ...]:
