@@ -64,7 +64,7 @@ class Removal:
         thread.length = await self._sift_messages(tx, thread.id)
         at_work = await self._sift_run(tx, thread.run, thread.length) if thread.run else set()
         for child in await thread_table.children(tx, thread.id):
-            if child.id not in at_work:  # a subagent's finished thread is never read again
+            if child.id not in at_work:  # its task may repeat the person's words
                 await thread_table.erase(tx, child.id)
         # The memory's notes are written anew from the messages that are left.
         thread.observations, thread.tasks, thread.title = None, (), None

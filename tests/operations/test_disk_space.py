@@ -12,7 +12,7 @@ from fakes.command import command, conversation_of, files_holding
 from fakes.repository import Upstream
 from fakes.talk import BUILD, NO_SANDBOX, ask, running
 from gateway.chat.port import Upload
-from rig.script import call, marker, say
+from rig.script import call, marker, say, script
 
 MB = 2**20
 FIRST_SCHEMA = Path(__file__).parents[1] / "fixtures" / "schema_1.sql"
@@ -91,11 +91,15 @@ async def test_a_checkouts_files_build_output_and_home_go(tmp_path, how):
         assert not await stage.rows("SELECT 1 FROM timers")
 
 
-async def test_in_a_shared_workspace_only_its_own_long_output_goes():
-    async with running(toml=COMMANDS, env=BUILD) as stage:
+@pytest.mark.parametrize("by_subagent", [False, True])
+async def test_in_a_shared_workspace_only_its_own_long_output_goes(by_subagent):
+    worker = '[subagents.worker]\ndescription = "works"\ninstructions = "Work."'
+    async with running(toml=COMMANDS + worker, env=BUILD) as stage:
         gone, kept = marker(), marker()
         for word in (gone, kept):
             long = call("execute_command", command=f"echo {word}; seq 20000")
+            if by_subagent:
+                long = call("subagent", agent_type="worker", task=script(long, say("ran")))
             await ask(stage.dm(), long, say("done"), text=word)
 
         await remove(stage, "forget", gone)
