@@ -44,6 +44,23 @@ async def test_every_row_arrives_and_new_ids_follow_the_old(tmp_path, postgres_u
         assert await new.database.fetch(PUT, "new", None) == [{"id": 451}]
 
 
+async def test_every_column_of_every_table_arrives(tmp_path, postgres_url):
+    samples, rows = {"TEXT": "é", "BLOB": b"\0", "REAL": 1893456000.25}, {}
+    async with Storage(tmp_path) as old:
+        names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        for table in {row["name"] for row in await old.database.fetch(names)} - {"meta"}:
+            columns = await old.database.fetch(f"PRAGMA table_info({table})")
+            rows[table] = row = {it["name"]: samples.get(it["type"], 1) for it in columns}
+            marks = ", ".join("?" * len(row))
+            await old.database.fetch(f"INSERT INTO {table} VALUES ({marks})", *row.values())
+
+    assert await copy_database(tmp_path, postgres_url) == dict.fromkeys(rows, 1)
+
+    async with Storage(postgres_url) as new:
+        for table, row in rows.items():
+            assert await new.database.fetch(f"SELECT * FROM {table}") == [row]
+
+
 async def test_another_programs_table_is_left_behind(tmp_path, postgres_url, caplog):
     async with Storage(tmp_path) as old:
         await old.database.fetch(PUT, "kept", None)
