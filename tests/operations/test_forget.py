@@ -13,13 +13,16 @@ from rig.script import call, marker, say, script, slow
 OWN_FOLDERS = {"GATEWAY_WORKSPACE": ""}
 
 
-async def holders(stage, text):
-    tables = [
+async def tables_holding(stage, text):
+    return [
         table
         for table in await tables_of(stage)
         if any(text in str(dict(row)) for row in await stage.rows(f"SELECT * FROM {table}"))
     ]
-    return tables + files_holding(stage, text)
+
+
+async def holders(stage, text):
+    return await tables_holding(stage, text) + files_holding(stage, text)
 
 
 def plan(text):
@@ -51,11 +54,14 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
         key = await conversation_of(stage, secret)
 
         assert "Aborted" in await command(stage, "forget", key, typed="n\n")
-        held = {"messages", "cards", "schedules", "audit", "runs", "memories"}
+        held = {"messages", "cards", "schedules", "audit", "runs", "memories", "calls"}
         assert held <= set(await holders(stage, secret))
+        threads = {one["thread"] for one in await json_lines(stage, "audit", "--place", key)}
         await command(stage, "forget", key.rstrip(":"), "--yes")
 
         assert await holders(stage, secret) == []
+        for id in filter(None, [key, *threads]):  # only the figures stay
+            assert set(await tables_holding(stage, id)) <= {"audit", "runs", "receipts"}
         assert not await stage.rows("SELECT 1 FROM timers")
         trail = await json_lines(stage, "audit", "--place", key)
         assert (trail[0]["person"], trail[0]["details"]) == (stage.id(chat.user), None)

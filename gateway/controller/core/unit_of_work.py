@@ -30,8 +30,9 @@ class UnitOfWork:
 
     def __init__(self, core: "SessionCore", tx: Transaction, row: Row | None) -> None:
         self.core, self.definition, self.tx = core, core.definition, tx
-        self._stored = (row["session"], row["thread"]) if row else (None, None)
         self.session, self.bound = core.parse(row)
+        # A session that has no row gets none until it changes, so a forgotten one stays gone.
+        self._stored = (row["session"], row["thread"]) if row else (self.session.to_json(), None)
         self._stored_thread_id = self.thread_id
         self._stored_calls = {self.thread_id: call_table.stored_in(row["calls"] if row else None)}
         self.events: list[Event] = []
