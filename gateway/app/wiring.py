@@ -44,6 +44,7 @@ from gateway.team.knowledge.skills import Skills
 from gateway.team.schedules import Schedules
 from gateway.team.settings import Budget, Repository
 from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.sandbox.selection import select_backend
 
 if TYPE_CHECKING:
     from channels.web.channel import WebChannel
@@ -55,9 +56,11 @@ log = logging.getLogger(__name__)
 
 async def run(settings: Settings, config: Config) -> None:
     """Serve until SIGTERM or SIGINT."""
-    stopping = asyncio.Event()
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        loop.add_signal_handler(number, stopping.set)
+    if config.sandbox.mode != "off":  # the self-test runs while the platforms' SDKs load
+        loop.run_in_executor(None, select_backend, config.sandbox.backend)
     gateway = Gateway(settings, config)
     await gateway.check_sandbox()
     async with contextlib.AsyncExitStack() as stack:

@@ -170,8 +170,11 @@ async def window():
     for size in (4000, 10_000, 25_000):
         async with gateway() as stage:
             await turn(stage.dm(), *([one] for one in reads(stage, 150, size)))
-            share = sum(stage.model.uncached) / sum(stage.model.sent)
-        print(f"150 reads of {size // 1000} kB: {share:.1%} is outside the cached prefix")
+            sent = sum(stage.model.sent)
+        print(
+            f"150 reads of {size // 1000} kB: {sum(stage.model.uncached) / sent:.1%} is outside "
+            f"the cached prefix, and {150 * size / sent:.1%} is each result's first sending"
+        )
 
 
 def odd_tables(size):

@@ -88,6 +88,8 @@ def run() -> None:
     import logging
 
     gc.disable()  # imports make no garbage, and collecting between them slows the start by a tenth
+    # Unless this import fails, httpx loads its own command line, with 5 MB of rich and pygments.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
 
     from gateway.app.config.file import load_config
     from gateway.app.config.warnings import warnings
