@@ -183,7 +183,7 @@ class BrowserTable(Table):
 def _enough_memory(size: int) -> int:
     if size < 16 * 10**6:
         raise ValueError('is too little for any command; write a size such as "2GB"')
-    return size
+    return int(size)  # `marshal`, which takes it to a command's supervisor, refuses a ByteSize
 
 
 class SandboxTable(Table):
