@@ -107,6 +107,7 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
         ({"OPENAI_API_KEY": "sk-wrong-1"}, "", "Check OPENAI_API_KEY"),
         ({"GATEWAY_MODEL": "acme/one"}, "", "the provider is one of"),
         ({"OPENAI_BASE_URL": f"http://127.0.0.1:{free_port()}/v1"}, "", "and OPENAI_BASE_URL"),
+        ({"GATEWAY_DEFAULT_MODE": "nope"}, "", "'nope' is no mode"),
         ({"GATEWAY_WEB": "false"}, "", "no platform's token is set"),
         ({"GATEWAY_WORKSPACE": ".env/inside"}, "", "GATEWAY_WORKSPACE: cannot write"),
         ({}, "permissions.tools.grpe = 'deny'", "did you mean grep?"),
@@ -348,6 +349,6 @@ async def test_a_command_is_run_with_the_sandboxs_settings(doctor, home):
     (home / "work").mkdir()
     env = {"GATEWAY_WORKSPACE": "work"}
 
-    assert "sandbox: a command runs" in (await doctor(env))["ok"]
+    assert "sandbox: a command runs" in (await doctor(env, "sandbox.memory = '1GB'"))["ok"]
     assert "no command can run" in (await doctor(env, "sandbox.timeout = 0.0001"))["failure"]
     assert not list((home / "work").iterdir())

@@ -36,12 +36,15 @@ async def doctor() -> bool:
     found = [*_settings(settings, config), file, *lacking, *check_model_settings(settings, config)]
     gateway = None
     try:
-        # With the web chat on, the lack of a channel does not keep the model from being asked.
-        gateway = Gateway(settings.model_copy(update={"web": True}), config)
+        if file.level == "ok":
+            # With the web chat on, the lack of a channel does not keep the model from being asked.
+            gateway = Gateway(settings.model_copy(update={"web": True}), config)
     except SettingsError as error:
         if not any(it.level == "failure" for it in found):  # or else it would be said twice
             found.append(Finding("failure", settings.config.name, str(error)))
-        found.append(Finding("warning", "GATEWAY_MODEL", "is not asked until that is mended"))
+    if not gateway:
+        text = "no model is asked and no command is tried until the settings are mended"
+        found.append(Finding("warning", "settings", text))
     passed = show(found)
     broken = {it.setting.rpartition(".")[0] for it in lacking}
     servers = [name for name in config.mcp if f"mcp.{name}" not in broken and find_spec("mcp")]
