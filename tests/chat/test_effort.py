@@ -43,7 +43,7 @@ async def test_a_question_takes_no_click_and_a_tested_change_two(platform, forge
         await ask(change, *steps)
         card = change.buttons[0].message.text
         assert all(
-            part in card for part in ("The plan", "Say hello.", "edits", "contained commands")
+            part in card for part in ("The plan", "Say hello.", "edits", "sandboxed commands")
         )
         for _ in range(2):
             await click(change, "Approve")

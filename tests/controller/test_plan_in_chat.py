@@ -26,7 +26,7 @@ async def test_one_approval_covers_edits_deletions_and_contained_commands():
     async with running(env={"GATEWAY_WORKSPACE": ""}) as stage:
         chat = stage.dm()
         word = await ask(chat, call("try_command", command="echo tried"), plan(), work, say("done"))
-        assert "Approving allows edits, deletions and contained commands" in chat.text
+        assert "Approving allows edits, deletions and sandboxed commands" in chat.text
         await stage.restart()
         await click(chat, "Approve")
         assert (logged(stage), codes(chat)) == (["ran"], [])
@@ -50,7 +50,7 @@ async def test_any_other_command_still_gets_a_card(settings):
     async with running(**settings) as stage:
         chat = stage.dm()
         await ask(chat, plan(), command(), say("done"))
-        assert "contained commands" not in chat.text
+        assert "sandboxed commands" not in chat.text
         await click(chat, "Approve")
         assert (logged(stage), len(codes(chat))) == ([], 1)
 

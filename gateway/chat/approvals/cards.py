@@ -120,10 +120,11 @@ def approval(call: Call) -> tuple[str, ...]:
     heading = f"**Allow** {code_span(call.request.name)}**?**"
     if display.question:
         heading = f"**{escape(clipped(display.question, 300))}**"
-    blocks = display.blocks
-    if blocks is None:
-        blocks = tuple(Block(_as_text(value), key) for key, value in call.request.args.items())
-    first, *rest = [*map(_block, blocks)] or [""]
+    if display.blocks is None:
+        parts = [_argument(name, value) for name, value in call.request.args.items()]
+    else:
+        parts = [*map(_block, display.blocks)]
+    first, *rest = parts or [""]
     return (f"🔧 {heading}\n{first}".strip(), *rest)
 
 
@@ -216,12 +217,15 @@ def settled(card: Card, event: ToolSettled, decider: str | None, to: Conversatio
 
 
 def _block(block: Block) -> str:
-    label = f"\n{code_span(clipped(block.label, 1000))}\n" if block.label else ""
+    label = f"\n**{escape(clipped(block.label, 1000))}**\n" if block.label else ""
     return label + code_block(visible(block.text), block.language)
 
 
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _argument(name: str, value: object) -> str:
+    """The model wrote the name too, so it is shown as code, where it cannot become a link."""
+    label = f"\n{code_span(clipped(name, 1000))}\n" if name else ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return label + code_block(visible(text))
 
 
 def _listed(phrases: Sequence[str]) -> str:

@@ -192,7 +192,7 @@ async def _way_in(tx: Transaction, stranger: Speaker) -> str | None:
             "Too many people are waiting to be let in. Write again in an hour, or give the person "
             f"who runs this bot your id: {code_span(stranger.id)}"
         )
-    ask = "To let you in, the person who runs this bot can enter, within the hour:"
+    ask = "The person who runs it can let you in with this command, which works for an hour:"
     return code and f"{ask}\n\n`gateway pair {code}`"
 
 

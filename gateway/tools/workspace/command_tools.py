@@ -39,7 +39,7 @@ class CommandTools:
         execute = as_tool(
             self.execute_command,
             category="execute",
-            covered_as="contained commands" if self._runner.is_contained() else None,
+            covered_as="sandboxed commands" if self._runner.is_contained() else None,
             display=self._display,
             reach=self._reach,
         )

@@ -144,7 +144,7 @@ def display_edit(arguments: Arguments) -> Display:
     path, sides = arguments["path"], (("-", arguments["old"]), ("+", arguments["new"]))
     diff = "\n".join(sign + line for sign, text in sides if text for line in text.split("\n"))
     question = "Make this edit" + " everywhere in the file" * arguments["replace_all"]
-    return Display(f"{question}?", (Block(path, "path"), Block(diff, language="diff")), detail=path)
+    return Display(f"{question}?", (Block(path, "File"), Block(diff, language="diff")), detail=path)
 
 
 def masked_text(data: bytes, path: str) -> str:
