@@ -66,9 +66,8 @@ def visit(monkeypatch, tmp_path):
     return visit
 
 
-@pytest.mark.parametrize(
-    "sandbox", [pytest.param(["bwrap"], marks=slow), []], ids=["bwrap", "bare"]
-)
+@slow
+@pytest.mark.parametrize("sandbox", [["bwrap"], []], ids=["bwrap", "bare"])
 async def test_it_tries_plans_checks_and_publishes_in_its_own_repository(visit, sandbox, tmp_path):
     git(tmp_path, "init", "--quiet", "--bare", own := tmp_path / "own.git")
     toml = f'[repository]\nurl = "{own}"\n'
@@ -83,6 +82,10 @@ async def test_it_tries_plans_checks_and_publishes_in_its_own_repository(visit, 
         [branch] = visitor.pushed()
         assert "divmod" in git(visitor.sample, "show", f"{branch}:bills.py")
         assert git(own, "for-each-ref") == "" and not any(visitor.stage.bot.workspace.iterdir())
+
+        await visitor.say("/undo")
+        end = await visitor.click("Approve")
+        assert "The files are back" in end and "That was a no" not in end
 
 
 async def test_without_git_it_follows_a_revised_plan_in_a_folder_of_its_own(visit):

@@ -135,7 +135,8 @@ class TourGuide(Extension):
 
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         """After Reject no model is asked again, so the script cannot say how to go on."""
-        if self._is_touring and reason == "complete" and change.run.cursor.last_step:
+        is_refused = change.run.cursor.last_step and not change.run.input.call  # not `/undo`
+        if self._is_touring and reason == "complete" and is_refused:
             text = "That was a no, so nothing was changed."
             self._outbox.reply(change, f"{_LABEL}\n\n{text}\n\n{_CONNECT}")
 
@@ -145,11 +146,12 @@ async def _stream(
 ) -> "AsyncIterator[str | DeltaToolCalls]":
     from pydantic_ai.models.function import DeltaToolCall
 
-    tools = {tool.name for tool in info.function_tools}
-    step = _next_step(_events(messages), tools)
+    tools, events = {tool.name for tool in info.function_tools}, _events(messages)
+    step = _next_step(events, tools)
     if step.tool and step.tool not in tools:
         step = _Step(f"The tour needs `{step.tool}`, which this mode does not offer.\n\n{_CONNECT}")
-    yield f"{_LABEL}\n\n"
+    if not (step.tool and events[-1].tool in ("edit_file", "execute_command")):
+        yield f"{_LABEL}\n\n"  # the other remarks join a post that has the label already
     for word in re.findall(r"\S+\s*", step.text):
         yield word
         await asyncio.sleep(_WORD_SECONDS)
@@ -187,7 +189,7 @@ def _next_step(events: Sequence[_Event], tools: Collection[str]) -> _Step:
         case "submit_plan" if last.text.startswith("Approved"):
             return _edit("Approved, so I am in **build mode** until this work is done.", revisions)
         case "edit_file" if not last.failed:
-            text = "Now the tests. An approved plan covers a command that a sandbox contains."
+            text = "Now I run the tests. An approved plan covers commands in the sandbox."
             return _Step(text, "execute_command", {"command": CHECK})
         case "execute_command":
             text = f"The command {'did not work' if last.failed else 'passed'}:\n\n{output}"
