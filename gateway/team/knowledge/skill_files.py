@@ -18,6 +18,7 @@ _MAX_BYTES = 2_000_000  # of a SKILL.md
 _MAX_FOLDERS = 2000  # that one search enters
 _MAX_DEPTH = 3  # a collection may sort its skills into folders
 _MAX_FILES = 100  # that are named with a skill
+_MAX_DESCRIPTION = 2000  # characters; the format allows 1,024, but published skills have more
 _HEAD = 8000  # characters, in which the header must lie
 _FRONT_MATTER = re.compile(r"\s*---+[ \t]*\n(.*?)^(?:---+|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"^(name|description)[ \t]*:(.*(?:\n[ \t].*)*)", re.IGNORECASE | re.MULTILINE)
@@ -33,7 +34,7 @@ class Skill:
 
 
 def find_skills(guard: PathGuard, *folders: str) -> Iterator[Skill]:
-    """The skills under `folders`. One that cannot be read is passed over."""
+    """The skills under `folders`. One that is blank or cannot be read is passed over."""
     waiting = [(PurePosixPath(folder), 0) for folder in folders]
     entered: set[PurePosixPath] = set()
     for folder, depth in waiting:  # it grows meanwhile
@@ -45,6 +46,8 @@ def find_skills(guard: PathGuard, *folders: str) -> Iterator[Skill]:
             entries = sorted(os.scandir(guard.root / real), key=lambda entry: entry.name)
             if file := next((one.name for one in entries if one.name.lower() == "skill.md"), None):
                 text = masked_text(guard.read(str(real / file), _MAX_BYTES), file)
+                if not text.strip():
+                    continue
                 name, description = _header(text[:_HEAD].replace("\r", "\n"))
                 yield Skill(_line(name or folder.name or "skill", 100), description, real / file)
             elif depth < _MAX_DEPTH:
@@ -76,7 +79,9 @@ def _header(head: str) -> tuple[str, str]:
     fields = _fields(front[1]) if front else {}
     lines = head[front.end() if front else 0 :].splitlines()
     prose = next((line for line in lines if line.strip(" \t-") and line[0] != "#"), "")
-    return fields.get("name", "").strip(), _line(fields.get("description") or prose, 1024)
+    return fields.get("name", "").strip(), _line(
+        fields.get("description") or prose, _MAX_DESCRIPTION
+    )
 
 
 def _fields(front: str) -> dict[str, str]:

@@ -27,6 +27,7 @@ FORMS = [
     ("---\nname:\ndescription: [WIP] Notes\n\tx: !!python/object:os.x\n---\n", "folder", None),
     ("---\ndescription:\n---\n# Title\n\nThe first line.\n", "folder", "The first line."),
     ("# Title\nNo header at all.\n", "folder", "No header at all."),
+    pytest.param(f"---\ndescription: {'x' * 1100}\n---\n", "folder", "x" * 1100, id="long"),
 ]
 
 
@@ -58,6 +59,7 @@ async def test_skills_are_found_in_the_usual_folders_and_never_outside(tmp_path)
     files |= {
         ".github/skills/hidden/SKILL.md": skill("hidden"),
         ".github/skills/bad/SKILL.md": "\0",
+        ".github/skills/blank/SKILL.md": "\n",
     }
     put(root := tmp_path / "root", files)
     (root / ".claude").mkdir()
