@@ -1,5 +1,6 @@
 """The page, and the requests that it makes."""
 
+import asyncio
 import logging
 import secrets
 import time
@@ -178,7 +179,8 @@ class Server:
     async def _run(self, request: web.Request) -> web.Response:
         if not (found := await self._activity().run(request.match_info["id"])):
             raise web.HTTPNotFound(text="There is no such run.")
-        return web.json_response(render.run(found))
+        # A long run has megabytes of output, and no turn should wait while that is rendered.
+        return web.json_response(await asyncio.to_thread(render.run, found))
 
     def _activity(self) -> Console:
         if not self._console:

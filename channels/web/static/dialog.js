@@ -4,10 +4,10 @@ import { $ } from "./dom.js";
 
 // `submit` gets the text. The form stays open, with the reason, if that throws.
 // What was typed is kept for the next form with the same `key`.
-export function ask({ title, label, key, value = "", action = "Submit", rows = 4, submit }) {
+export function ask({ title, label, key, value = "", action = "Submit", style = "primary", rows = 4, submit }) {
   $("form-title").textContent = title;
   $("form-label").textContent = label;
-  $("form-submit").textContent = action;
+  Object.assign($("form-submit"), { textContent: action, className: `button ${style}` });
   $("form-error").textContent = "";
   Object.assign($("form-text"), { rows: rows || 1, hidden: !rows, required: rows > 0 });
   if (!key || $("form").dataset.key !== key) $("form-text").value = value;

@@ -79,5 +79,5 @@ $("delete").onclick = () => {
     for (const kind of ["draft", "seen"]) localStorage.removeItem(`${kind}:${id}`);
     location.hash = "#new";
   }
-  ask({ title: "Delete this thread?", label, action: "Delete", rows: 0, submit });
+  ask({ title: "Delete this thread?", label, action: "Delete", style: "danger", rows: 0, submit });
 };

@@ -88,7 +88,8 @@ class GatewayConsole:
         if not (run := await store.find(self._storage.database, id)):
             return None
         steps = await timeline(self._storage.database, run, self._tools())
-        return report.request_json(run) | {"steps": [*map(asdict, steps)]}
+        plain = await asyncio.to_thread(lambda: [*map(asdict, steps)])  # there may be thousands
+        return report.request_json(run) | {"steps": plain}
 
     async def _describe(self, key: str) -> None:
         """Ask once, so that a platform that is in trouble is not asked at every poll."""

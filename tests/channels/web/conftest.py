@@ -46,7 +46,7 @@ def chromium(tmp_path_factory):
         pytest.skip("chromium is not on PATH (apt-get install chromium)")
     profile = tmp_path_factory.mktemp("chromium")
     options = ["--headless", "--no-sandbox", "--remote-debugging-port=0", "--no-startup-window"]
-    options += ["--disable-dev-shm-usage", "--disable-background-networking"]
+    options += ["--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking"]
     options += ["--disable-component-update", "--no-proxy-server", f"--user-data-dir={profile}"]
     options += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with (profile / "log").open("w") as log:
