@@ -18,6 +18,8 @@ from gateway.models.messages import File, Message
 _MEDIA_BYTES = 14_000_000
 _EARLIER_MEDIA_BYTES = 6_000_000  # of which those of earlier turns may have this much
 _MEDIA_FILES = 90  # Anthropic takes 100
+# Each step is converted again for every request, so a turn of tiny steps would grow ever slower.
+_TURN_MESSAGES = 600
 
 
 class Window:
@@ -55,7 +57,8 @@ class Window:
         unread = self._unread_files()
         self._drop_media(turns[-1], limit)
         before = [0, *accumulate(map(message_tokens, self._messages))]
-        if before[-1] - before[turns[-1]] > limit:
+        is_long = len(self._messages) - turns[-1] > _TURN_MESSAGES
+        if is_long or before[-1] - before[turns[-1]] > limit:
             shown = self._fit_current_turn(turns[-1], limit, tasks)
         else:
             shed = _in_steps(before[-1] - limit, limit)
@@ -108,11 +111,12 @@ class Window:
 
 
 def _noted(turn: Sequence[Message], notes: StepNotes, limit: int, tasks: str) -> list[Message]:
-    """The turn with notes for its older steps. The newest get a quarter of `limit`."""
+    """The turn with notes for its older steps. The newest get a quarter of the room."""
     request, *work = turn
     before = [0, *accumulate(map(message_tokens, work))]
     steps = [index for index, message in enumerate(work) if message.role == "assistant"]
-    fitting = (index for index in steps if before[-1] - before[index] <= limit // 4)
+    newest = (index for index in steps if len(work) - index <= _TURN_MESSAGES // 4)
+    fitting = (index for index in newest if before[-1] - before[index] <= limit // 4)
     if not (kept := next(fitting, max(steps, default=0))):
         return list(turn)
     notes.add(work[:kept])

@@ -50,6 +50,12 @@ def test_a_long_turn_keeps_its_request_and_newest_steps():
     assert "first 29 steps" in kept[0].text and "- write" in kept[0].text
 
 
+def test_a_turn_of_very_many_tiny_steps_gets_notes_although_it_fits():
+    assert len(fit(turn("now", steps=[1] * 299), most_tokens=10**6)) == 599
+    kept = fit(turn("now", steps=[1] * 1500), most_tokens=10**6)
+    assert len(kept) == 151 and "first 1425 steps" in kept[0].text
+
+
 def test_what_is_too_big_alone_is_cut_and_says_so():
     scan = File("scan.pdf", b"x" * 900_000, "application/pdf")
     huge = Message("u", "user", "start " + "x" * 90_000 + " end", files=(scan,))
