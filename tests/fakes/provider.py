@@ -23,7 +23,8 @@ class Refusal:
 class Provider(Server):
     """Each request takes the next of `answers`: a list of events, a JSON body or a `Refusal`.
 
-    Among the events, a number is a pause in seconds and bytes are sent as they are.
+    Among the events, a number is a pause in seconds, an `asyncio.Event` is waited for, and bytes
+    are sent as they are.
     """
 
     key = "key-of-the-fake-provider"
@@ -74,6 +75,8 @@ class Provider(Server):
                 await asyncio.Event().wait()
             if isinstance(event, float):
                 await asyncio.sleep(event)
+            elif isinstance(event, asyncio.Event):
+                await event.wait()
             else:
                 await response.write(event if isinstance(event, bytes) else self.encode(event))
         return response

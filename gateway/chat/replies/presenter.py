@@ -99,7 +99,8 @@ class Presenter(Extension):
         is_open = STREAMED.get(run) or _ACTIVITY.get(run) or _HAS_CHECKLIST.get(run)
         if is_open and (origin := origin_of(change.bound)):
             to = origin.conversation
-            self._outbox.abandon(change.tx, to, answer_key(run.cursor.message_id))
+            if STREAMED.get(run) == run.cursor.message_id:
+                self._outbox.abandon(change.tx, to, answer_key(run.cursor.message_id))
             self._close_activity(change, to)
             if _HAS_CHECKLIST.get(run):
                 checklist = _checklist(to, change.thread.tasks, final=True)
@@ -107,6 +108,10 @@ class Presenter(Extension):
 
     def _show_message(self, change: UnitOfWork, origin: Origin, message: Message) -> None:
         run, to, text = change.run, origin.conversation, message.text.strip()
+        if not text and message.id == run.cursor.message_id:  # taken back, and never finished
+            self._outbox.amend(change.tx, answer_key(message.id), Notice(to=to, sections=("",)))
+            STREAMED.set(run, None)
+            return
         text = "" if text.strip("`*.") == SILENCE else text
         if not (text or message.tool_calls or _SAID.get(run)):
             if run.cursor.steps > 1:

@@ -53,6 +53,10 @@ class Progress(Extension):
         last, long = ("", ""), self._channels[to.channel].channel.limits.long
         while True:
             draft = lease.draft
+            if draft and not draft.text and draft.id == last[0]:  # the model has taken it back
+                with contextlib.suppress(StorageError):
+                    await self._snapshot(lease, to, draft.id, "")
+                last = ("", "")
             if draft and may_join_activity(lease.run, draft.text):
                 draft = None  # so short that it may be a remark, which needs no post of its own
             if draft and SILENCE.startswith(draft.text.strip()):
@@ -67,7 +71,7 @@ class Progress(Extension):
         self, lease: RunLease, to: Conversation, message_id: str, text: str
     ) -> None:
         async with lease.change() as change:
-            if text.strip() and change.run.cursor.message_id == message_id:  # not yet final
+            if change.run.cursor.message_id == message_id:  # not yet final
                 STREAMED.set(change.run, message_id)
                 notice = Notice(to=to, sections=(text,), progress="answer", final=False)
                 self._outbox.put(change.tx, answer_key(message_id), notice)

@@ -190,7 +190,7 @@ def _wind_up(change: UnitOfWork, why: str, by: str | None) -> None:
         results.close_step(change, run.cursor)
     lease = change.core.presence.view_of(change.thread.id).lease
     if lease and lease.draft and lease.draft.id == run.cursor.message_id:
-        # People have read it, so it is part of the conversation.
         message = Message(lease.draft.id, "assistant", mask_unfinished(lease.draft.text))
-        change.append(run.cursor, message)
+        if message.text:  # people have read it, so it is part of the conversation
+            change.append(run.cursor, message)
         change.emit(MessageEnd(change.thread.id, message))
