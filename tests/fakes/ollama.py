@@ -13,6 +13,7 @@ class Ollama(Provider):
     too_long = "the input length exceeds the context length"
     longest_window = 262_144
     parameters = ""  # from the Modelfile
+    capabilities = ("completion", "tools", "vision", "thinking")
 
     def env(self):
         return {"OLLAMA_BASE_URL": f"{self.url}/v1"}
@@ -33,7 +34,8 @@ class Ollama(Provider):
         if request.path != "/api/show":
             return await super()._answer(request)
         facts = {"general.architecture": "qwen3", "qwen3.context_length": self.longest_window}
-        return web.json_response({"model_info": facts, "parameters": self.parameters})
+        card = {"parameters": self.parameters, "capabilities": self.capabilities}
+        return web.json_response({"model_info": facts, **card})
 
     @staticmethod
     def reply(*pieces, calls=(), thought=None, finish="stop"):

@@ -177,6 +177,15 @@ async def test_ollama_is_told_the_window_and_may_drop_nothing(connect, card, wan
     assert sent["messages"][-1]["images"] == ["Y2F0"]
 
 
+async def test_ollama_is_not_sent_what_its_model_cannot_take(connect):
+    kind = type("Plain", (Ollama,), {"capabilities": ("completion", "tools")})
+    server, model = await connect(kind, options=ModelOptions(reasoning_effort="high"))
+    server.will(server.reply("I see none."))
+
+    assert (await ask(model, (File("cat.png", b"cat", "image/png"),))).left_out == ("cat.png",)
+    assert "think" not in server.bodies[0] and "Y2F0" not in str(server.bodies[0])
+
+
 async def test_ollama_is_known_by_its_port_when_it_is_set_up_as_a_compatible_server(
     resolve, monkeypatch
 ):

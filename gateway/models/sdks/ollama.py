@@ -40,7 +40,13 @@ def connect(target: Endpoint) -> Connection:
     else:
         window = _window(card, target.options.context_window)
         client.chat.completions = _NativeChat(client, target.name, root, window)  # type: ignore[misc]
-        abilities = ModelProfile(context_window=window, supports_document_input=False)
+        can = card.get("capabilities") or ("vision", "thinking")  # old releases do not say
+        abilities = ModelProfile(
+            context_window=window,
+            supports_document_input=False,
+            supports_image_input="vision" in can,  # or Ollama drops the picture without a word
+            supports_thinking="thinking" in can,
+        )
     model = CompatibleModel(
         target.name,
         provider=OllamaProvider(openai_client=client),
