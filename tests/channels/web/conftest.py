@@ -38,9 +38,9 @@ async def chat(start):
         yield running
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def chromium(tmp_path_factory):
-    """The address of the system's Chromium, which is started once for all these tests."""
+    """The address of the system's Chromium, which the tests of one file share."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         pytest.skip("chromium is not on PATH (apt-get install chromium)")
