@@ -248,11 +248,12 @@ async def test_the_gateways_own_files_are_out_of_reach_even_inside_the_workspace
     sandbox, monkeypatch
 ):
     def env(stage):
-        return BUILD | {"GATEWAY_WORKSPACE": str(stage.bot.home)}
+        own = {"GOOGLE_APPLICATION_CREDENTIALS": "cloud.json"}
+        return BUILD | own | {"GATEWAY_WORKSPACE": str(stage.bot.home)}
 
     async with running(toml=f"# private-words\n{FREELY}", env=env, start=False) as stage:
         monkeypatch.chdir(home := stage.bot.home)
-        for name in (".env", "data/note", "open.txt"):
+        for name in (".env", "cloud.json", "data/note", "open.txt"):
             (home / name).write_text("public-words" if name == "open.txt" else "private-words")
         await stage.start()
         chat = stage.dm()
@@ -260,7 +261,7 @@ async def test_the_gateways_own_files_are_out_of_reach_even_inside_the_workspace
             *(call("read_file", path=one) for one in (".env", "gateway.toml", "data/note")),
             call("grep", pattern="-words"),
             call("write_file", path=".env", content="changed"),
-            call("execute_command", command="cat .env gateway.toml data/note; echo x > .env"),
+            call("execute_command", command="cat .env *.toml *.json data/note; echo x > .env"),
         )
 
         assert stage.model_saw("public-words") and not stage.model_saw("private-words")

@@ -33,7 +33,7 @@ class Toolbox:
         self.sandbox = table.build(settings.env)
         self._options: dict[str, Any] = {
             "sandbox": self.sandbox,
-            "protected": (settings.env_file, settings.config, settings.data_dir),
+            "protected": settings.private_paths,
             "command_timeout": table.timeout,
             "ask_before_trials": False,
         }

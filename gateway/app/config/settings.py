@@ -84,6 +84,13 @@ class Settings(BaseModel):
         return Folders(self.data_dir, self.workspace)
 
     @property
+    def private_paths(self) -> tuple[Path, ...]:
+        """The gateway's own files, which no tool may read or change."""
+        own = (self.env_file, self.config, self.data_dir)
+        google = self.env.get("GOOGLE_APPLICATION_CREDENTIALS")
+        return (*own, _absolute(Path(google))) if google else own
+
+    @property
     def database(self) -> str | Path:
         """The address to give `Storage`."""
         return self.database_url or self.folders.database
