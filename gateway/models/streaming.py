@@ -76,6 +76,7 @@ class StreamingModel:
             else None,
         )
         suspects: list[Message] = []
+        usage: Usage | None = None  # a declined attempt is charged for too
         while True:
             visible = VisibleText(may_start_hidden=self._may_start_hidden)
             answer = _Answer(visible, on_text, on_retract)
@@ -84,12 +85,14 @@ class StreamingModel:
                 response, left_out = await self._negotiate(sent, parameters, answer)
             except Exception as error:  # SDKs and custom models raise anything
                 raise failures.explain(self.id, error) from error
+            if used := self._usage(response):
+                usage = used + (usage or Usage())
             if response.finish_reason != "content_filter":
                 break
             answer.retract()
             if suspects or not (suspects := self._refusals.suspects(messages)):
                 self._refusals.remember(messages[-1:])
-                raise Declined(self.id, self._usage(response))
+                raise Declined(self.id, usage)
         self._refusals.remember(suspects)
         is_cut = response.finish_reason == "length"
         if not is_cut and _broke_off(response):
@@ -102,7 +105,7 @@ class StreamingModel:
             text,
             parts.tool_calls(self.id, response, tools),
             parts.provider_data(self.id, response),
-            self._usage(response),
+            usage,
             "length" if is_cut else "stop",
             left_out,
         )

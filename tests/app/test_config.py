@@ -215,3 +215,8 @@ def test_options_under_a_misspelt_model_get_a_warning(config_from):
 
     ((key, text),) = warnings(load_settings({"GATEWAY_MODEL": "ollama/qwen3:8b"}), config).items()
     assert key == 'model_options."ollama/qwen3"' and "did you mean ollama/qwen3:8b" in text
+
+
+def test_a_file_copied_with_its_markdown_fence_names_the_remedy(config_from):
+    with pytest.raises(SettingsError, match="remove the Markdown backticks"):
+        config_from('```toml\ninstructions = "Be brief."\n```')

@@ -116,3 +116,10 @@ async def test_a_declined_request_that_another_model_answered_is_withheld_too(co
 
     answered = Message("2", "assistant", "Here is the forbidden thing.")
     assert (await ask(model, *ASKED, answered, HI)).text == "Gladly."
+
+
+async def test_a_declined_attempt_is_counted_with_the_one_that_passes(connect):
+    _, model = await connect(Touchy)
+    once, twice = await ask(model), await ask(model, *ASKED, HI)
+
+    assert twice.usage == once.usage + once.usage

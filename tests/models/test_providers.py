@@ -1,6 +1,8 @@
 """What differs between providers: the API, the clouds' sign-in, a model's options, Ollama."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from pydantic_ai.models.openai import OpenAIResponsesModel
@@ -119,6 +121,8 @@ async def test_vertex_is_asked_in_the_project_and_the_location(connect, kind, ma
         (Azure, "AZURE_OPENAI_ENDPOINT", ""),
         (Azure, "AZURE_OPENAI_API_KEY", ""),
         (Bedrock, "AWS_REGION", ""),
+        (Bedrock, "AWS_BEARER_TOKEN_BEDROCK", ""),
+        (Bedrock, "AWS_ACCESS_KEY_ID", "AKIDEXAMPLE"),
         (VertexGemini, "GOOGLE_CLOUD_PROJECT", ""),
         (VertexGemini, "GOOGLE_APPLICATION_CREDENTIALS", "no-such-file.json"),
     ],
@@ -205,3 +209,20 @@ async def test_ollama_behind_a_proxy_that_passes_only_v1_is_sent_what_it_keeps(r
         model = await resolve({"OLLAMA_BASE_URL": f"{server.url}/v1"}, "ollama/qwen3")
 
         assert ((await ask(model)).text, model.context_tokens) == ("ok", 4096)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sdks", [[], ["openai"], ["anthropic"]], ids=str)
+def test_only_the_sdk_in_use_is_imported(sdks):
+    env = {"OPENAI_BASE_URL": "http://127.0.0.1:9", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+    program = f"""if True:
+        import asyncio, sys
+        import gateway.app.cli, gateway.app.wiring
+        from gateway.models.gateways import Providers
+        providers = Providers({env | {"ANTHROPIC_API_KEY": "unused"}})
+        for sdk in {sdks}:
+            asyncio.run(providers.resolve(sdk + "/any"))
+        every = {{"openai", "anthropic", "google.genai", "google.auth", "boto3"}}
+        print(*sorted(every & sys.modules.keys()))
+        """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == sdks

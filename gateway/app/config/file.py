@@ -201,6 +201,8 @@ def _parse(path: Path) -> dict[str, Any]:
             found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
             if not found.isascii():
                 why += f"; replace the {unicodedata.name(found, 'character').lower()} there"
+            elif found == "`":
+                why += "; remove the Markdown backticks"
             elif found in ("/", ":") and "table declaration" in why:
                 why += '; put the id in quotes, like [model_options."ollama/qwen3"]'
         raise SettingsError(f"{path.name} is not valid TOML: {why}") from None

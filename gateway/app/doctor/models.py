@@ -17,7 +17,7 @@ from gateway.controller.permissions import by_rule
 from gateway.models.catalogue import Catalogue
 from gateway.models.completion import LanguageModel, Reply
 from gateway.models.errors import ContextTooLong, ModelError
-from gateway.models.gateways import default_model, endpoint
+from gateway.models.gateways import URL_VARIABLES, default_model, endpoint
 from gateway.models.messages import Message, ToolSpec
 from gateway.team.knowledge.skills import Skills
 from gateway.tools.browser.tools import BrowserTools
@@ -81,7 +81,7 @@ async def ask(
     except ModelError as error:
         text = str(error)
         if error.retryable:
-            address = f"{model_id.partition('/')[0].upper()}_BASE_URL"
+            address = URL_VARIABLES.get(model_id.partition("/")[0], "its address")
             text += f" If it lasts, check the network and {address}."
         elif model and tools:
             text += await _remedy_for_tools(model, tools)

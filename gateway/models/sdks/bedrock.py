@@ -18,6 +18,8 @@ _MOST_CONNECTIONS = 64
 def connect(target: Endpoint) -> Connection:
     """The model, signed in to with a Bedrock API key or else with AWS's usual credentials."""
     env = target.env  # boto3 does not see what is set in `.env`
+    if bool(env.get("AWS_ACCESS_KEY_ID")) != bool(env.get("AWS_SECRET_ACCESS_KEY")):
+        raise ModelError("Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither.")
     session = boto3.Session(
         aws_access_key_id=env.get("AWS_ACCESS_KEY_ID"),
         aws_secret_access_key=env.get("AWS_SECRET_ACCESS_KEY"),
