@@ -95,7 +95,7 @@ async def test_a_long_answer_streams_to_its_end_and_a_selection_stays(page):
     async with running(env=WEB) as stage:
         await visit(page, stage)
         answer = page.locator(".posted .text")
-        await send(page, script(stream(3500, rate=500)))  # 24 kB
+        await send(page, script(stream(360, rate=50, filler="and so on " * 6)))  # 24 kB
         await expect(answer).to_contain_text("w00001")
         await answer.evaluate("""it => {
             const words = it.firstChild.firstChild;
@@ -105,10 +105,10 @@ async def test_a_long_answer_streams_to_its_end_and_a_selection_stays(page):
             new MutationObserver(note).observe(it, { subtree: true, characterData: true });
         }""")
 
-        await expect(answer).to_contain_text(re.compile("w00000.*w03499", re.S))
+        await expect(answer).to_contain_text(re.compile("w00000.*w00359", re.S))
 
         await stage.idle()
-        assert any(13_000 < length < 24_000 for length in await page.evaluate("lengths"))
+        assert any(13_000 < length < 23_000 for length in await page.evaluate("lengths"))
         assert await page.evaluate("getSelection().toString()") == "w00000"
         await expect(page.locator("#log .files")).to_have_count(0)
 
