@@ -2,7 +2,7 @@
 
 import pytest
 
-from fakes.talk import BUILD, ask, click, everywhere, plan, ran, running, tell
+from fakes.talk import BUILD, ask, click, command, everywhere, plan, ran, running, tell
 from gateway.chat.conversations import pairing
 from rig.script import call, say, slow, together
 from rig.talk import Talk
@@ -13,9 +13,10 @@ LONG_COMMAND = "touch began; until [ -e go ]; do sleep 0.02; done"
 NOT_SELF = "approvals.self_approval = false"
 
 
-async def at_work(stage, *, asker=None):
+async def at_work(stage, *more, asker=None):
     """A thread whose approved command waits for the file `go`, with a write behind it."""
-    thread, work = stage.thread(), together(call("execute_command", command=LONG_COMMAND), WRITE)
+    thread = stage.thread()
+    work = together(call("execute_command", command=LONG_COMMAND), WRITE, *more)
     await ask(thread, plan(commands=[LONG_COMMAND]), work, say("finished"), by=asker)
     await thread.click("Approve", by=stage.carol)
     await stage.until(lambda: stage.file("began") is not None, "the command")
@@ -50,6 +51,28 @@ async def test_a_correction_by_one_who_could_not_approve_it_alone_needs_a_new_pl
 
         await click(thread, "Approve", by=stage.carol)
         assert bool(stage.file("other")) == (sender == "bob")
+
+
+@pytest.mark.parametrize("asker", ["alice", "bob"])
+async def test_a_correction_also_stops_what_stands_before_a_waiting_card(asker):
+    async with running() as stage:
+        asker = getattr(stage, asker)
+        thread = await at_work(stage, command("unlisted"), asker=asker)
+        await thread.button("Deny")
+        await thread.say("wait, no", by=asker)
+        await thread.settled()
+        await go_on(stage)
+        assert not ran(stage) and "wait, no" in stage.model.requests[-1].text
+
+
+@pytest.mark.parametrize(("answer", "runs"), [("left", True), ("neither, stop", False)])
+async def test_a_typed_answer_stops_the_calls_that_came_with_its_question(answer, runs):
+    async with running() as stage:
+        question = call("ask_user", question="Which?", options=["left", "right"])
+        await ask(thread := stage.thread(), plan(), together(question, WRITE), OTHER)
+        await click(thread, "Approve")
+        await tell(thread, answer)
+        assert bool(ran(stage)) == runs and stage.file("other") == "written"
 
 
 async def test_anyone_elses_message_queues_with_a_sign_and_changes_nothing():

@@ -22,7 +22,7 @@ from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.records import Call
 from gateway.controller.store import receipt_table
-from gateway.controller.transitions import suspensions
+from gateway.controller.transitions import inputs, runs, suspensions
 from gateway.masking import storable
 from gateway.storage import Storage
 
@@ -152,6 +152,10 @@ class Decisions:
                 self._votes.choose(
                     change, speaker, request.conversation, call.request.id, "deny", said
                 )
+        options = questions[0][0].request.args.get("options") if questions else None
+        if text not in (options or ()):  # the model made its other calls without knowing of this
+            runs.cancel_unstarted(change, inputs.OVERTAKEN, sparing_questions=True)
+            runs.resume_if_free(change)
         if not is_whole:
             change.run.cursor.last_step = True
         return "taken" if is_whole else "follows"

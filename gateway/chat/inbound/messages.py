@@ -131,12 +131,7 @@ class Messages:
         """The work under way hears its asker and approvers. Other messages wait for their turn."""
         run = change.thread.run
         is_ending = run and (run.cursor.last_step or run.input.call)
-        if (
-            run
-            and not run.pending
-            and not (run.is_stalled or is_ending)
-            and self._terms.may_steer(run, speaker)
-        ):
+        if run and run.status != "parked" and not is_ending and self._terms.may_steer(run, speaker):
             plan_in = self._terms.redirect(change, speaker, where.place)
             inputs.interject(change, input, replan_in=plan_in)
             self._signs.give(change, where, signs.HEARD_ANEW if plan_in else signs.HEARD)
