@@ -49,6 +49,18 @@ async def test_retry_drops_an_approval_whose_approver_has_lost_the_right():
         assert "not available in plan mode" in thread.text and not ran(stage)
 
 
+@pytest.mark.parametrize(("approver", "goes_on"), [("$alice", True), ("$carol", False)])
+async def test_retry_keeps_a_chosen_mode_only_while_its_asker_may_approve(approver, goes_on):
+    async with running(toml=BRIEF) as stage:
+        await ask(thread := stage.thread(), say("hello"))
+        await give(thread, "mode", "build")
+        await ask(thread, call("list_files"), fail(WRITE, 503, times=4))
+        await thread.button("Retry")
+        await stage.restart(env={"GATEWAY_APPROVERS": approver})
+        await click(thread, "Retry")
+        assert bool(ran(stage)) == goes_on
+
+
 async def test_a_later_request_voids_the_button():
     async with running(toml=BRIEF) as stage:
         thread = await stalled(stage)

@@ -10,6 +10,7 @@ from gateway.chat.outbox.store import Notice, Outbox
 from gateway.chat.port import Button, Click
 from gateway.chat.request import Refused, Request
 from gateway.controller.core.extension import Extension
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, ModelOutage, Reason
 from gateway.controller.records import Run
@@ -54,8 +55,7 @@ class Retries(Extension):
         """The Retry button, and `/retry`."""
         await request.core.refresh()
         seen = request.core.thread and request.core.thread.run
-        card = PLAN_CARD.get(seen) if seen and seen.is_stalled else None
-        still_holds = not card or await self._votes.still_holds(card)
+        still_holds = not (seen and seen.is_stalled) or await self._still_holds(request.core, seen)
         async with request.change() as change:
             run, incoming, speaker = change.thread.run, request.incoming, request.speaker
             if not (run and seen and run.is_stalled and run.id == seen.id):
@@ -69,8 +69,14 @@ class Retries(Extension):
             if not still_holds:
                 planning = self._terms.planning_mode(request.conversation.place)
                 suspensions.withdraw_approval(change, planning)
-                verdict += ". The plan's approval no longer holds, so changes need a new one."
+                verdict += ". The approval no longer holds, so changes need a new plan."
             self._settle(change, verdict)
+
+    async def _still_holds(self, core: SessionCore, run: Run) -> bool:
+        """A run has its tools from an approved plan, or else from its asker's own rights."""
+        if card := PLAN_CARD.get(run):
+            return await self._votes.still_holds(card)
+        return await self._terms.may_keep_mode(core, run)
 
     def _settle(self, change: UnitOfWork, verdict: str) -> None:
         if origin := origin_of(change.bound):

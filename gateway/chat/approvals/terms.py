@@ -11,6 +11,7 @@ from gateway.chat.request import Refused
 from gateway.controller.core.definition import Defaults
 from gateway.controller.core.extension import Extension
 from gateway.controller.core.lease import RunLease
+from gateway.controller.core.session_core import SessionCore
 from gateway.controller.core.unit_of_work import UnitOfWork
 from gateway.controller.events import Event, ToolSettled
 from gateway.controller.modes import Mode, Modes
@@ -112,6 +113,13 @@ class RunTerms(Extension):
         origin, human = Origin.of(run.input), self._access.human
         is_asker = origin is not None and human(origin.asker_id) == human(speaker.id)
         return rules.may_steer(speaker, is_asker=is_asker)
+
+    async def may_keep_mode(self, core: SessionCore, run: Run) -> bool:
+        """Whether the run's asker could start in its mode today, with no plan."""
+        if core.mode_of(core.thread).is_within(core.default_mode, self._tools):
+            return True
+        origin = Origin.of(run.input)
+        return origin is not None and await self._may_inherit(run, origin)
 
     def redirect(self, change: UnitOfWork, speaker: rules.Speaker, place: str) -> Mode | None:
         """Note that the speaker shapes the run. If that ends its approval, the mode to plan in."""
