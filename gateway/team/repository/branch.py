@@ -149,6 +149,11 @@ class Branch:
         """Whether the last checkout found all submodules and LFS content."""
         return self._missing.exists() and not self.paths.missing
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether a run may have left changes that are not committed."""
+        return self.paths.is_checked_out and self._credit.exists()
+
     def has_begun(self, run_id: str) -> bool:
         """Whether this run has had the files before, so that they must not move under it."""
         return self._credit.exists() and self._last_attribution().run_id == run_id
@@ -168,7 +173,7 @@ class Branch:
         if is_new_run and self._credit.exists():
             # If this fails, the run that is starting is the only one that can mend the cause.
             with suppress(GitError):
-                await self.commit_unfinished()
+                await self.commit_unfinished(build_output=False)
         if not self.paths.exists:
             await self._create(thread_id, self.paths.remote.last_fetch.tip)
         elif fetched and fetched.tip:
@@ -196,12 +201,14 @@ class Branch:
         with self.git.draft_index(copy=True) as draft:
             return await files.snapshot(draft, self._root, self.paths.submodules.get())
 
-    async def commit(self, attribution: Attribution, prefix: str = "") -> None:
+    async def commit(
+        self, attribution: Attribution, prefix: str = "", *, build_output: bool = True
+    ) -> None:
         """Commit the files, if any has changed."""
         if not self.paths.is_checked_out:
             return
         linked = self.paths.submodules.get()
-        tree = await files.snapshot(self.git, self._root, linked)
+        tree = await files.snapshot(self.git, self._root, linked, build_output=build_output)
         if changed := await self.git.changes("HEAD", tree):
             commit = await self.next_commit(tree, attribution.message([*changed], prefix))
             await self.git("update-ref", "HEAD", commit)
@@ -243,15 +250,18 @@ class Branch:
         if self.paths.is_checked_out and self.paths.submodules.get():
             await self._submodules.restore()
 
-    async def commit_unfinished(self) -> None:
-        """Commit what a run has left, under that run's names."""
-        await self.commit(self._last_attribution(), UNFINISHED)
+    async def commit_unfinished(self, *, build_output: bool = True) -> None:
+        """Commit what a run has left, under that run's names.
+
+        `build_output` is left out where a model goes on from here, and can be warned of it first.
+        """
+        await self.commit(self._last_attribution(), UNFINISHED, build_output=build_output)
 
     async def mark(self, plan: Plan) -> None:
         """Make the checkpoint of a plan. A repeat does nothing."""
         if all(one.id != plan.id for one in await self.checkpoints.newest_first()):
             with suppress(GitError):  # the plan may be to mend the cause
-                await self.commit_unfinished()
+                await self.commit_unfinished(build_output=False)
             await self.checkpoints.add(plan)
 
     async def go_back(self, target: Checkpoint, attribution: Attribution) -> None:
@@ -358,7 +368,7 @@ class Branch:
     async def _is_clean(self) -> bool:
         """Commit what is left, and say whether a checkout would now overwrite nothing."""
         try:
-            await self.commit_unfinished()
+            await self.commit_unfinished(build_output=False)
             return not await self.written_in_submodules()
         except GitError:
             return False

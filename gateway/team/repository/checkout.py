@@ -20,10 +20,6 @@ from gateway.tools.workspace.workspace import Workspace
 
 # The names that git refuses to track, since some file system takes them for `.git`.
 _GIT_DIRECTORY = re.compile(r"(\.git|git~1)[. ]*([:\\].*)?", re.IGNORECASE)
-_GENERATED = re.compile(
-    r"(?:^|/)(?:node_modules|bower_components|\.?venv|__pycache__|[^/]*\.egg-info|\.\w+_cache"
-    r"|\.[nt]ox|\.next|\.gradle|\.terraform|target/(?:debug|release))/"
-)
 _MANY_FILES = 200
 
 
@@ -134,7 +130,7 @@ def checkout_of(context: ToolContext) -> Checkout:
 
 
 def _clutter(new: list[str]) -> str:
-    if len(new) < _MANY_FILES and not (new := [path for path in new if _GENERATED.search(path)]):
+    if len(new) < _MANY_FILES and not (new := [*filter(files.BUILD_OUTPUT.search, new)]):
         return ""
     folders = Counter(os.path.dirname(path).partition("/")[0] or "." for path in new)
     listed = ", ".join(f"{count:,} in {name}/" for name, count in folders.most_common(3))

@@ -19,6 +19,10 @@ from gateway.team.repository import lfs
 from gateway.team.repository.git import Entry, Git, GitError, literally, read, write
 from gateway.tools.workspace.uploads import UPLOADS
 
+BUILD_OUTPUT = re.compile(
+    r"(?:^|/)(?:node_modules|bower_components|\.?venv|__pycache__|[^/]*\.egg-info|\.\w+_cache"
+    r"|\.[nt]ox|\.next|\.gradle|\.terraform|target/(?:debug|release))/"
+)
 _MOST_LOOSE = 100
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # A copy of the files has other inodes and change times, and must still look unchanged.
@@ -85,8 +89,12 @@ async def show(git: Git, root: Path, view: View) -> None:
     await _empty_trash(git)
 
 
-async def snapshot(git: Git, root: Path, submodules: Iterable[str]) -> str:
+async def snapshot(
+    git: Git, root: Path, submodules: Iterable[str], *, build_output: bool = True
+) -> str:
     """Bring the index up to date with the files, and return their tree.
+
+    Without `build_output`, new files that look like it stay untracked.
 
     Not `git add`: that runs git inside nested repositories, under their configuration, and
     records a link to each in place of its files.
@@ -101,7 +109,7 @@ async def snapshot(git: Git, root: Path, submodules: Iterable[str]) -> str:
     await _update(git, gone, "--force-remove")
     placeholders: set[str] = set()
     while True:
-        found = await untracked(git)
+        found = [p for p in await untracked(git) if build_output or not BUILD_OUTPUT.search(p)]
         # Git lists a nested repository as a folder, unless it already tracks something in there.
         if not (nested := {f"{p}.threadgate" for p in found if p.endswith("/")} - placeholders):
             break

@@ -46,6 +46,8 @@ class Lifecycle(Extension):
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
         async with self._preparing(lease, checkout) as branch:
+            if branch.is_unfinished:  # perhaps by another process
+                checkout.may_have_changed(by_command=True)
             is_new = not branch.has_begun(lease.run.id)
             fetched = await self._fetch(lease, branch) if is_new else None
             await branch.open(lease.thread.id, Attribution.of(lease.thread), fetched)

@@ -10,7 +10,7 @@ from fakes.gateway import running
 from fakes.repository import git
 from fakes.telegram import FakeTelegram, message
 from gateway.tools.sandbox.sandbox import Sandbox
-from rig.script import call, marker, result, say, script
+from rig.script import call, marker, result, say, script, slow
 from rig.talk import Talk
 from team.repository.steps import (
     BUILD,
@@ -217,6 +217,23 @@ async def test_talk_needs_no_checkout_and_the_model_is_warned_of_build_output(gi
         await dm.turn()  # they are committed by now
         told = [str(one) for one in stage.model.requests[-1].body["messages"]]
         assert "will be committed" not in [one for one in told if "Where you are now" in one][-1]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+async def test_the_model_is_warned_of_build_output_after_a_restart_or_a_stop(github, is_stopped):
+    async with team(github, '[permissions.tools]\nexecute_command = "allow"', BUILD) as stage:
+        install = call("execute_command", command="mkdir node_modules; touch node_modules/a.js b")
+        await stage.asked(await (dm := stage.dm()).ask(install, slow(say("done"), 60)), 1)
+        if is_stopped:
+            await dm.command("stop")
+            await stage.idle()
+        seen = len(stage.model.requests)
+        await stage.restart()
+        if is_stopped:
+            await dm.turn()
+        await stage.until(lambda: stage.model.requests[seen:], "the next request")
+        told = [str(one) for one in stage.model.requests[seen].body["messages"]]
+        assert "1 in node_modules/" in [one for one in told if "Where you are now" in one][-1]
 
 
 async def test_a_failed_fetch_is_told_to_the_thread_and_the_model_and_the_work_goes_on(github):
