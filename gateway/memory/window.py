@@ -99,6 +99,9 @@ class Window:
         self._notes = self._notes or StepNotes()
         request, *steps = self._messages = _noted(self._messages[start:], self._notes, limit, tasks)
         steps = list(cut(steps, max(limit - message_tokens(request), limit // 4)))
+        for file in filter(files.media_type, request.files if steps else ()):
+            if tokens([request, *steps]) > limit:  # the cut below would take the plan with it
+                request = self._messages[0] = _without(request, {id(file)})
         return [*cut([request], limit - tokens(steps)), *steps]
 
     def _with_last_turn_in_short(self, start: int, current: int, limit: int) -> list[Message]:

@@ -64,6 +64,21 @@ def test_what_is_too_big_alone_is_cut_and_says_so():
     assert all(word in kept.text for word in ("cut to fit", " end", "scan.pdf"))
 
 
+def test_a_requests_pictures_give_way_before_its_plan_does():
+    pictures = tuple(File(f"{n}.png", b"%d" % n, "image/png") for n in range(11))
+    call = ToolCall("plan", "submit_plan", {"plan": "Clamp the total. " * 400})
+    approved = ToolResult(call.id, call.name, "Approved.", pinned=True)
+    messages = [
+        Message("u", "user", "go", files=pictures),
+        Message("a", "assistant", tool_calls=(call,)),
+        Message("t", "tool", tool_results=(approved,)),
+        *turn("now", steps=[2500] * 10)[1:],
+    ]
+    kept = fit(messages, most_tokens=22_400)
+    assert call.args["plan"] in kept[0].text and tokens(kept) <= 22_400
+    assert kept[0].files[-1] is pictures[-1] and "'0.png'" in kept[0].text
+
+
 def test_the_request_after_a_long_turn_finds_notes_on_it():
     work = [*turn("long", steps=[400] * 30), Message("end", "assistant", "It is fixed.")]
     kept = fit([*chat(2), *work, *turn("next")], most_tokens=2000)
