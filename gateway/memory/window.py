@@ -137,15 +137,16 @@ def _too_much(
 ) -> set[int]:
     """The `id`s of the files that must go for the rest to fit `share` of the room."""
     dropped: set[int] = set()
-    size = cost = count = 0
+    size = earlier = cost = count = 0
     room = limit * 3 // 4
     for index, file in reversed(media):
         if len(file.data) > _MEDIA_BYTES or file_tokens(file) > room:  # it must not oust the others
             dropped.add(id(file))
             continue
         size, cost, count = size + len(file.data), cost + file_tokens(file), count + 1
-        most_bytes = _MEDIA_BYTES if index >= current else _EARLIER_MEDIA_BYTES
-        if max(size / most_bytes, cost / room, count / _MEDIA_FILES) > share:
+        earlier += len(file.data) if index < current else 0
+        of_bytes = max(size / _MEDIA_BYTES, earlier / _EARLIER_MEDIA_BYTES)
+        if max(of_bytes, cost / room, count / _MEDIA_FILES) > share:
             dropped.add(id(file))
     return dropped
 

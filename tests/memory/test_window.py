@@ -128,3 +128,8 @@ def test_any_window_fits_and_is_a_valid_history(shape, most_tokens, last_message
     assert f"u{len(shape) - 1}" in [m.id for m in kept] and kept[-1].id == messages[-1].id
     calls = [call.id for m in kept for call in m.tool_calls]
     assert calls == [result.tool_call_id for m in kept for result in m.tool_results]
+
+
+def test_a_pdf_can_be_compared_with_that_of_the_last_request():
+    sent = [Message(str(n), "user", "read", files=(pdf(n, n * 10**6),)) for n in (3, 4)]
+    assert fit(sent, most_tokens=90_000) == sent
