@@ -1,6 +1,7 @@
 """What providers do and are set to do, from `gateway.toml` and a chat to the wire and back."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -8,8 +9,30 @@ from fakes.anthropic import Anthropic
 from fakes.gateway import PLATFORMS, running
 from fakes.provider import Refusal
 
+# Imported during the first reply, it would use up that test's patience on a busy machine.
+from gateway.models.sdks import anthropic  # noqa: F401
+
 WORDS = "The first of the steps is this. " * 40
 GIF = b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\1D\0;"
+
+FINDER = """
+from mcp.server.mcpserver import MCPServer
+
+class Finder(MCPServer):
+    async def list_tools(self):
+        (tool,) = await super().list_tools()
+        forms = [{"id": {"type": "integer"}}, {"name": {"type": "string"}}]
+        either = [{"properties": one, "required": [*one]} for one in forms]
+        tool.input_schema = {"type": "object", "oneOf": either}
+        return [tool]
+
+def find(id: int = 0, name: str = "") -> str:
+    return f"found number {id}"
+
+server = Finder("finder")
+server.add_tool(find)
+server.run()
+"""
 
 
 def reaching(server):
@@ -96,3 +119,22 @@ async def test_people_are_told_of_a_picture_that_the_model_refuses():
         await chat.say("look", files={"dot.gif": GIF})
         await chat.sees("could not be shown dot.gif")
         await chat.sees("I see none.")
+
+
+@pytest.mark.slow
+async def test_an_mcp_tool_with_a_union_at_the_top_of_its_schema_can_be_called(tmp_path):
+    (tmp_path / "finder.py").write_text(FINDER)
+    toml = f"""
+        permissions.categories.mcp = "allow"
+        [mcp.finder]
+        command = "{sys.executable}"
+        args = ["{tmp_path / "finder.py"}"]
+        plan_tools = ["find"]
+        """
+    async with Anthropic() as server, running(toml=toml, env=reaching(server)) as stage:
+        chat = stage.dm()
+        server.will(server.reply(calls=[("finder_find", {"id": "7"})]), server.reply("There."))
+        await chat.say("find it")
+        await chat.sees("There.")
+
+    assert "found number 7" in str(server.bodies[-1])
