@@ -1,8 +1,10 @@
 """What people asked and decided, and whether the four promises were kept to them."""
 
 import asyncio
+import json
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from rig.script import call, marker, say, script
 
@@ -21,6 +23,8 @@ class Ask:
     approved: bool = False  # somebody entitled has pressed Approve
     stopped: bool = False  # /stop or /new came before its answer
     doomed: bool = False  # the model refuses it
+    joined: bool = False  # it was heard during another's run, and so went ahead of the queue
+    corrected: bool = False  # the next message joined its run, and the model follows only that
 
 
 class Ledger:
@@ -65,11 +69,12 @@ class Ledger:
 
     async def _broken(self):
         stored, decisions, [left] = await self.world.rows(
-            "SELECT body FROM messages",
+            "SELECT body FROM messages ORDER BY thread_id, seq",
             "SELECT * FROM audit WHERE kind = 'decision'",
             """SELECT (SELECT count(*) FROM inputs) + (SELECT count(*) FROM cards) AS things""",
         )
         bodies = [str(row["body"]) for row in stored]
+        self._note_corrections(bodies)
         broken = [f"model: {problem}" for problem in self.world.model.violations]
         broken += [f"platform: {v}" for v in self.world.chat.violations if v.kind == "invalid"]
         if left["things"]:
@@ -83,13 +88,20 @@ class Ledger:
             broken += self._command(ask) if ask.file else ()
         return broken
 
+    def _note_corrections(self, bodies):
+        said = [one for one in map(json.loads, bodies) if one["role"] == "user"]
+        for before, message in pairwise(said):
+            for ask in self.asks if message.get("interjection") else ():
+                ask.joined |= ask.tag in message["text"]
+                ask.corrected |= ask.tag in before["text"]
+
     def _messages(self, talk, asks, bodies):
         for ask in asks:
             kept = sum(ask.tag in body for body in bodies)
             dropped = any("I dropped" in m.text and ask.tag in m.text for m in talk.messages)
             if kept + dropped != 1:
                 yield f"message: {ask.tag} was {'handled twice' if kept else 'lost'}"
-        words = [ask.word for ask in asks]
+        words = [ask.word for ask in asks if not ask.joined]
         taken = [words.index(r.script) for r in self.world.model.requests if r.script in words]
         if taken != sorted(taken):
             yield f"message: handled in the order {taken}"
@@ -99,9 +111,9 @@ class Ledger:
         for ask in asks:
             copies = [message for message in messages if ask.answer in message.text]
             yield from self._once(copies, ask.answer)
-            places += map(messages.index, copies)
+            places += () if ask.joined else map(messages.index, copies)
             as_a_reason = any("Denied" in m.text and ask.tag in m.text for m in messages)
-            if not (copies or ask.stopped or as_a_reason):
+            if not (copies or ask.stopped or ask.corrected or as_a_reason):
                 missing.append(ask)
         if places != sorted(places):
             yield f"reply: shown in the order {places}"
@@ -133,7 +145,7 @@ class Ledger:
         if (runs or approved) and not (ask.approved and approved):
             yield f"decision: {ask.file} went ahead unapproved"
         cut_short = ask.stopped or "I gave up" in ask.talk.text
-        if approved and not (runs or people_told or cut_short):
+        if approved and not (runs or people_told or cut_short or ask.corrected):
             yield f"decision: {ask.file} was approved and did not run"
         if model_told != people_told and not (people_told and cut_short):
             yield f"tool: only one of the model and the people knows that {ask.file} is in doubt"
