@@ -45,10 +45,14 @@ class Ledger:
 
     def told_unknown(self, ask):
         """The model, and the people."""
-        requests = self.world.model.requests_for(ask.word)
-        last = [request.body["messages"][-1] for request in requests]
+        results = (
+            one
+            for request in self.world.model.requests
+            for before, one in pairwise(request.body["messages"])
+            if one["role"] == "tool" and ask.file in str(before.get("tool_calls"))
+        )
         return (
-            any(one["role"] == "tool" and UNKNOWN in str(one["content"]) for one in last),
+            any(UNKNOWN in str(one["content"]) for one in results),
             any(UNKNOWN in one.text and ask.file in one.text for one in ask.talk.messages),
         )
 
