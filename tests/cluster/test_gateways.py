@@ -13,8 +13,8 @@ ALLOWED = '[permissions.categories]\nexecute = "allow"'
 HELD = call("execute_command", command="echo ran >> log; until [ -e go ]; do sleep 0.1; done")
 
 
-async def running_a_command(fleet, *then):
-    talk = fleet.dm()
+async def running_a_command(fleet, *then, talk=None):
+    talk = talk or fleet.dm()
     await talk.ask(HELD, *then)
     await fleet.until(lambda: fleet.file("log"), "the command to start")
     return talk
@@ -105,10 +105,10 @@ async def test_a_peer_takes_over_and_nothing_runs_twice(postgres_url, platform, 
 async def test_sigterm_hands_over_runs_and_their_queues(postgres_url):
     async with Fleet(postgres_url, env=BUILD, toml=ALLOWED) as fleet:
         first = await fleet.join()
-        talk = await running_a_command(fleet, result("outcome:"))
+        talk = await running_a_command(fleet, result("outcome:"), talk=fleet.thread())
         marks = [marker() for _ in range(3)]
-        for mark in marks:
-            await talk.ask(say(mark))
+        for mark in marks:  # the asker's own would join the run
+            await talk.ask(say(mark), by=fleet.bob, mention=True)
         await fleet.join()
         stopping = asyncio.create_task(first.stop(30))
         await fleet.until(lambda: "stopping" in first.tail(), "it to begin stopping")

@@ -61,7 +61,9 @@ class Person:
         if self.random.random() < 0.05:
             index = self.random.randrange(len(steps))
             status = self.random.choice((429, 500, None))
-            steps[index] = script.fail(steps[index], status) if status else script.cut(steps[index])
+            # A cut answer must not look whole, or the next message would come as a correction.
+            cut = script.cut(steps[index], after=0 if command and index else 1)
+            steps[index] = script.fail(steps[index], status) if status else cut
         return Sent(self.conversation, script.script(*steps), answer, command, choice)
 
     async def _send(self):

@@ -274,21 +274,22 @@ async def test_a_query_that_fails_stops_no_worker_and_strands_no_job(
 ):
     """The answer to a fetch is lost, or the request to finish never arrives."""
     hurry(monkeypatch)
-    real, failed = getattr(JobManager, query), []
+    real, armed, failed = getattr(JobManager, query), [], []
 
     async def once_cut_off(*args, **options):
-        if failed:
-            return await real(*args, **options)
-        if query == "finish_job" or await real(*args, **options):
+        job = await real(*args, **options) if query == "fetch_job" else None
+        if armed and not failed and (job or query == "finish_job"):
             failed.append(query)
             raise StorageError("cut off")
+        return job if query == "fetch_job" else await real(*args, **options)
 
+    monkeypatch.setattr(JobManager, query, once_cut_off)
     async with Storage(postgres_url) as storage:
         await storage.cluster.register("long", long := Jobs(held=True))
         jobs = await working(storage)
         await defer(storage, "goes on", kind="long")
         await until(lambda: long.started)
-        monkeypatch.setattr(JobManager, query, once_cut_off)
+        armed.append(query)
         await defer(storage, "a")
         await until(lambda: failed)
         await defer(storage, "a", "2")

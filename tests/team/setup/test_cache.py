@@ -196,10 +196,10 @@ async def test_checks_see_only_the_commit_and_a_fresh_copy_of_the_cache(team):
 async def test_checks_do_not_pass_when_set_up_fails_or_there_is_no_sandbox(team):
     team.settings = {"setup": "echo Broken; false", "checks": ["true"]}
     [failed] = await (await team.thread("first")).checks()
-    assert failed.status is None and "Set-up failed" in failed.output and "Broken" in failed.output
+    assert failed.status is None and "Set-up failed" in failed.caveat and "Broken" in failed.output
     team.sandbox["mode"] = "off"
     [unconfined] = await (await team.thread("second")).checks()
-    assert unconfined.status is None and "only in the sandbox" in unconfined.output
+    assert unconfined.status is None and "only in the sandbox" in unconfined.caveat
 
 
 @slow
