@@ -10,6 +10,7 @@ from fakes.postgres import MISSING, Postgres, binaries
 
 # No test meets a public certificate, and each gateway that starts would parse the whole bundle.
 os.environ.pop("SSL_CERT_FILE", None)
+gc.disable()  # until the tests are collected, which only imports
 
 
 def pytest_addoption(parser):
@@ -28,6 +29,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
     items[:] = filter(is_chosen, items)
     gc.freeze()  # or every full collection would walk the SDKs' modules
+    gc.enable()
 
 
 @pytest.fixture

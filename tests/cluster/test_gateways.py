@@ -8,6 +8,8 @@ from fakes.fleet import Fleet
 from fakes.postgres import Postgres
 from rig.script import call, marker, result, say, slow
 
+pytestmark = pytest.mark.slow
+
 BUILD = {"GATEWAY_DEFAULT_MODE": "build"}
 ALLOWED = '[permissions.categories]\nexecute = "allow"'
 HELD = call("execute_command", command="echo ran >> log; until [ -e go ]; do sleep 0.1; done")
@@ -43,7 +45,6 @@ async def test_two_start_together_share_slack_and_run_each_approved_call_once(po
             assert (thread.text.count(done), thread.buttons) == (1, [])
 
 
-@pytest.mark.slow
 async def test_two_first_messages_that_reach_two_processes_share_a_thread(postgres_url):
     async with Fleet(postgres_url, "slack") as fleet:
         await asyncio.gather(fleet.join(), fleet.join())
@@ -52,7 +53,6 @@ async def test_two_first_messages_that_reach_two_processes_share_a_thread(postgr
         assert fleet.rows("SELECT count(*) FROM threads") == [(8,)]
 
 
-@pytest.mark.slow
 async def test_a_newcomer_leaves_a_running_call_alone_and_can_stop_it(postgres_url):
     async with Fleet(postgres_url, "slack", env=BUILD, toml=ALLOWED) as fleet:
         await fleet.join()
@@ -72,7 +72,6 @@ async def test_a_newcomer_leaves_a_running_call_alone_and_can_stop_it(postgres_u
         assert len(finishing.messages) <= 2 and not fleet.model_saw("restart")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["telegram", "discord"])
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 async def test_a_peer_takes_over_and_nothing_runs_twice(postgres_url, platform, fate):
@@ -101,7 +100,6 @@ async def test_a_peer_takes_over_and_nothing_runs_twice(postgres_url, platform, 
         assert (talk.text.count(done), known.text.count(meanwhile)) == (1, 1)
 
 
-@pytest.mark.slow
 async def test_sigterm_hands_over_runs_and_their_queues(postgres_url):
     async with Fleet(postgres_url, env=BUILD, toml=ALLOWED) as fleet:
         first = await fleet.join()
@@ -121,7 +119,6 @@ async def test_sigterm_hands_over_runs_and_their_queues(postgres_url):
         assert fleet.file("log") == "ran\n"
 
 
-@pytest.mark.slow
 async def test_a_restart_of_the_database_is_survived(postgres_installed):
     with Postgres() as server:
         async with Fleet(server.new_database(), env=BUILD, toml=ALLOWED) as fleet:

@@ -9,6 +9,9 @@ from fakes.storage import hurry, peers, silenced, until
 from gateway import PostgresPubSub, PostgresThreadLock, Storage, StorageError, Workspace
 
 
+pytestmark = pytest.mark.slow
+
+
 @pytest.fixture
 async def pair(postgres_url):
     one, two = Bench(postgres_url), Bench(postgres_url)

@@ -34,6 +34,7 @@ async def test_the_slack_bot_runs_its_tool_once_that_is_approved():
         assert not stage.violations()
 
 
+@pytest.mark.slow
 async def test_an_approval_outlives_the_process_that_asked(tmp_path):
     async def run(text):
         process = await asyncio.create_subprocess_exec(

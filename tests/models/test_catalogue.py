@@ -135,6 +135,7 @@ async def test_whatever_a_custom_model_raises_is_a_model_error():
     assert not failure.value.retryable
 
 
+@pytest.mark.slow
 def test_an_sdk_is_imported_only_when_its_model_is_resolved():
     program = f"""
 import asyncio, sys

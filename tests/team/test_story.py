@@ -44,6 +44,7 @@ async def audit(bot):
     return [json.loads(line) for line in output.splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", PLATFORMS)
 async def test_two_threads_two_approvers_a_kill_and_one_pull_request(platform, tmp_path):
     github = GitHub(tmp_path)
