@@ -8,7 +8,6 @@ from fakes.controller import Bench, Heard, call
 from fakes.storage import hurry, peers, silenced, until
 from gateway import PostgresPubSub, PostgresThreadLock, Storage, StorageError, Workspace
 
-
 pytestmark = pytest.mark.slow
 
 

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+import pytest
+
 import gateway
 from rig import Model, Stage
 from rig.script import call, marker, say, script

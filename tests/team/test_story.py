@@ -15,7 +15,7 @@ from rig.script import call, marker, result, say
 
 GATEWAY = str(Path(sys.executable).with_name("gateway"))
 TEST = "sh test.sh"
-PLATFORMS = ["slack", *(pytest.param(p, marks=pytest.mark.slow) for p in ("telegram", "discord"))]
+PLATFORMS = ["slack", "telegram", "discord"]
 pytestmark = pytest.mark.deadlines
 
 
