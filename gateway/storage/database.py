@@ -53,9 +53,13 @@ class Transaction(ABC):
         self.execute(sql, *values)
         return await self._send(self._take())
 
+    async def fetch_few(self, sql: str, *values: Any) -> list[Row]:
+        """For a look-up by an index. It may run on the event loop, so it must not scan."""
+        return await self.fetch(sql, *values)
+
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
-        """For a look-up by key. It may run on the event loop, so it must not scan."""
-        return next(iter(await self.fetch(sql, *values)), None)
+        """`fetch_few`, for a look-up by key."""
+        return next(iter(await self.fetch_few(sql, *values)), None)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Called if the commit succeeds, even when the task that asked has been cancelled."""
@@ -133,9 +137,13 @@ class Database(ABC):
     async def fetch(self, sql: str, *values: Any) -> list[Row]:
         """Read what is committed."""
 
+    async def fetch_few(self, sql: str, *values: Any) -> list[Row]:
+        """For a look-up by an index. It may run on the event loop, so it must not scan."""
+        return await self.fetch(sql, *values)
+
     async def fetch_one(self, sql: str, *values: Any) -> Row | None:
-        """For a look-up by key. It may run on the event loop, so it must not scan."""
-        return next(iter(await self.fetch(sql, *values)), None)
+        """`fetch_few`, for a look-up by key."""
+        return next(iter(await self.fetch_few(sql, *values)), None)
 
     async def scan(self, sql: str, *values: Any) -> list[Row]:
         """For a read that may go through a whole table. It holds up no transaction."""

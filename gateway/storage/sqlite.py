@@ -105,9 +105,9 @@ class _Transaction(Transaction):
     def lock(self, name: str) -> None:
         """There is one writer, so everything is locked already."""
 
-    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
+    async def fetch_few(self, sql: str, *values: Any) -> list[Row]:
         self.execute(sql, *values)
-        return next(iter(await self._connection.batch(self._take(), quick=True)), None)
+        return await self._connection.batch(self._take(), quick=True)
 
     async def _send(self, statements: list[Statement]) -> list[Row]:
         return await self._connection.batch(statements)
@@ -162,9 +162,9 @@ class Sqlite(Database):
         """Read what is committed, on the connection's thread."""
         return await self._read((sql, values))
 
-    async def fetch_one(self, sql: str, *values: Any) -> Row | None:
-        """Look a row up by its key, on the event loop."""
-        return next(iter(await self._read((sql, values), quick=True)), None)
+    async def fetch_few(self, sql: str, *values: Any) -> list[Row]:
+        """Look rows up on the event loop."""
+        return await self._read((sql, values), quick=True)
 
     async def scan(self, sql: str, *values: Any) -> list[Row]:
         """Read on a connection of its own, so that no transaction waits for this."""

@@ -94,7 +94,7 @@ async def people_from(database: Database, first: str, limit: int) -> list[str]:
 async def approvers(database: Database, limit: int) -> dict[str, str]:
     """The names of the first paired approvers, by their ids."""
     sql = "SELECT person, name FROM members WHERE approver = 1 ORDER BY since LIMIT ?"
-    return {row["person"]: row["name"] for row in await database.fetch(sql, limit)}
+    return {row["person"]: row["name"] for row in await database.fetch_few(sql, limit)}
 
 
 async def remove(database: Database, person: str) -> bool:

@@ -23,7 +23,7 @@ class Remembered:
 async def of_place(source: Database | Transaction, ids: Sequence[str]) -> list[Remembered]:
     """The facts of the place that has had these ids, oldest first."""
     sql = f"SELECT {_COLUMNS} FROM memories WHERE place IN ({', '.join('?' * len(ids))})"
-    facts = (Remembered(**row) for row in await source.fetch(sql, *ids))
+    facts = (Remembered(**row) for row in await source.fetch_few(sql, *ids))
     return sorted(facts, key=lambda fact: (fact.at, fact.id))
 
 
