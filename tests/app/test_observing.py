@@ -1,5 +1,7 @@
 """What an operator sees of a running gateway: its metrics and its logs."""
 
+import asyncio
+
 import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -28,7 +30,9 @@ async def test_metrics_count_turns_tokens_errors_and_depths(database):
         await stage.idle()
         await stage.asked(await busy.ask(slow(say("never"), 60)))
         await busy.say("next")
-        await stage.heard()
+        await busy.sees("Queued")
+        while await stage.rows("SELECT 1 FROM posts WHERE key NOT LIKE 'card:%'"):
+            await asyncio.sleep(0.01)
 
         figures = await scraped(stage)
 

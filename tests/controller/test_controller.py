@@ -400,7 +400,7 @@ def test_a_type_checker_sees_the_names_and_tells_events_apart(tmp_path):
         "    session.subscribe(listen)\n"
         "    reveal_type(session.mode.get())\n"
     )
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", program]
+    command = [sys.executable, "-m", "mypy", program]  # with our settings, and so our cache
     said = subprocess.run(command, capture_output=True, text=True).stdout.replace("builtins.", "")
 
     assert all(part in said for part in ('is "bool"', 'is "str"', "Success")), said

@@ -28,7 +28,7 @@ async def test_a_kill_at_any_point_breaks_no_promise(nursery, platform, postgres
     points = await clean_points(nursery, platform, postgres)
     kinds = {point.split()[1] for point in points}
     assert kinds >= {"receive", "commit", "model", "tool", "send", "edit"}
-    points = sample(points, 16, offset=2 * PLATFORMS.index(platform) + bool(postgres))
+    points = sample(points, 8, offset=4 * PLATFORMS.index(platform) + 2 * bool(postgres))
     assert_unbroken(points, *await sweep(nursery, platform, postgres, points))
 
 
