@@ -30,7 +30,7 @@ async def test_metrics_count_turns_tokens_errors_and_depths(database):
         await stage.idle()
         await stage.asked(await busy.ask(slow(say("never"), 60)))
         await busy.say("next")
-        await busy.sees("Queued")
+        await busy.sees("Noted")
         while await stage.rows("SELECT 1 FROM posts WHERE key NOT LIKE 'card:%'"):
             await asyncio.sleep(0.01)
 
