@@ -30,8 +30,8 @@ async def test_metrics_count_turns_tokens_errors_and_depths(database):
         await stage.idle()
         await stage.asked(await busy.ask(slow(say("never"), 60)))
         await busy.say("next")
-        await busy.sees("Noted")
-        while await stage.rows("SELECT 1 FROM posts WHERE key NOT LIKE 'card:%'"):
+        await stage.heard()
+        while await stage.rows("SELECT 1 FROM posts WHERE due = 1"):  # the sign that it was heard
             await asyncio.sleep(0.01)
 
         figures = await scraped(stage)
