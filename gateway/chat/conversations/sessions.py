@@ -117,11 +117,11 @@ class Sessions(Extension):
             await asyncio.wait([self._starts[lease.core]])
 
     async def resume(self) -> None:
-        """Take up the work that the last process left."""
+        """Take up the work that the last process left, side by side so that none is starved."""
         while True:
             try:
-                for resource_id, scope in await self._engine.sessions.busy_sessions():
-                    await self.wake(resource_id, scope)
+                busy = await self._engine.sessions.busy_sessions()
+                await asyncio.gather(*(self.wake(*session) for session in busy))
                 return
             except StorageError as error:
                 log.warning("cannot resume yet: %s", error)

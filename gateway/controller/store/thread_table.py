@@ -55,8 +55,10 @@ async def resource_ids(database: Database) -> list[str]:
 
 
 async def busy_sessions(database: Database) -> list[str]:
-    """The key of each session whose thread has work that waits for nobody."""
-    sql = "SELECT DISTINCT busy_session FROM threads WHERE busy_session IS NOT NULL"
+    """The key of each session whose thread has work that waits for nobody, oldest first."""
+    sql = """
+        SELECT busy_session FROM threads WHERE busy_session IS NOT NULL
+        GROUP BY busy_session ORDER BY min(updated_at)"""
     return [row["busy_session"] for row in await database.fetch(sql)]
 
 
