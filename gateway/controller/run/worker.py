@@ -37,12 +37,10 @@ class Worker:
     async def advance(self, core: SessionCore, thread_id: str) -> None:
         """Do the thread's work, run after run, until all that is left waits for a person."""
         while not core.presence.closing:
-            # A crash counts against every run that was going. Before their last chance they resume
-            # one at a time, so that only the run that causes the crashes is given up.
+            # A crash counts against every run that was going. Those that meet a second one resume
+            # one at a time, so that only the run that causes them is given up.
             run = core.thread.run if core.thread else None
-            if was_cut_off := run and run.status == "running":
-                await self._load_model(core)
-            is_suspect = run and was_cut_off and run.crashes >= runs.MOST_CRASHES - 2
+            is_suspect = run and run.status == "running" and run.crashes
             if self._slots.locked() and core.thread and core.thread.has_work:
                 for extension in core.extensions:
                     await extension.waits_for_slot(core)
@@ -71,12 +69,6 @@ class Worker:
                 async with lease.change() as change:
                     runs.pause(change)
                     change.wake_if_due()
-
-    async def _load_model(self, core: SessionCore) -> None:
-        """That takes seconds after a start, and a kill meanwhile must not count against a run."""
-        if model := core.model_of(core.thread, core.mode_of(core.thread)):
-            with contextlib.suppress(ModelError):  # the run reports it
-                await self._catalogue.resolve(model)
 
     async def _take_run(self, core: SessionCore, thread_id: str) -> float | None:
         """Returns how long to wait before the next, or None if this session has no more to take."""
