@@ -88,7 +88,9 @@ class Messages:
                 raise Refused(
                     f"{limit} messages are queued here already. Send that one again later."
                 )
-            comment = _stop_answering_alone(change, message, speaker)
+            if comment := _comment_being_answered(change, message, speaker):
+                # The comment stays in the transcript, so the forward's own run answers both.
+                runs.abort(change, "The rest of the request has arrived.")
             called_in = binding.unread and not message.opens_thread
             input = request.input(
                 change,
@@ -191,20 +193,13 @@ async def _unfinished(change: UnitOfWork, message: Message, speaker: Speaker) ->
 def _comment_being_answered(
     change: UnitOfWork, message: Message, speaker: Speaker
 ) -> Origin | None:
-    """That of this forward's comment, if the model has the comment and has yet to answer it."""
+    """The origin of this forward's comment, if the model has that and has yet to answer it."""
     run = change.thread.run
     if not (message.forwarded and run and run.told) or run.cursor.steps or change.thread.queued:
         return None
     origin, in_time = Origin.of(run.input), time.time() < run.input.not_before + _LATE_FORWARD
     is_plain = origin and not (origin.revises or origin.shaped_by)  # it carries on no other run
     return origin if origin and is_plain and in_time and origin.asker_id == speaker.id else None
-
-
-def _stop_answering_alone(change: UnitOfWork, message: Message, speaker: Speaker) -> Origin | None:
-    """The comment stays in the transcript, so the forward's own run answers both."""
-    if comment := _comment_being_answered(change, message, speaker):
-        runs.abort(change, "The rest of the request has arrived.")
-    return comment
 
 
 def _handed_on(run: Run) -> dict[str, Any]:
