@@ -136,7 +136,7 @@ async def test_the_table_lists_the_newest_requests_and_json_lists_all(monkeypatc
 
 
 async def test_hostile_words_cannot_steer_a_terminal():
-    hostile = "a\x1b]0;b\x07\x9b2J\u202ec\rd\ne"
+    hostile = "a\x1b]0;b\x07\x9b2J\u202ec\rd\nzz"
     async with running() as stage:
         await ask(stage.dm(), plan(title=hostile), text=hostile)
         sql = "UPDATE runs SET name = ?, title = ?, error = ?, outcome = 'error'"
@@ -145,7 +145,7 @@ async def test_hostile_words_cannot_steer_a_terminal():
         for words in ("report", "report --json", "threads", "pending", "pending --json", "audit"):
             printed = await command(stage, *words.split())
             assert "]0;b" in printed and printed.replace("\n", "").isprintable()
-            assert "\ne" not in printed
+            assert "\nzz" not in printed
         assert (await report(stage))["requests"][0]["name"] == hostile
 
 
