@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from channels.web.channel import WebChannel
 
 _OPERATOR = "web:operator"
+_LOADING_SECONDS = 10  # after which runs on other models no longer wait for the default one
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +136,7 @@ class Gateway:
             channels=self._chats(channels),
         )
         self.chat = cast(ChatService, self.controller.get_channels())
+        self.chat.engine.worker.ready.clear()  # until `_load_model` is done
         self._add_team_features()
 
     def _add_team_features(self) -> None:
@@ -200,11 +202,14 @@ class Gateway:
             print(f"Open the web chat: {link}", flush=True)
 
     async def _load_model(self) -> None:
-        """Import the model's libraries now, so that the first message need not wait a second."""
+        """Import the model's libraries. Meanwhile messages are stored, and their runs wait."""
+        ready = self.chat.engine.worker.ready
+        asyncio.get_running_loop().call_later(_LOADING_SECONDS, ready.set)
         try:
             with contextlib.suppress(ModelError):
                 await self.chat.engine.catalogue.resolve(self.model)
         finally:
+            ready.set()
             if not gc.isenabled():  # the command turned it off for the start
                 gc.freeze()
                 gc.enable()

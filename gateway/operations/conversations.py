@@ -65,9 +65,11 @@ async def messages(
     database: Database | Transaction, thread: ThreadRecord, first: int = 0
 ) -> AsyncIterator[Message]:
     """A thread's messages from number `first` on, with one page in memory at a time."""
-    for start in range(first, thread.length, _PAGE):
-        for message in await message_table.read(database, thread.id, start, start + _PAGE):
+    # Not up to `thread.length`, which a subagent's thread does not keep.
+    while page := await message_table.read(database, thread.id, first, first + _PAGE):
+        for message in page:
             yield message
+        first += _PAGE
 
 
 async def exported(database: Database, thread: ThreadRecord) -> AsyncIterator[dict[str, Any]]:

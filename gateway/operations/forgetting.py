@@ -16,7 +16,7 @@ from gateway.chat.conversations.store import Binding
 from gateway.chat.inbound import background
 from gateway.chat.outbox import store as posts
 from gateway.controller.records import ThreadRecord
-from gateway.controller.store import event_table, message_table, session_table, thread_table
+from gateway.controller.store import event_table, session_table, thread_table
 from gateway.controller.store.store import Store
 from gateway.operations import conversations, erasing, turns
 from gateway.operations.folders import Folders
@@ -26,7 +26,7 @@ from gateway.team import audit, schedules
 from gateway.team.activity import store as activity
 from gateway.team.knowledge import memory_store
 from gateway.team.pull_requests import store as pull_requests
-from gateway.team.repository.lifecycle import IDLE
+from gateway.team.repository import IDLE
 
 CONTROLLER = "threadgate"
 # Kinds of timer, which reach a gateway on SQLite where a job or a signal would not. The key of each
@@ -153,9 +153,7 @@ async def _is_in_use(
 async def _uploads(tx: Transaction, threads: list[ThreadRecord]) -> list[str]:
     found = [path for thread in threads if thread.run for path in thread.run.input.uploads]
     for thread in threads:
-        async for message in conversations.messages(tx, thread):
-            found += erasing.files_of(message)
-        for child in await thread_table.children(tx, thread.id):  # its record has no length
-            for message in await message_table.read(tx, child.id):
+        for one in (thread, *await thread_table.children(tx, thread.id)):
+            async for message in conversations.messages(tx, one):
                 found += erasing.files_of(message)
     return found

@@ -12,7 +12,7 @@ from gateway.operations.folders import Folders
 from gateway.team.pull_requests import tools as forge
 from gateway.team.pull_requests.reporter import Reporter
 from gateway.team.pull_requests.watches import Watches
-from gateway.team.repository import diff, lifecycle, undo
+from gateway.team.repository import IDLE, diff, lifecycle, undo
 from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.publishing.tool import publish_tool
 from gateway.team.repository.remote import Remote
@@ -57,7 +57,7 @@ class Repositories:
             run_checks, Watches(storage, timers, reporter, self._paths).start
         )
         timers.handle(diff.TIMER, diffs.post)
-        timers.handle(lifecycle.IDLE, checkouts.remove_if_idle)
+        timers.handle(IDLE, checkouts.remove_if_idle)
         self.extensions = (checkouts, self._setups, undo.Undo(outbox), reporter)
         self.commands: dict[str, Handler] = {
             "diff": diffs.command,

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import AsyncIterator
 
 from gateway.controller.core.extension import Halt
 from gateway.controller.core.lease import RunLease, Superseded
@@ -33,18 +34,18 @@ class Worker:
         self._slots = asyncio.Semaphore(max_concurrent_runs)
         self._quarantine = asyncio.Lock()
         self.leases: set[RunLease] = set()
+        # Cleared while runs could only wait, since a crash counts against every run that is taken.
+        self.ready = asyncio.Event()
+        self.ready.set()
 
     async def advance(self, core: SessionCore, thread_id: str) -> None:
         """Do the thread's work, run after run, until all that is left waits for a person."""
+        await self.ready.wait()
         while not core.presence.closing:
-            # A crash counts against every run that was going. Those that meet a second one resume
-            # one at a time, so that only the run that causes them is given up.
-            run = core.thread.run if core.thread else None
-            is_suspect = run and run.status == "running" and run.crashes
             if self._slots.locked() and core.thread and core.thread.has_work:
                 for extension in core.extensions:
                     await extension.waits_for_slot(core)
-            async with self._quarantine if is_suspect else contextlib.nullcontext(), self._slots:
+            async with self._alone_if_suspect(core), self._slots:
                 if (wait := await self._take_run(core, thread_id)) is None:
                     return
             if wait:
@@ -69,6 +70,24 @@ class Worker:
                 async with lease.change() as change:
                     runs.pause(change)
                     change.wake_if_due()
+
+    @contextlib.asynccontextmanager
+    async def _alone_if_suspect(self, core: SessionCore) -> AsyncIterator[None]:
+        """Runs that meet a second crash resume one at a time, each until it has made progress.
+
+        A crash counts against every run that was going, and only its cause should be given up.
+        """
+        run = core.thread and core.thread.run
+        if not (run and run.status == "running" and run.crashes):
+            yield
+            return
+        await self._quarantine.acquire()
+        cleared = asyncio.create_task(_progress(core))
+        cleared.add_done_callback(lambda _: self._quarantine.release())
+        try:
+            yield
+        finally:
+            cleared.cancel()
 
     async def _take_run(self, core: SessionCore, thread_id: str) -> float | None:
         """Returns how long to wait before the next, or None if this session has no more to take."""
@@ -100,6 +119,11 @@ class Worker:
         finally:
             if lease:
                 self.leases.discard(lease)
+
+
+async def _progress(core: SessionCore) -> None:
+    while core.thread and core.thread.run and core.thread.run.crashes:
+        await core.view.changed()
 
 
 async def _rest(core: SessionCore, seconds: float) -> None:

@@ -1,8 +1,10 @@
 """OpenAI and Azure, over Responses or Chat Completions, and servers that imitate them."""
 
+import asyncio
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -64,9 +66,8 @@ def connect(target: Endpoint) -> Connection:
     # OpenAI's newer models take tools and reason at once only over Responses.
     if api := target.options.api or ("responses" if _is_openai(target) else None):
         return {"responses": _responses, "chat": _chat}[api](target, provider), client.close
-    chat, responses = _chat(target, provider), _responses(target, provider)
-    either = _EitherApi(responses, chat) if _is_azure(target) else _EitherApi(chat, responses)
-    return either, client.close
+    first, second = (_responses, _chat) if _is_azure(target) else (_chat, _responses)
+    return _EitherApi(first(target, provider), partial(second, target, provider)), client.close
 
 
 def _is_openai(target: Endpoint) -> bool:
@@ -116,9 +117,10 @@ def _routed(target: Endpoint, client: AsyncOpenAI) -> Model[Any]:
 class _EitherApi(WrapperModel):
     """Speaks one of OpenAI's APIs until the server asks for the other, and then keeps to that."""
 
-    def __init__(self, first: Model[Any], second: Model[Any]) -> None:
+    def __init__(self, first: Model[Any], make_second: Callable[[], Model[Any]]) -> None:
+        """The second is made only when it is needed, since that imports more of the SDK."""
         super().__init__(first)
-        self._both = (first, second)
+        self._first, self._second = first, cache(make_second)
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **more: Any) -> AsyncGenerator[StreamedResponse]:
@@ -129,13 +131,16 @@ class _EitherApi(WrapperModel):
             except ModelHTTPError as error:
                 if not _blames_the_api(error, model):
                     raise
-                other = self._both[model is self._both[0]]
+                other = await self._other_than(model)
                 try:
                     stream = await stack.enter_async_context(other.request_stream(*args, **more))
                 except ModelHTTPError as second:  # with no other API, the first error says more
                     raise error if second.status_code in (404, 405) else second from None
                 self.wrapped = other
             yield stream
+
+    async def _other_than(self, model: Model[Any]) -> Model[Any]:
+        return await asyncio.to_thread(self._second) if model is self._first else self._first
 
 
 def _blames_the_api(error: ModelHTTPError, model: Model[Any]) -> bool:

@@ -19,6 +19,7 @@ from gateway.controller.store import session_table
 from gateway.masking import mask
 from gateway.storage import Storage
 from gateway.storage.timers import Timer, Timers
+from gateway.team.repository import IDLE
 from gateway.team.repository.attribution import PLAN, Attribution, Plan
 from gateway.team.repository.branch import Branch, PathsOf
 from gateway.team.repository.checkout import Checkout
@@ -27,7 +28,6 @@ from gateway.team.repository.remote import Fetched
 from gateway.team.repository.submodules import refusal_for
 from gateway.tools.tool import Tool
 
-IDLE = "idle checkout"
 _RECENT_SECONDS = 60
 _FETCH_FAILED = Note("fetch_failed", str)
 

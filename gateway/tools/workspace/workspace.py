@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -85,12 +85,13 @@ class Workspace:
 
     def tools(self) -> list[Tool]:
         """The file tools and the command tools that can work here. None if there is no root."""
-        return [*self._file_tools(), *self._commands.usable()] if self.root else []
+        return [*self._file_tools, *self._commands.usable()] if self.root else []
 
     def every_tool(self) -> list[Tool]:
         """All the tools that a workspace can have, so that rules can be checked against them."""
-        return [*self._file_tools(), *self._commands.declared()]
+        return [*self._file_tools, *self._commands.declared()]
 
+    @cached_property
     def _file_tools(self) -> list[Tool]:
         files, search = FileTools(self._guard), SearchTools(self._guard, self._hidden)
         contained = Reach(contained=not self.is_shared)
