@@ -10,15 +10,20 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 # Runs in the new namespaces. A socket stays in the network where it was made, whoever holds it.
+# It starts for every command, and importing `socket` rather than `_socket` would double its cost.
 _SOCKET_MAKER = """
-import os, socket
-gateway = socket.socket(fileno=0)
-namespaces = [os.open("/proc/self/ns/" + kind, os.O_RDONLY) for kind in ("user", "net")]
-socket.send_fds(gateway, [b"%d" % os.getpid()], namespaces)
+import os, sys
+from _socket import SCM_RIGHTS, SOL_SOCKET, socket
+gateway = socket(fileno=0)
+def hand_over(*descriptors):
+    packed = b"".join(one.to_bytes(4, sys.byteorder) for one in descriptors)
+    gateway.sendmsg([b"%d" % os.getpid()], [(SOL_SOCKET, SCM_RIGHTS, packed)])
+    for one in descriptors:
+        os.close(one)
+hand_over(*(os.open("/proc/self/ns/" + kind, os.O_RDONLY) for kind in ("user", "net")))
 while family := gateway.recv(1):
     try:
-        with socket.socket(family[0]) as made:
-            socket.send_fds(gateway, [b"0"], [made.fileno()])
+        hand_over(socket(family[0]).detach())
     except OSError:
         gateway.send(b"0")
 """

@@ -18,9 +18,10 @@ from gateway.tools.sandbox.capture import Capture
 from gateway.tools.sandbox.supervisor.launch import Breach, Launch
 from gateway.tools.tool import ToolError
 
+# `os._exit` skips the interpreter's shutdown, which takes a fifth of the supervisor's time.
 _SUPERVISOR = (
-    "import sys; sys.path.append(sys.argv[1]);"
-    "from gateway.tools.sandbox.supervisor.main import main; sys.exit(main(int(sys.argv[2])))"
+    "import os, sys; sys.path.append(sys.argv[1]);"
+    "from gateway.tools.sandbox.supervisor.main import main; os._exit(main(int(sys.argv[2])))"
 )
 _PACKAGES = str(Path(__file__).parents[3])
 _LONGEST_ARGUMENT = 2**17 - 1  # bytes, in Linux

@@ -15,15 +15,20 @@ _PARENT, _THREADS, _RESIDENT_PAGES = 1, 17, 21
 
 
 class ProcessTree:
-    """The supervisor's descendants. It sees none on a system without /proc."""
+    """The supervisor's descendants. It sees none on a system without /proc.
+
+    Make it before the first fork: the processes that exist by then are never examined.
+    """
 
     def __init__(self) -> None:
         self._known: dict[int, bool] = {}  # a process never joins or leaves the tree
+        with suppress(OSError):
+            self._known = dict.fromkeys(_process_ids(), False)
 
     def members(self) -> list[int]:
         """The ids of the processes that are in the tree now."""
         with suppress(OSError):
-            pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+            pids = _process_ids()
             self._known = {pid: known for pid, known in self._known.items() if pid in pids}
             self._known |= {pid: pid in self for pid in sorted(pids - self._known.keys())}
         return [pid for pid, is_member in self._known.items() if is_member]
@@ -130,6 +135,10 @@ class Watchdog:
 def _floor(reserve: int, free: int, allowance: int) -> int:
     """On a disk that is low already, a command may still write a little, so that it can tidy up."""
     return min(reserve, free - min(allowance, free // 16))
+
+
+def _process_ids() -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
 
 def _stat(pid: int) -> list[bytes] | None:
