@@ -80,7 +80,7 @@ async def test_a_refused_token_names_its_setting(doctor, platform, setting):
 
 
 async def test_a_platform_that_is_down_names_its_address(doctor):
-    async with Telegram() as telegram:
+    async with Telegram(free_port()) as telegram:
         env = telegram.env()
 
     assert (await doctor(env))["failure"].startswith("TELEGRAM_API_URL: ")
@@ -350,5 +350,8 @@ async def test_a_command_is_run_with_the_sandboxs_settings(doctor, home):
     env = {"GATEWAY_WORKSPACE": "work"}
 
     assert "sandbox: a command runs" in (await doctor(env, "sandbox.memory = '1GB'"))["ok"]
-    assert "no command can run" in (await doctor(env, "sandbox.timeout = 0.0001"))["failure"]
+    (hook := home / "hook.sh").write_text("sleep 60")  # so that the time limit always comes first
+    toml = f"sandbox = {{ timeout = 0.01, pass_env = ['BASH_ENV'], read_only = ['{hook}'] }}"
+    failure = (await doctor(env | {"BASH_ENV": hook}, toml))["failure"]
+    assert "no command can run" in failure and "timed out" in failure
     assert not list((home / "work").iterdir())

@@ -36,7 +36,7 @@ async def test_metrics_count_turns_tokens_errors_and_depths(database):
 
         figures = await scraped(stage)
 
-        [spent] = await stage.rows("SELECT tokens FROM spending")
+        [spent] = await stage.rows("SELECT SUM(tokens) AS tokens FROM spending")
     tokens = [figures["tokens_total", "telegram", kind] for kind in ("prompt", "completion")]
     assert min(tokens) > 0 and sum(tokens) == spent["tokens"]
     assert figures["turns_total", "telegram", "complete"] == 1

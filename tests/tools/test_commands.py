@@ -122,7 +122,7 @@ async def test_a_command_that_kills_too_widely_leaves_nothing_running(run, root,
 
 @pytest.mark.slow
 async def test_a_timeout_ends_the_whole_tree(run, root):
-    output = await run(f"echo early; {STRAY} sleep 60", timeout=1)
+    output = await run(f"echo early; {STRAY} sleep 60", timeout=3)
     assert output.is_error and output.text.startswith("early\n[timed out")
     assert await stray_is_gone(root)
 

@@ -17,14 +17,14 @@ def toml(backend):
     return f'[sandbox]\nbackend = "{backend["backend"]}"\n'
 
 
-def trial(text="echo $((6 * 7)); echo tried >> log"):
+def trial(text="echo is $((6 * 7)); echo tried >> log"):
     return call("try_command", command=text)
 
 
 async def test_a_trial_takes_no_card_and_a_contained_command_only_the_plan(toml):
     async with running(toml=toml, env={"GATEWAY_WORKSPACE": ""}) as stage:
         await ask(talk := stage.dm(), trial())
-        assert "42" in talk.text and not codes(talk)
+        assert "is 42" in talk.text and not codes(talk)
         await ask(talk, plan(), command(), call("read_file", path="log"))
         await click(talk, "Approve")
         assert talk.text.split()[-3:] == ["Result:", "1", "ran"] and not codes(talk)
@@ -39,7 +39,7 @@ async def test_a_trial_takes_no_card_and_a_contained_command_only_the_plan(toml)
 async def test_a_rule_for_commands_covers_trials(toml, rule):
     async with running(toml=f"{toml}[permissions.{rule}\n") as stage:
         await ask(talk := stage.dm(), trial())
-        assert "42" not in talk.text and codes(talk)
+        assert "is 42" not in talk.text and codes(talk)
 
 
 async def test_with_no_sandbox_there_is_no_trial():

@@ -80,7 +80,7 @@ async def scripted(schema, silent_on=(), on_call=None, more=()):
 async def test_a_stdio_server_lends_its_tools_and_is_restarted(context, tmp_path, monkeypatch):
     monkeypatch.setenv("BOT_TOKEN", "private")
     env = {"REGION": "chosen", "API_KEY": "its-own-key"}
-    server = McpServer("my db", command=sys.executable, args=[SERVER], env=env, timeout=1.5)
+    server = McpServer("my db", command=sys.executable, args=[SERVER], env=env, timeout=5)
     async with aclosing(server):
         tools, again = await asyncio.gather(by_name(server), by_name(server))
         assert tools == again and len(tools) == 6
@@ -105,11 +105,9 @@ async def test_a_stdio_server_lends_its_tools_and_is_restarted(context, tmp_path
 @pytest.mark.slow
 async def test_an_http_server_is_found_late_and_again_after_dying(context, tmp_path, monkeypatch):
     monkeypatch.setattr("gateway.tools.mcp.server.RETRY_SECONDS", 0)
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-        server = McpServer("web", url=f"http://127.0.0.1:{port}/mcp", headers={"X-Team": "blue"})
-        assert await server.tools() == []
+    port = free_port()
+    server = McpServer("web", url=f"http://127.0.0.1:{port}/mcp", headers={"X-Team": "blue"})
+    assert await server.tools() == []
     async with aclosing(server), asyncio.timeout(60):
         async with serving(port):
             while not (tools := await by_name(server)):
@@ -173,7 +171,7 @@ def rpc_error(code):
 async def test_a_granted_call_that_may_have_run_asks_before_it_is_repeated(fault, unknown):
     async with (
         scripted({}, **fault) as url,
-        aclosing(McpServer("web", url=url, timeout=2)) as server,
+        aclosing(McpServer("web", url=url, timeout=2 if "silent_on" in fault else 60)) as server,
         aclosing(Bench()) as bench,
     ):
         session = await bench.start(tools=await server.tools())
