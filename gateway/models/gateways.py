@@ -112,11 +112,11 @@ _OLLAMA_PORT = ":11434"
 # Of the providers for which a key alone gives a model.
 KEY_VARIABLES = {name: it.key_variables[0] for name, it in _PROVIDERS.items() if it.models}
 URL_VARIABLES = {name: it.url_variable for name, it in _PROVIDERS.items()}
-PROVIDER_VARIABLES = tuple(
-    name
-    for it in _PROVIDERS.values()
-    for name in (*it.key_variables, it.url_variable, *it.other_variables)
-)
+VARIABLES_BY_PROVIDER = {
+    name: (*it.key_variables, it.url_variable, *it.other_variables)
+    for name, it in _PROVIDERS.items()
+}
+PROVIDER_VARIABLES = tuple(name for names in VARIABLES_BY_PROVIDER.values() for name in names)
 
 
 @dataclass(frozen=True, slots=True)

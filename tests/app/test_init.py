@@ -1,8 +1,10 @@
+import re
+
 import pytest
 
-from gateway.app.config.settings import load_environment
+from gateway.app.config.environment import load_environment, saved_environment
 from rig import Discord, Slack, Telegram
-from rig.server import free_port
+from rig.server import Server, free_port
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +63,30 @@ async def test_stopping_halfway_keeps_what_passed(gateway, home, model):
     assert status == 2 and "--help" in said
     assert said.index(f"requests go to {model.url}") < said.index("OPENAI_API_KEY")
     assert load_environment()["OPENAI_API_KEY"] == model.key
+
+
+@pytest.mark.parametrize("cloud", ["azure", "bedrock", "vertex"])
+async def test_choosing_a_cloud_gives_the_command_that_sets_it_up(gateway, monkeypatch, cloud):
+    status, said = await gateway("init", typed=f"{cloud}\ndone\n")
+    words = re.search(r"  gateway (init .*)", said)[1].split()
+    assert status == 0
+
+    for name in words[4::2]:
+        monkeypatch.setenv(name, "http://127.0.0.1/given")
+    status, said = await gateway(*words, "--no-check")
+
+    assert status == 0 and "is not a setting" not in said
+    assert saved_environment().keys() == {"GATEWAY_MODEL", *words[4::2]}
+    assert saved_environment()["GATEWAY_MODEL"].startswith(f"{cloud}/")
+
+
+async def test_a_key_that_is_not_named_after_its_provider_is_tried_too(gateway, home):
+    async with Server() as refusing:  # it has no routes
+        (home / ".env").write_text(f"GATEWAY_MODEL=google/any\nGOOGLE_BASE_URL={refusing.url}")
+        status, said = await gateway("init", "--set", "GEMINI_API_KEY=a-wrong-key")
+
+    assert status == 1 and "failure  GATEWAY_MODEL" in said
+    assert "GEMINI_API_KEY" not in saved_environment()
 
 
 async def test_flags_keep_the_other_lines_and_close_the_file(gateway, home, model, monkeypatch):

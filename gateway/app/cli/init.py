@@ -25,13 +25,19 @@ from gateway.app.doctor.checks import check_channel, check_model, check_sandbox,
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.plugin import Environment, Finding, Plugin
 from gateway.masking import mask
-from gateway.models.gateways import KEY_VARIABLES, Providers, default_model
+from gateway.models.gateways import KEY_VARIABLES, VARIABLES_BY_PROVIDER, Providers, default_model
 
 Changes = dict[str, str]
 
 _NEXT = """
 Start it with `gateway run` (or `make run`). Anyone not yet allowed sends the bot a direct message
 and gets a code; `gateway pair CODE --approver` lets them in."""
+# A cloud can be signed in to in several ways, so its settings are given as flags.
+_CLOUD_FLAGS = {
+    "azure": "--model azure/DEPLOYMENT --set AZURE_OPENAI_ENDPOINT --set AZURE_OPENAI_API_KEY",
+    "bedrock": "--model bedrock/MODEL --set AWS_REGION --set AWS_BEARER_TOKEN_BEDROCK",
+    "vertex": "--model vertex/MODEL --set GOOGLE_APPLICATION_CREDENTIALS",
+}
 
 
 def also_allowing(people: str) -> str:
@@ -47,8 +53,9 @@ def by_flags(changes: Changes, assignments: Sequence[str], *, check: bool) -> bo
     findings = _form(changes)
     if tried := check and all(finding.level != "failure" for finding in findings):
         touched = {name.partition("_")[0].lower() for name in changes}
-        model = env.get("GATEWAY_MODEL") or default_model(env)
-        if model and ("GATEWAY_MODEL" in changes or model.partition("/")[0].lower() in touched):
+        model = env.get("GATEWAY_MODEL") or default_model(env) or ""
+        its_variables = VARIABLES_BY_PROVIDER.get(model.partition("/")[0].lower(), ())
+        if changes.keys() & {"GATEWAY_MODEL", *its_variables}:
             findings += asyncio.run(check_model(env, model))
         for plugin in enabled_plugins(env):
             if plugin.name in touched or any(it.name in changes for it in plugin.secrets):
@@ -67,11 +74,14 @@ def by_questions() -> None:
     env = _begin()
     try:
         known = env.get("GATEWAY_MODEL") or default_model(env)
-        options = [*KEY_VARIABLES, "ollama", "compatible", "skip"]
+        options = [*KEY_VARIABLES, "ollama", "compatible", *_CLOUD_FLAGS, "skip"]
         if known:
             print(f"The model is {known}; skip keeps it.")
         provider = _choose("Model provider", options, "skip" if known else options[0])
-        if provider != "skip":
+        if flags := _CLOUD_FLAGS.get(provider):
+            print(f"For {provider}, export the variables named here, and afterwards run:")
+            print(f"  gateway init {flags}\ndocs/models.md has the other ways to sign in.")
+        elif provider != "skip":
             _until_right(env, lambda env: _ask_model(env, provider), _try_model)
         offered = {name: plugin for name, plugin in plugins().items() if plugin.secrets}
         while (name := _choose("\nConnect a platform", [*offered, "done"], "done")) != "done":
