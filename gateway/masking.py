@@ -4,6 +4,7 @@ The list is process-wide on purpose: a secret is a secret wherever it turns up.
 """
 
 import re
+from collections.abc import Mapping
 
 MASK = "[secret]"
 _SHORTEST = 6  # anything shorter would also match ordinary words
@@ -15,6 +16,7 @@ _PLACEHOLDERS = re.compile(
     re.IGNORECASE,
 )
 
+_CREDENTIAL_NAME = re.compile("auth|cookie|key|password|secret|token", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 _secrets: list[str] = []
@@ -30,6 +32,15 @@ def keep_secret(value: str | None) -> None:
     if value not in _secrets:
         # Longest first, so that a secret that contains another is hidden whole.
         _secrets[:] = sorted([*_secrets, value], key=len, reverse=True)
+
+
+def keep_credentials(env: Mapping[str, str], headers: Mapping[str, str]) -> None:
+    """Hide each value whose name suggests a credential, also without a scheme such as "Bearer"."""
+    for name, value in (*env.items(), *headers.items()):
+        if _CREDENTIAL_NAME.search(name):
+            keep_secret(value.removeprefix("Bearer "))
+            if name in headers:
+                keep_secret(value.rpartition(" ")[2])
 
 
 def mask(text: str) -> str:

@@ -20,7 +20,7 @@ from gateway.app.config.ids import ModeId, ModelId, People, room
 from gateway.app.config.settings import VARIABLES, Settings
 from gateway.chat.policy import Approvals, Table
 from gateway.chat.rules import is_one_person
-from gateway.masking import keep_secret, mask
+from gateway.masking import keep_credentials, keep_secret, mask
 from gateway.models.gateways import URL_VARIABLES
 from gateway.models.options import ModelOptions
 from gateway.team.settings import Budget, GeneralBudget, Repository
@@ -241,9 +241,7 @@ def _keep_secrets(config: Config, settings: Settings) -> None:
         credentials(repository.setup or "", repository.setup_env, settings.env)
     for server in config.mcp.values():
         keep_secrets(server.env)
-        for header, value in server.headers.items():
-            if re.search("auth|key|token|secret", header, re.IGNORECASE):
-                keep_secret(value.rpartition(" ")[2])  # without its "Bearer"
+        keep_credentials(server.env, server.headers)
 
 
 def _explain(invalid: ValidationError) -> str:

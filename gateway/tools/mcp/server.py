@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gateway.extras import missing
-from gateway.masking import keep_secret, mask
+from gateway.masking import keep_credentials, mask
 from gateway.tools.mcp.connection import Connection, not_made
 from gateway.tools.mcp.errors import McpFailure
 from gateway.tools.mcp.names import Names
@@ -33,7 +32,6 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 30  # after which a list, or a failure to get one, is old
 _CHANGE_SECONDS = 5  # that a step waits for a list which is known to have changed
-_SECRET_NAME = re.compile("auth|cookie|key|password|secret|token", re.I)
 
 
 class McpServer:
@@ -57,9 +55,7 @@ class McpServer:
             raise ImportError(missing("mcp"))
         self.name = name
         env, headers = dict(env or {}), dict(headers or {})
-        for key, value in (*env.items(), *headers.items()):
-            if _SECRET_NAME.search(key):
-                keep_secret(value.removeprefix("Bearer "))
+        keep_credentials(env, headers)
         self._transport = (
             Program(command, tuple(args), env)
             if command

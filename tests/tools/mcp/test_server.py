@@ -14,6 +14,7 @@ from mcp.server.mcpserver import Context, MCPServer
 
 from fakes.controller import Bench, call
 from fakes.mcp_http import by_name, hosted
+from gateway.masking import mask
 from gateway.tools.mcp import McpServer
 from gateway.tools.mcp.errors import McpFailure
 from rig.server import free_port
@@ -203,6 +204,13 @@ async def test_a_tool_is_left_out_only_if_it_cannot_be_called_without_a_task():
     ]
     async with scripted({}, more=more) as url, aclosing(McpServer("web", url=url)) as server:
         assert list(await by_name(server)) == ["web_ping", "web_optional"]
+
+
+@pytest.mark.parametrize("scheme", ["", "Bearer ", "Basic ", "token "])
+def test_a_headers_credential_is_masked_without_its_scheme(scheme):
+    headers = {"Authorization": f"{scheme}in-the-header", "X-Team": "not secret"}
+    McpServer("web", url="http://127.0.0.1/mcp", headers=headers)
+    assert mask("in-the-header, not secret") == "[secret], not secret"
 
 
 def test_a_server_needs_one_way_to_reach_it():
