@@ -31,7 +31,7 @@ async def test_with_no_back_end_no_command_runs(fake_bubblewrap, use, root, mode
     workspace = Workspace("w", root, sandbox=Sandbox(mode, backend="bubblewrap"), shared=False)
     output = await use("execute_command", workspace, command="touch ran")
     assert output.is_error and why in output.text and 'mode = "off"' in output.text
-    assert not (root / "ran").exists() and not workspace.is_sandboxed
+    assert not (root / "ran").exists() and not workspace.sandbox.is_active
     assert "try_command" not in {tool.name for tool in workspace.tools()}
     assert "No command can run" in workspace.facts()
 

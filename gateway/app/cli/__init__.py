@@ -56,11 +56,9 @@ def _dispatch() -> None:
 
 
 def _complete(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        from uvloop import run as complete
-    except ImportError:  # it is not made for Windows
-        from asyncio import run as complete  # type: ignore[assignment]
-    return complete(work)
+    import uvloop
+
+    return uvloop.run(work)
 
 
 def _show_version(asked: bool) -> None:

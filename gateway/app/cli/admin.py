@@ -14,8 +14,8 @@ from gateway.app.config.file import load_config
 from gateway.app.config.settings import Settings
 from gateway.chat.conversations import pairing
 from gateway.chat.conversations import store as bindings
-from gateway.chat.policy import Duration
-from gateway.chat.rules import is_one_person
+from gateway.chat.policy import Duration, Place
+from gateway.chat.rules import access_lists, is_one_person
 from gateway.controller.store import thread_table
 from gateway.operations import conversations, output
 from gateway.operations.forgetting import Forgetter
@@ -92,8 +92,9 @@ async def users(settings: Settings, remove: str | None) -> None:
 def _from_settings(settings: Settings) -> list[tuple[str, str, str]]:
     """Each entry of each list: the id, what it may do, and the setting."""
     found = []
-    for id in settings.allowed_users:
-        approves = settings.approvers is None and is_one_person(id)
+    allowed, approvers = access_lists(settings.access, Place())
+    for id in allowed:
+        approves = settings.approvers is None and id in approvers
         found.append((id, "talk, approve" if approves else "talk", "GATEWAY_ALLOWED_USERS"))
     found += [(id, "approve", "GATEWAY_APPROVERS") for id in settings.approvers or ()]
     for name, place in load_config(settings).places.items():

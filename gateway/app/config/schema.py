@@ -22,7 +22,9 @@ from gateway.chat.policy import Approvals, ChatLimits, Duration, Place, Table
 from gateway.models.options import Api, Effort
 from gateway.team.settings import Budget, Repository
 from gateway.tools.network.hosts import Host
-from gateway.tools.sandbox.sandbox import Sandbox
+from gateway.tools.sandbox.sandbox import Mode, Sandbox
+from gateway.tools.sandbox.selection import Preference
+from gateway.tools.tool import Category
 
 _LONG_SPANS = ("remind_after", "expire_after", "keep_for", "idle_after")
 
@@ -82,7 +84,6 @@ Names = tuple[Annotated[str, AfterValidator(str.strip)], ...]
 Count = Annotated[int, Field(ge=1)]
 Program = Annotated[str, AfterValidator(_program)]
 Policy = Annotated[Literal["allow", "ask", "deny"], AnyCase]
-Category = Annotated[Literal["read", "edit", "execute", "mcp", "other"], AnyCase]
 ApprovalsTable = Annotated[Approvals, WithUnits, AfterValidator(_notifying_a_room)]
 RepositoryTable = Annotated[Repository, WithUnits, AfterValidator(_located)]
 
@@ -119,7 +120,9 @@ class PermissionsTable(Table):
     """Whether tools run, ask or are refused."""
 
     tools: dict[str, Policy] = Field(default_factory=dict)
-    categories: Annotated[dict[Category, Policy], OnceEach] = Field(default_factory=dict)
+    categories: Annotated[dict[Annotated[Category, AnyCase], Policy], OnceEach] = Field(
+        default_factory=dict
+    )
 
 
 class SubagentTable(Table):
@@ -189,13 +192,13 @@ def _enough_memory(size: int) -> int:
 class SandboxTable(Table):
     """How commands are confined."""
 
-    mode: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
+    mode: Annotated[Mode, AnyCase] = "auto"
     network: bool = False
     pass_env: Names = ()
     read_only: tuple[Annotated[Path, AfterValidator(_beside_file)], ...] = ()
     timeout: Duration = timedelta(minutes=10)
     hosts: tuple[Host, ...] = ()
-    backend: Annotated[Literal["auto", "bubblewrap", "landlock"], AnyCase] = "auto"
+    backend: Annotated[Preference, AnyCase] = "auto"
     memory: Annotated[ByteSize, AfterValidator(_enough_memory)] | None = None
     processes: Count = 1024
 

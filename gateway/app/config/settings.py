@@ -14,6 +14,7 @@ from gateway.app.config.errors import SettingsError, complaint, suggestion
 from gateway.app.config.ids import AnyCase, ModeId, ModelId, People
 from gateway.app.config.plugins import broken_plugins, plugins
 from gateway.chat.plugin import Environment
+from gateway.chat.policy import Place
 from gateway.masking import mask
 from gateway.models.gateways import PROVIDER_VARIABLES
 from gateway.operations.folders import Folders
@@ -82,6 +83,11 @@ class Settings(BaseModel):
     def folders(self) -> Folders:
         """Where the data lies."""
         return Folders(self.data_dir, self.workspace)
+
+    @property
+    def access(self) -> Place:
+        """The general access lists, in the form that `chat.rules` takes."""
+        return Place(allowed_users=self.allowed_users, approvers=self.approvers)
 
     @property
     def private_paths(self) -> tuple[Path, ...]:

@@ -39,12 +39,11 @@ def _half_set(settings: Settings) -> Iterator[tuple[str, str]]:
 def _quorums(settings: Settings, config: Config) -> Iterator[tuple[str, str]]:
     """Never an error, since pairing adds approvers that the settings do not show."""
     owners = {id: name for name, ids in config.people.items() for id in ids}
-    general = PlaceTable(allowed_users=settings.allowed_users, approvers=settings.approvers)
     for name, place in {"": PlaceTable(), **config.places}.items():
         if name and (place.approvals, place.approvers, place.allowed_users) == (None, None, None):
             continue
         rules = config.approvals.overridden_by(place.approvals)
-        allowed, approvers = access_lists(general, place)
+        allowed, approvers = access_lists(settings.access, place)
         if allows_grants(rules) or not all(map(is_one_person, approvers)):
             continue
         people = {owners.get(id, id) for id in approvers}

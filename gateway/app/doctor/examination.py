@@ -19,7 +19,8 @@ from gateway.app.doctor.models import ask_models, check_model_settings
 from gateway.app.serve.logs import configure_logs
 from gateway.app.wiring import Gateway
 from gateway.chat.plugin import Finding
-from gateway.chat.rules import is_one_person
+from gateway.chat.policy import Place
+from gateway.chat.rules import access_lists
 from gateway.extras import missing
 from gateway.tools.tool import Tool
 
@@ -89,14 +90,14 @@ def _settings(settings: Settings, config: Config) -> Iterator[Finding]:
     if os.geteuid() == 0 and data.exists() and (owner := data.stat().st_uid):
         text = f"belongs to user {owner}; run doctor as that user, since root passes more checks"
         yield Finding("warning", "GATEWAY_DATA_DIR", text)
-    allowed, approvers = settings.allowed_users, settings.approvers
+    allowed, approvers = access_lists(settings.access, Place())
     if not enabled_plugins(settings.env):
         text = "no platform's token is set; gateway init connects one"
         yield Finding("failure" if settings.web is False else "warning", "channels", text)
     elif not allowed:
         text = "is empty, so only people let in by gateway pair or a [places] table may talk"
         yield Finding("warning", "GATEWAY_ALLOWED_USERS", text)
-    elif approvers == () or (not approvers and not any(map(is_one_person, allowed))):
+    elif not approvers:
         text = "names nobody, and * or a group does not make approvers; list who may decide cards"
         yield Finding("warning", "GATEWAY_APPROVERS", text)
 

@@ -74,11 +74,6 @@ class Workspace:
             self.root.mkdir(parents=True, exist_ok=True)  # quicker than the hop to a thread
         self.is_ready = True
 
-    @property
-    def is_sandboxed(self) -> bool:
-        """Whether commands run confined."""
-        return self.sandbox.is_active
-
     def protect(self, *paths: Path | str) -> None:
         """Add to `protected`."""
         self._protected += [path for path in paths if path not in self._protected]
