@@ -8,6 +8,6 @@ from gateway.tools.workspace.workspace import Workspace
 
 @dataclass(frozen=True, kw_only=True)
 class WorkspaceContext(CallContext):
-    """It stands apart from `CallContext` because a workspace is itself made of tools."""
+    """A `CallContext` with the workspace. `tool.py` cannot define it: workspaces import that."""
 
     workspace: Workspace

@@ -85,7 +85,7 @@ def subagents(config: Config) -> list[Subagent]:
 
 
 def unpriced(config: Config, default: str) -> Iterator[tuple[str, str]]:
-    """Each setting and its model, where a place with a cap in dollars can reach it for free."""
+    """Each model with no known price that a place with a dollar cap uses, after its setting."""
     shared = {key: id for key, id in config.models.items() if not key.startswith("places.")}
     for place in ("", *config.places):
         if config.budget_for(place).usd_per_day or config.budget.total_usd_per_day:

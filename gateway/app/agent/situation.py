@@ -11,5 +11,5 @@ class Situation(Extension):
     """The repository and its set-up add lines of their own."""
 
     async def situation(self, lease: RunLease) -> Sequence[str]:
-        """The day and not the hour, since every change is told anew."""
+        """The date has no time of day, because the model is sent these lines at each change."""
         return f"Today is {datetime.now(UTC):%A, %Y-%m-%d} (UTC).", lease.core.workspace.facts()

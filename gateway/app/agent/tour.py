@@ -121,7 +121,7 @@ class TourGateway:
 
 
 class TourGuide(Extension):
-    """Does what the script cannot. `is_touring` is false once a real model is connected."""
+    """Ends the tour: after a rejected plan, and once a real model makes `is_touring` false."""
 
     def __init__(self, outbox: Outbox, *, is_touring: bool) -> None:
         self._outbox, self._is_touring = outbox, is_touring

@@ -22,6 +22,7 @@ def _split(entry: str) -> tuple[str, str, Plugin | None]:
     if channel not in known and channel not in broken_plugins():
         raise ValueError(f"{entry!r} names no installed channel; {suggestion(channel, known)}")
     plugin = known.get(channel)
+    # Where a channel's ids are in capitals, as Slack's are, one typed in lower case is mended.
     capitals = plugin and not re.fullmatch(plugin.person_id, plugin.example_id.lower())
     if capitals and re.search(r"\d", name):  # with no digit it is likelier to be a name
         name = name.upper()

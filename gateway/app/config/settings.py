@@ -126,7 +126,7 @@ VARIABLES = {
 
 
 def _meant(name: str, unset: list[str]) -> str | None:
-    """Strict, since the environment also holds other programs' variables, such as `PORT`."""
+    """The setting that `name` misspells. Matching is strict, as other programs set `PORT` too."""
     if _PREFIX + name in unset and name not in os.environ:
         return _PREFIX + name
     kin = [other for other in unset if other.partition("_")[0] == name.partition("_")[0]]

@@ -41,7 +41,7 @@ async def doctor() -> bool:
             # With the web chat on, the lack of a channel does not keep the model from being asked.
             gateway = Gateway(settings.model_copy(update={"web": True}), config)
     except SettingsError as error:
-        if not any(it.level == "failure" for it in found):  # or else it would be said twice
+        if not any(it.level == "failure" for it in found):  # a check above has reported it
             found.append(Finding("failure", settings.config.name, str(error)))
     if not gateway:
         text = "no model is asked and no command is tried until the settings are mended"

@@ -113,7 +113,7 @@ class Tab:
             raise ToolError("The page stopped responding and was closed.") from None
 
     async def _recover(self, page: Page | None, error: str) -> str:
-        """Close a page that could open no other, and say what went wrong."""
+        """Close the page if it would block the next `goto`, and say what went wrong."""
         if page and "net::ERR_" in error:  # Chromium's error page would interrupt the next `goto`
             await succeeds(page.close())
         elif page and await _is_stuck(page):

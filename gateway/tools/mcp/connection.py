@@ -80,7 +80,7 @@ class Connection:
         await asyncio.wait([self._task])
 
     async def _hold(self) -> None:
-        """A task of its own, as the SDK must be opened and closed by the same one."""
+        """Hold the connection open. The SDK's client must be opened and closed by one task."""
         sdk = await asyncio.to_thread(import_module, "mcp")
 
         async def greet(streams: object, mode: str) -> Client:

@@ -51,7 +51,7 @@ class McpTool(Tool):
 
 
 async def _kept(file: File, context: CallContext) -> File:
-    """Save what a model cannot be shown where its tools reach it, unless others could too."""
+    """Save a file that no model can be shown in the workspace, unless that is shared."""
     if isinstance(context, WorkspaceContext) and not (
         shown_as(file) or context.workspace.is_shared
     ):

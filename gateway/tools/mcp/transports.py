@@ -156,7 +156,7 @@ class Remote:
         return describe(error)
 
     def _http(self, *_: object, **__: object) -> AsyncClient:
-        """The arguments are the SSE transport's defaults, which ours replace."""
+        """A new HTTP client. The SSE transport passes its own settings, which are ignored."""
         from httpx2 import AsyncClient, Timeout
 
         from gateway.tools.mcp.oauth import SignIn

@@ -43,7 +43,7 @@ class Bubblewrap:
         elif not unix_sockets:
             raise ToolError("Not run: on this processor a trial cannot be kept from host sockets.")
         if confinement.network:
-            words.append("--share-net")  # the supervisor's: the host's, or the one that it joins
+            words.append("--share-net")  # the host's, or the private one that the supervisor joined
         words.append("--")
         if layout.copying:
             words += ["/bin/sh", "-c", "; ".join([*layout.copying, 'exec "$@"']), "sh"]
@@ -221,7 +221,7 @@ def _has_option(program: str, option: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _can_overlay(program: str, folder: Path) -> bool:
-    """It takes bubblewrap 0.11, Linux 5.11, and a folder with no other mount within it."""
+    """An overlay needs bubblewrap 0.11, Linux 5.11, and a folder with no mount within it."""
     overlay = ("--overlay-src", str(folder), "--tmp-overlay", str(folder))
     return not _run(program, *_ISOLATE, "--dev-bind", "/", "/", *overlay, "true").returncode
 

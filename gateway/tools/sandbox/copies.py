@@ -28,7 +28,7 @@ def plan_copy(folder: Path, hidden: Sequence[Path]) -> CopyPlan:
         cost, path = 0, Path(top.path)
         for entry in _walk([top]):
             if entry.is_file(follow_symlinks=False):
-                if cost <= _BUDGET:  # past it, a look at each name is enough
+                if cost <= _BUDGET:  # over the budget, only pipes are still looked for
                     with suppress(OSError):
                         cost += entry.stat().st_size
             elif _is_pipe(entry):

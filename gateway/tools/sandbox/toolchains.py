@@ -59,7 +59,7 @@ class Toolchains:
 
     paths: tuple[Path, ...]
     variables: Mapping[str, str]  # PATH among them
-    left_out: tuple[str, ...]  # the folders on the gateway's PATH that it does not get
+    left_out: tuple[str, ...]  # the folders on the gateway's PATH that a command does not get
 
     @cached_property
     def programs(self) -> list[str]:

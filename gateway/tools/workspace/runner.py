@@ -31,7 +31,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Runner:
-    """`guard` blocks, and is asked anew for each command."""
+    """Runs commands. `guard` is called anew for each, on a thread, because it blocks."""
 
     sandbox: Sandbox
     guard: Callable[[], PathGuard]

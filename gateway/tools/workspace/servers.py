@@ -12,7 +12,7 @@ from gateway.tools.tool import ToolError
 from gateway.tools.workspace.runner import NEEDS_BUBBLEWRAP, Result, Runner
 
 MAX_RUNNING = 5  # in one thread
-LIFETIME_SECONDS = 4 * 3600  # since work can wait for a card for days
+LIFETIME_SECONDS = 4 * 3600  # a run may wait for a card for days, but its servers do not
 START_SECONDS = 3  # how long to wait for a new server to listen
 
 
@@ -71,7 +71,10 @@ class Servers:
         on_refusal: OnRefusal | None,
         before: Callable[[int], Awaitable[None]],
     ) -> Result:
-        """Start a command and give it a moment. `before` is told its number, and sees to `stop`."""
+        """Start a command, and wait a moment for it to listen.
+
+        `before` is first awaited with the command's number. It must arrange a later call of `stop`.
+        """
         sandbox, key = self._runner.sandbox, (self._root, thread_id)
         await sandbox.require_backend()
         if sandbox.network or not sandbox.is_active:

@@ -132,7 +132,8 @@ class Workspace:
         known, version = self._instructions
         if (current := known.version(self.root)) != version:
             found = await self.inspect(read_instructions)
-            is_same_files = found.tried == known.tried  # or else the next call reads once more
+            # `current` covers only the paths known before. If those changed, read again next time.
+            is_same_files = found.tried == known.tried
             self._instructions = (found, current if is_same_files else [])
         return self._instructions[0].text
 

@@ -57,7 +57,7 @@ class Broker:
         self._tree = tree
 
     def answer(self, notifications: int) -> None:
-        """Decide one call that is waiting. Any but a file call names a process first."""
+        """Decide one waiting call. Unless it is on a file, its first argument is a process id."""
         request = bytearray(_REQUEST.size)
         with suppress(FileNotFoundError, InterruptedError):  # the caller was interrupted or ended
             fcntl.ioctl(notifications, _RECEIVE, request)

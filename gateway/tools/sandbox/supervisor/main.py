@@ -74,7 +74,7 @@ def _supervise(launch: Launch, lifeline: int) -> int:
                     child_ended.recv(4096)
                 elif event & select.POLLIN:
                     broker.answer(descriptor)
-        if status and watchdog.is_disk_full():  # the limit on a file's size ended it first
+        if status and watchdog.is_disk_full():  # RLIMIT_FSIZE ended the command before a check did
             print("disk", file=sys.stderr)
         return status
     finally:

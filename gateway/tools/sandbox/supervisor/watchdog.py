@@ -67,7 +67,7 @@ class _Disk:
 
 
 class Watchdog:
-    """Its `check` is to be called at least every `pause` seconds."""
+    """Watches one command. The supervisor calls `check` at least every `pause` seconds."""
 
     def __init__(self, launch: Launch, tree: ProcessTree) -> None:
         self._launch, self._tree = launch, tree
