@@ -18,7 +18,8 @@ from gateway.proxies import proxy_for
 SILENT = logging.Logger("slack_sdk", logging.CRITICAL)
 SILENT.disabled = True
 
-_TAKE_JSON = ("chat.", "views.", "agents.", "files.complete")  # other methods need a form
+# By the start of their names. Methods that only read, such as `chat.getPermalink`, ignore JSON.
+_TAKE_JSON = ("chat.post", "chat.update", "views.", "agents.", "files.complete")
 _BOT_REMEDY = "copy the Bot User OAuth Token (xoxb-...) from the app's OAuth & Permissions page"
 _APP_REMEDY = (
     "make an App-Level Token (xapp-...) with the scope connections:write"

@@ -9,6 +9,16 @@ from rig import Slack
 from rig.records import Refusal
 from rig.slack_workspace import CHANNEL
 
+_READS = (".getPermalink", ".info", ".list", ".history", ".replies", ".conversations")
+
+
+@web.middleware
+async def _no_json_for_reads(request, handler):
+    """Slack finds none of the arguments of such a call in a JSON body."""
+    if request.path.endswith(_READS) and request.content_type == "application/json":
+        return web.json_response({"ok": False, "error": "invalid_arguments"})
+    return await handler(request)
+
 
 class FullerSlack(Slack):
     def __init__(self, **options):
@@ -26,6 +36,7 @@ class FullerSlack(Slack):
         self.app.router.add_get("/mute", self._mute)
         self.app.router.add_get("/redirect", self._redirect)
         self.app.on_response_prepare.append(self._name_scopes)
+        self.app.middlewares.append(_no_json_for_reads)
 
     def refuse(self, method, code):
         def refusal(_):

@@ -162,3 +162,9 @@ async def test_the_stop_button_of_the_status_is_the_stop_command(slack, ana, hos
     assert (command.name, command.conversation, command.author.id) == ("stop", place(topic), ana.id)
     [whisper] = await until(lambda: slack.called("chat.postEphemeral"))
     assert whisper["user"] == ana.id
+
+
+async def test_a_thread_is_described_by_its_channel_and_its_permalink(slack, channel):
+    topic = slack.topic()
+    described = await channel.describe(place(topic))
+    assert described.name == "#general" and topic.thread.replace(".", "") in described.url
