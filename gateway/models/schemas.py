@@ -47,7 +47,7 @@ def _fields(schema: Schema, root: Schema, known: dict[int, _Fields]) -> _Fields:
     known[id(schema)] = {}, []  # for a schema that refers to itself
     all_of = [*_listed(schema, "allOf"), *filter(None, [_target(schema, root)])]
     parts = [_fields(one, root, known) for one in all_of]
-    parts.insert(0, (_properties(schema), list(schema.get("required") or ())))
+    parts.insert(0, (_properties(schema), _required(schema)))
     branches = [_fields(one, root, known) for one in _listed(schema, *_UNIONS)]
     required = [name for _, names in parts for name in names]
     for _, names in branches[:1]:
@@ -72,7 +72,7 @@ def _fit_object(value: dict[str, Any], schema: Schema, root: Schema, depth: int)
     result, properties = {}, _properties(schema)
     for name, item in value.items():
         forms = _forms(properties.get(name), root, set())
-        is_optional = name not in (schema.get("required") or ())
+        is_optional = name not in _required(schema)
         if not (item is None and is_optional and forms and not _matching(item, forms)):
             result[name] = _fit(item, forms, root, depth - 1)
     return result
@@ -129,6 +129,11 @@ def _matching(value: Any, forms: list[Schema]) -> list[Schema]:
 
 def _properties(schema: Schema) -> Schema:
     return found if isinstance(found := schema.get("properties"), dict) else {}
+
+
+def _required(schema: Schema) -> list[str]:
+    """Some tools follow an old draft, in which a property says `required: true` of itself."""
+    return found if isinstance(found := schema.get("required"), list) else []
 
 
 def _listed(schema: Schema, *keys: str) -> list[Schema]:

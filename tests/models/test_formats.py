@@ -59,6 +59,7 @@ RECORDS = {"type": "array", "items": {"type": "object", "properties": {"n": WHOL
         (TEXTS, "a.py", ["a.py"]),
         (RECORDS, '[{"n": "1"}]', [{"n": 1}]),
         (RECORDS, {"n": 1}, [{"n": 1}]),
+        (RECORDS["items"] | {"required": True}, {"n": "1"}, {"n": 1}),
         (WHOLE, None, "left out"),
         # These are right already, or could mean two things.
         (TEXT, "12", "12"),
