@@ -24,6 +24,8 @@ _MOST_MODELS = 32  # a custom gateway may make a new model for every call
 
 @dataclass(frozen=True, slots=True)
 class AvailableModel:
+    """A model that a gateway offers, with how often it has been chosen."""
+
     id: str
     provider: str
     model_name: str
@@ -33,10 +35,13 @@ class AvailableModel:
 
 
 def model_id_of(model: "str | Model[Any]") -> str:
+    """The id as given, or `provider/model` for a pydantic-ai model."""
     return model if isinstance(model, str) else f"{model.system}/{model.model_name}"
 
 
 class Catalogue:
+    """The custom gateways, and the built-in one for every id that none of them serves."""
+
     def __init__(self, gateways: Sequence[ModelGateway] = ()) -> None:
         self._custom = [it for it in gateways if not isinstance(it, Providers)]
         self._providers = next((it for it in gateways if isinstance(it, Providers)), Providers())
@@ -65,6 +70,7 @@ class Catalogue:
         return self._models[key]
 
     async def auth_status(self, model_id: str) -> AuthStatus:
+        """What the model's gateway says of its key. A gateway that fails counts as having none."""
         return await _auth_status(self._gateway(model_id), model_id)
 
     async def list(self, use_counts: Mapping[str, int]) -> builtins.list[AvailableModel]:
@@ -78,9 +84,11 @@ class Catalogue:
         return sorted(counted, key=lambda model: (-model.use_count, model.id))
 
     def invalidate(self) -> None:
+        """Have the next `list` ask the gateways again."""
         self._listed_until = 0
 
     async def aclose(self) -> None:
+        """Close the built-in providers' connections."""
         self._models.clear()
         await self._providers.aclose()
 

@@ -23,6 +23,7 @@ def _entry(model_id: str) -> "tuple[Provider, ModelInfo] | None":
 
 
 def has_price(model_id: str) -> bool:
+    """Whether the table knows the model."""
     return _entry(model_id) is not None
 
 

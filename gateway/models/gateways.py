@@ -21,6 +21,8 @@ Connection: TypeAlias = "tuple[Model[Any], Callable[[], Awaitable[None]]]"
 
 @dataclass(frozen=True, slots=True)
 class AuthStatus:
+    """Whether a model has its credentials, and the variable that would hold its key."""
+
     has_auth: bool
     api_key_env_var: str | None = None
 
@@ -29,7 +31,8 @@ class ModelGateway(Protocol):
     """Serves the model ids that start with its `id` and a slash. Methods may be sync or async."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The first part of its models' ids."""
 
     def list_models(self) -> Iterable[Any] | Awaitable[Iterable[Any]]:
         """Ids, or mappings or records with an `id`. The gateway's prefix may be left out."""
@@ -109,7 +112,7 @@ _PROVIDERS = {
 }
 _OLLAMA_PORT = ":11434"
 
-# Of the providers for which a key alone gives a model.
+# Only the providers that have a default model, so that a key is all they need.
 KEY_VARIABLES = {name: it.key_variables[0] for name, it in _PROVIDERS.items() if it.models}
 URL_VARIABLES = {name: it.url_variable for name, it in _PROVIDERS.items()}
 VARIABLES_BY_PROVIDER = {
@@ -232,9 +235,16 @@ class Providers:
 
 
 def _connect(target: Endpoint) -> Connection:
-    name = _PROVIDERS[target.provider].sdk
-    is_at_ollama = target.url.removesuffix("/v1").endswith(_OLLAMA_PORT)
-    if target.provider == "openai" and is_at_ollama and not target.options.api:
-        name = "ollama"
+    name = "ollama" if _is_ollama_set_up_as_openai(target) else _PROVIDERS[target.provider].sdk
     connection: Connection = import_module(f"gateway.models.sdks.{name}").connect(target)
     return connection
+
+
+def _is_ollama_set_up_as_openai(target: Endpoint) -> bool:
+    """Whether `OPENAI_BASE_URL` names Ollama's port, and no `api` has been chosen.
+
+    Ollama is often set up that way. Over Chat Completions it would silently drop all but 4,096
+    tokens of a prompt, so it gets its own API, where the window can be set.
+    """
+    is_at_its_port = target.url.removesuffix("/v1").endswith(_OLLAMA_PORT)
+    return target.provider == "openai" and is_at_its_port and not target.options.api

@@ -27,7 +27,7 @@ _STEP_BYTES = 2_000  # the objects of a converted step, apart from its text
 
 @dataclass(frozen=True, slots=True)
 class Omit:
-    """What to leave out because the model refused it."""
+    """What to leave out because the model cannot take it, or has refused it."""
 
     files: Set[int]  # by the hash of their data
     reasoning: bool = False
@@ -49,7 +49,7 @@ class History:
     def __init__(self, model_id: str, model: Model[Any]) -> None:
         self._model_id = model_id
         self._model = model
-        # The announcement is a system prompt, which would be repeated in every step.
+        # pydantic-ai's framing announcement is a system prompt, which every step would repeat.
         _, self._parameters = model.prepare_request(
             {"framing_announcement": "never"}, ModelRequestParameters()
         )
@@ -138,12 +138,7 @@ class History:
         media: list[UserContent] = []
         for file in attached:
             kind = files.media_type(file)
-            ability = "supports_document_input" if kind == files.PDF else "supports_image_input"
-            if (
-                kind
-                and self._model.profile.get(ability, True)
-                and hash(file.data) not in omit.files
-            ):
+            if kind and hash(file.data) not in omit.files:
                 texts.append(f"[File {file.name!r} is attached.]")
                 media.append(BinaryContent(file.data, media_type=kind))
             else:

@@ -66,7 +66,7 @@ def provider_data(model_id: str, response: ModelResponse) -> dict[str, Any] | No
 
 def response_from(model_id: str | None, message: Message) -> ModelResponse:
     """`message` as the model `model_id` should see it; with `None`, as any other would."""
-    calls = (call_part(model_id, call) for call in message.tool_calls)
+    calls = (_call_part(model_id, call) for call in message.tool_calls)
     text = well_formed(message.text) if message.text.strip() else ""
     own = _own(model_id, message.provider)
     parts: list[ModelResponsePart] = []
@@ -83,7 +83,7 @@ def response_from(model_id: str | None, message: Message) -> ModelResponse:
     return ModelResponse([*parts, *calls], provider_name=own.get("name"))
 
 
-def call_part(model_id: str | None, call: ToolCall) -> ToolCallPart:
+def _call_part(model_id: str | None, call: ToolCall) -> ToolCallPart:
     call_id = call.id
     if not _PORTABLE_ID.fullmatch(call_id):
         call_id = hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:32]

@@ -29,6 +29,7 @@ def well_formed(text: str) -> str:
 
 
 def well_formed_json(value: Any) -> Any:
+    """`value` with each of its strings and keys `well_formed`."""
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, dict):
@@ -166,6 +167,7 @@ def _settled_length(text: str) -> int:
     if last in ("`", "~"):
         return len(text.rstrip(last))
     if "\ud800" <= last <= "\udbff":
+        # These characters end a tag, which waits until the whole character after it is known.
         return _settled_length(text[:-1]) if text[-2:-1] in ">]▷t" else len(text) - 1
     for start in _TAG_START.finditer(text, max(0, len(text) - _LONGEST_TAG)):
         if text[start.start() :].lower() in _TAG_PREFIXES:

@@ -30,7 +30,7 @@ async def transcribe(env: Mapping[str, str], model_id: str, file: File) -> str:
     sdk = await asyncio.to_thread(import_module, "gateway.models.sdks.openai")
     from openai import APIError, APIStatusError
 
-    from gateway.models.failures import explain, refusal
+    from gateway.models.failures import broken, refusal
 
     ending = _ENDINGS.get(file.media_type.partition(";")[0], PurePath(file.name).suffix)
     async with await asyncio.to_thread(sdk.client_for, target) as client:
@@ -41,5 +41,5 @@ async def transcribe(env: Mapping[str, str], model_id: str, file: File) -> str:
         except APIStatusError as error:
             raise refusal(model_id, error.status_code, error.body) from error
         except APIError as error:
-            raise explain(model_id, ConnectionError()) from error
+            raise broken(model_id) from error
     return well_formed(heard if isinstance(heard, str) else heard.text or "").strip()
