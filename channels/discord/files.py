@@ -6,7 +6,7 @@ from yarl import URL
 from channels.discord import errors, inbound
 from channels.discord.api import Api
 from channels.discord.history import MESSAGE
-from gateway.chat.port import Attachment, Rejected, Unavailable
+from gateway.chat.port import Attachment, Rejected, TooLarge, Unavailable, read_at_most
 from gateway.proxies import proxy_for
 
 _CDN = {("https", "cdn.discordapp.com", 443), ("https", "media.discordapp.net", 443)}
@@ -14,9 +14,9 @@ _TIMEOUT = aiohttp.ClientTimeout(total=120, connect=10)
 
 
 async def download(api: Api, attachment: Attachment, most: int) -> bytes:
-    """The file's content. `Rejected` past `most` bytes."""
+    """The file's content. `TooLarge` past `most` bytes."""
     if attachment.size > most:
-        raise _too_large(most)
+        raise TooLarge(most)
     link = _trusted(attachment.ref, api.url)
     if (data := await _fetch(api, link, most)) is not None:
         return data
@@ -43,7 +43,6 @@ def _trusted(ref: str, api_url: URL) -> URL:
 
 async def _fetch(api: Api, link: URL, most: int) -> bytes | None:
     """None if the link no longer works."""
-    data = bytearray()
     try:
         async with api.http.get(
             link, allow_redirects=False, proxy=proxy_for(str(link)), timeout=_TIMEOUT
@@ -52,14 +51,6 @@ async def _fetch(api: Api, link: URL, most: int) -> bytes | None:
                 raise Unavailable(f"Discord's file host answered with HTTP {reply.status}")
             if reply.status != 200:
                 return None
-            async for chunk in reply.content.iter_any():
-                data += chunk
-                if len(data) > most:
-                    raise _too_large(most)
+            return await read_at_most(reply.content.iter_any(), most)
     except (aiohttp.ClientError, OSError) as error:
         raise errors.broken(error) from None
-    return bytes(data)
-
-
-def _too_large(most: int) -> Rejected:
-    return Rejected(f"the file is larger than {most:,} bytes")

@@ -13,8 +13,10 @@ from gateway.chat.port import (
     Conversation,
     OutcomeUnknown,
     Rejected,
+    TooLarge,
     Unavailable,
     Upload,
+    read_at_most,
 )
 from gateway.proxies import proxy_for
 
@@ -39,7 +41,7 @@ def trusted_url(address: str, api_url: URL, base: URL | None = None) -> URL:
 async def download(api: Api, attachment: Attachment, most: int) -> bytes:
     """The file's content. The token goes only to the first host, never after a redirect."""
     if attachment.size > most:
-        raise _too_large(most)
+        raise TooLarge(most)
     address = attachment.ref
     if address.isalnum():
         address = (await api.call("files.info", file=address))["file"].get("url_private", "")
@@ -67,16 +69,7 @@ async def _read(response: aiohttp.ClientResponse, attachment: Attachment, most: 
     is_page = response.content_type == "text/html" and not response.content_disposition
     if is_page and attachment.media_type != "text/html":
         raise Rejected("Slack withheld the file: the app needs the scope files:read")
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > most:
-            raise _too_large(most)
-    return bytes(data)
-
-
-def _too_large(most: int) -> Rejected:
-    return Rejected(f"the file is larger than {most:,} bytes")
+    return await read_at_most(response.content.iter_any(), most)
 
 
 async def upload(api: Api, to: Conversation, file: Upload) -> None:

@@ -10,7 +10,7 @@ from telegram.error import BadRequest, NetworkError, RetryAfter, TelegramError
 from telegram.request import BaseRequest, RequestData
 
 from channels.telegram.errors import BAD_TOKEN, NotSent, translate
-from gateway.chat.port import Misconfigured, Rejected, Unavailable
+from gateway.chat.port import Misconfigured, Rejected, Unavailable, read_at_most
 from gateway.proxies import proxy_for
 
 POLL_SECONDS = 25
@@ -104,7 +104,7 @@ class Api:
 
     async def fetch(self, path: str, most: int) -> bytes:
         """The file at a path that `getFile` gave."""
-        url, data = f"{self._bot.base_file_url}/{path}", bytearray()
+        url = f"{self._bot.base_file_url}/{path}"
         try:
             async with self._request.http.get(
                 url, allow_redirects=False, timeout=_TRANSFER
@@ -114,10 +114,6 @@ class Api:
                     raise (Unavailable if passing else Rejected)(
                         f"Telegram download: HTTP {response.status}"
                     )
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > most:
-                        raise Rejected(f"the file is larger than {most:,} bytes")
+                return await read_at_most(response.content.iter_any(), most)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(f"Telegram download: {type(error).__name__}") from None
-        return bytes(data)

@@ -24,6 +24,7 @@ from gateway.chat.port import (
     Misconfigured,
     Post,
     Rejected,
+    TooLarge,
     Unavailable,
     Upload,
 )
@@ -180,7 +181,7 @@ class TelegramChannel:
     async def download(self, attachment: Attachment, most: int) -> bytes:
         """Fetch a file by its id."""
         if attachment.size > most:
-            raise Rejected(f"the file is larger than {most:,} bytes")
+            raise TooLarge(most)
         file = await self._api.call("getFile", file_id=attachment.ref)
         if "file_path" not in file:
             raise Rejected("Telegram no longer has this file")

@@ -25,6 +25,7 @@ from gateway.chat.port import (
     MessageId,
     Post,
     Rejected,
+    TooLarge,
     Upload,
 )
 
@@ -135,7 +136,7 @@ class WebChannel:
         if data is None:
             raise Rejected("the file is no longer there")
         if len(data) > most:
-            raise Rejected(f"the file is larger than {most} bytes")
+            raise TooLarge(most)
         return data
 
     async def _require(self, to: Conversation, message: MessageId) -> None:

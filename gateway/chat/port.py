@@ -7,7 +7,7 @@ a card says are decided behind `Host`, once, for every platform.
 its methods.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NewType, Protocol, runtime_checkable
@@ -236,6 +236,13 @@ class Unreachable(Rejected):
     """Nothing can be posted in this conversation: it is deleted, locked or closed to the bot."""
 
 
+class TooLarge(Rejected):
+    """The file to download has more than `most` bytes."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(f"the file is larger than {most:,} bytes")
+
+
 class Misconfigured(ChannelError):
     """The channel cannot work until an operator acts. One line: the setting and the remedy."""
 
@@ -376,7 +383,17 @@ class Downloads(Protocol):
     """Without it, the model is told that an attachment could not be read."""
 
     async def download(self, attachment: Attachment, most: int) -> bytes:
-        """Fetch a file, from the platform's own hosts only. `Rejected` past `most` bytes."""
+        """Fetch a file, from the platform's own hosts only. `TooLarge` past `most` bytes."""
+
+
+async def read_at_most(chunks: AsyncIterable[bytes], most: int) -> bytes:
+    """Join a download's chunks. Raises `TooLarge` as soon as they pass `most` bytes."""
+    data = bytearray()
+    async for chunk in chunks:
+        data += chunk
+        if len(data) > most:
+            raise TooLarge(most)
+    return bytes(data)
 
 
 @runtime_checkable
