@@ -17,7 +17,7 @@ _DIRECT, _THREADS, _WITH_THREADS = (1, 3), (10, 11, 12), (0, 5)  # channel types
 _PRIVATE_THREAD = 12
 _REPLY = 19
 _WRITTEN = (0, _REPLY, 20, 23)  # message types: plain, a reply, and bots' answers to commands
-_COMMAND, _PRESS, _SUBMISSION = 2, 3, 5  # interaction types
+_COMMAND, _PRESS, SUBMISSION = 2, 3, 5  # interaction types
 _VOICE = 1 << 13
 _MENTION = re.compile(r"<@[!&]?(\d+)>( ?)")
 _MESSAGE_LINK = re.compile(r"https://(?:\w+\.)?discord(?:app)?\.com/channels/(?:\d+|@me)/(\d+/\d+)")
@@ -155,12 +155,12 @@ def interaction(payload: Json, at: Place) -> Command | Click | None:
         text = " ".join(str(option.get("value", "")) for option in data.get("options") or ())
         sent_at = time_of(payload["id"])
         return Command(conversation, payload["id"], author, data["name"], text, sent_at, at.space)
-    if kind not in (_PRESS, _SUBMISSION):
+    if kind not in (_PRESS, SUBMISSION):
         return None
     if at.has_threads:
         thread = _replied_to(payload.get("message"))
         conversation = Conversation("discord", conversation.room, thread)
-    typed = "\n".join(_values(data)) if kind == _SUBMISSION else None
+    typed = "\n".join(_values(data)) if kind == SUBMISSION else None
     post = post_id(conversation, payload["message"]) if "message" in payload else None
     return Click(conversation, payload["id"], author, data["custom_id"], typed, post)
 

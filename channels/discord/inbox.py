@@ -29,8 +29,9 @@ class Inbox:
     def __init__(self, api: Api, known: servers.Servers, host: Host) -> None:
         self._api, self._servers, self._host = api, known, host
         self.tasks = Tasks()
-        self._last: dict[str, asyncio.Task[Response]] = {}  # of each busy conversation
-        self._forwards: dict[tuple[str, str], Json] = {}  # each sender's last message, if it is one
+        self._last: dict[str, asyncio.Task[Response]] = {}  # each conversation's newest delivery
+        # By channel and author: their latest message, if that was a forward.
+        self._forwards: dict[tuple[str, str], Json] = {}
 
     def take(self, event: str, data: Json) -> None:
         """Start on one of `EVENTS`, without waiting for it."""
@@ -59,20 +60,20 @@ class Inbox:
     def _take_message(self, data: Json, edited_at: float | None = None) -> None:
         if inbound.is_reported(data, self._servers.bot):
             place = self._servers.known(data["channel_id"])
-            # A thread has the id of the message that opens it, so the two share a line.
-            line = data["id"] if place and place.has_threads else data["channel_id"]
+            # A thread has the id of the message that opens it, so the two share a queue.
+            queue = data["id"] if place and place.has_threads else data["channel_id"]
             forward = self._forwards.pop(sender := (data["channel_id"], data["author"]["id"]), None)
             if content.forwarded(data):
                 self._forwards[sender] = data
                 if len(self._forwards) > _MOST_FORWARDS:
                     del self._forwards[next(iter(self._forwards))]
-            self._in_turn(line, partial(self._message, forward, edited_at), data)
+            self._in_turn(queue, partial(self._message, forward, edited_at), data)
 
     def _in_turn(
-        self, line: str, deliver: Callable[[Json], Awaitable[Response]], data: Json
+        self, queue: str, deliver: Callable[[Json], Awaitable[Response]], data: Json
     ) -> asyncio.Task[Response]:
         """Deliver after all earlier events of the conversation. Others do not wait for it."""
-        previous = self._last.get(line)
+        previous = self._last.get(queue)
 
         async def run() -> Response:
             try:
@@ -83,10 +84,10 @@ class Inbox:
                 log.error("skipped event %s (%s)", data.get("id"), type(error).__name__)
                 return None
             finally:
-                if self._last[line] is task:
-                    del self._last[line]
+                if self._last[queue] is task:
+                    del self._last[queue]
 
-        task = self._last[line] = self.tasks.spawn(run())
+        task = self._last[queue] = self.tasks.spawn(run())
         return task
 
     async def _message(self, forward: Json | None, edited_at: float | None, data: Json) -> Response:

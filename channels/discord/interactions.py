@@ -6,11 +6,11 @@ from functools import partial
 
 from channels.discord import render
 from channels.discord.api import Api, Json
+from channels.discord.inbound import SUBMISSION
 from gateway.chat.port import ChannelError, Form, Response, Whisper
 
 _WAIT_SECONDS = 2  # the rest is for the network, both ways
 _REPLY, _THINK, _ACKNOWLEDGE, _MODAL = 4, 5, 6, 9  # callback types
-_SUBMISSION = 5
 _CALLBACK = "/interactions/{webhook_id}/{webhook_token}/callback"
 _WEBHOOK = "/webhooks/{webhook_id}/{webhook_token}"
 
@@ -32,7 +32,7 @@ async def _answer(api: Api, interaction: Json, outcome: asyncio.Task[Response]) 
 
     await asyncio.wait([outcome], timeout=_WAIT_SECONDS)
     if outcome.done() and (response := outcome.result()):
-        if isinstance(response, Form) and interaction["type"] != _SUBMISSION:
+        if isinstance(response, Form) and interaction["type"] != SUBMISSION:
             await respond({"type": _MODAL, "data": render.modal(response)})
         else:
             await respond({"type": _REPLY, "data": _whisper(response)})

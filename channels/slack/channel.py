@@ -133,7 +133,8 @@ class SlackChannel:
     async def typing(self, to: Conversation, on: bool) -> None:
         """Set a thread's status. Outside threads Slack has none."""
         (self._working.add if on else self._working.discard)(to)
-        # A post does not end the status, so taking it down is worth more than one try.
+        # A post does not end the status, so taking it down is worth more than one try. The loop
+        # goes on only when `_optional` has swallowed a failure.
         for pause in (0,) if on else (0, 5, 60):
             await asyncio.sleep(pause)
             async with self._optional("status") as offered:

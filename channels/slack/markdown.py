@@ -1,5 +1,6 @@
 """Markdown as Slack blocks."""
 
+import html
 import re
 from itertools import groupby
 from typing import Any
@@ -59,7 +60,7 @@ def fallback(text: str) -> str:
     line = " ".join(" ".join(shown).split()) or text.strip()
     if len(line) > _FALLBACK_LENGTH:
         line = line[: _FALLBACK_LENGTH - 1] + "…"
-    return _quiet(_entities(line))
+    return _quiet(html.escape(line, quote=False))
 
 
 def measure(text: str) -> int:
@@ -110,16 +111,12 @@ def _write(block: Block) -> str:
     return "\n" + "".join(f"\n| {' | '.join(row)} |" for row in rows)
 
 
-def _entities(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
 def _quiet(text: str) -> str:
     return _BROADCAST.sub(f"@{INVISIBLE_BREAK}", text)
 
 
 def _escape(text: str) -> str:
-    text = _CONTROL.sub(lambda match: _entities(match[0]), text)
+    text = _CONTROL.sub(lambda match: html.escape(match[0], quote=False), text)
     return _quiet(_MARKUP.sub(r"\\\g<0>", text))
 
 

@@ -11,7 +11,7 @@ from gateway.chat.port import Button, Conversation, Form, Person, Post
 
 def message(post: Post) -> Json:
     """The arguments that `chat.postMessage` and `chat.update` share."""
-    blocks = list(markdown.plain_blocks(post.text) if post.plain else markdown.blocks(post.text))
+    blocks = markdown.plain_blocks(post.text) if post.plain else markdown.blocks(post.text)
     text = markdown.fallback(post.text)
     if post.notify and post.notify.id.isalnum():
         mention = f"<@{post.notify.id}>"

@@ -18,7 +18,7 @@ _FILES = {  # the name and type of a file that comes without them
     "document": ("file", ""),
     "animation": ("animation.mp4", "video/mp4"),
 }
-_DESCRIBED = {  # the fields that describe each
+_DESCRIBED = {  # kinds of message without text, and the fields that put each into words
     "sticker": ("emoji",),
     "poll": ("question",),
     "venue": ("title", "address"),
@@ -34,7 +34,7 @@ _DESCRIBED = {  # the fields that describe each
 
 
 def entities(raw: Json) -> list[Json]:
-    """Those of the text or of the caption."""
+    """The entities of the message's text, or else of its caption."""
     return raw.get("entities") or raw.get("caption_entities") or []
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from channels.telegram import content
+from gateway.chat.markdown import utf16
 from gateway.chat.port import (
     Click,
     Conversation,
@@ -84,7 +85,7 @@ class Reader:
         attachments = content.attachments(raw)
         if not (text or to_bot or attachments):
             return None  # a service message
-        size = len(raw.get("text", "").encode("utf-16-le")) // 2
+        size = utf16(raw.get("text", ""))
         if _NEARLY_FULL <= size < _FULL and len(text[-1000:].split()) > 1:
             text += "\n"  # a client cuts a paste at a break, which Telegram then trims
         to_others = False

@@ -45,7 +45,7 @@ class Inbox:
     def __init__(self, api: Api, reader: Reader, host: Host) -> None:
         self._api, self._reader, self._host = api, reader, host
         self._tasks = Tasks()
-        self._newest = WeakValueDictionary[str, asyncio.Task[None]]()  # queued for each chat
+        self._newest = WeakValueDictionary[str, asyncio.Task[None]]()  # each chat's last update
 
     async def connect(self) -> None:
         """Tell the host that updates flow, and set the command menu."""

@@ -133,7 +133,7 @@ class Server:
                 break
             await self._store.until_changed(changed)
             self._listening()
-        # Read second, these can be ahead of the revision and come again, but never be missed.
+        # Messages are read after the threads, so a page may get one twice but never misses one.
         messages = await self._store.messages(seen.thread, after)
         return web.json_response(
             {

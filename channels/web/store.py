@@ -22,7 +22,7 @@ Row = sqlite3.Row
 
 _NEXT = "(SELECT coalesce(max(revision), 0) + 1 FROM threads)"
 _IN_MESSAGES = "SELECT json_extract(value, '$.ref') FROM messages, json_each(files)"
-# The setting takes effect only when the file is written anew.
+# `auto_vacuum` gives deleted rows' space back, but only once `VACUUM` has rewritten the file.
 _LET_SHRINK = "PRAGMA auto_vacuum = FULL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -179,7 +179,7 @@ class Store:
         await self._run("INSERT OR IGNORE INTO file_threads VALUES (?, ?)", id, thread)
         query = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)"
         await self._run(query, id, file.name, file.media_type, file.data)
-        return _attachment(id, file.name, file.media_type, len(file.data))
+        return Attachment(id, file.name, file.media_type, len(file.data))
 
     async def discard_file(self, id: str) -> None:
         """Remove a file that was taken out of a draft. One that a message holds stays."""
@@ -190,7 +190,7 @@ class Store:
         """A stored file's name, type and size."""
         query = "SELECT id, name, media_type, length(data) FROM files WHERE id = ?"
         rows = await self._run(query, id)
-        return _attachment(*rows[0]) if rows else None
+        return Attachment(*rows[0]) if rows else None
 
     async def file(self, id: str) -> bytes | None:
         """A stored file's bytes."""
@@ -266,10 +266,6 @@ class Store:
             return list(await self._db.execute_fetchall(query, values))
         except sqlite3.Error as error:
             raise Unavailable(f"the web chat's database failed: {error}") from error
-
-
-def _attachment(id: str, name: str, media_type: str, size: int) -> Attachment:
-    return Attachment(id, name, media_type, size)
 
 
 def _json(records: Sequence[Any]) -> str:
