@@ -34,6 +34,8 @@ from gateway.masking import keep_secret
 
 log = logging.getLogger(__name__)
 
+_OPTIONAL_SECONDS = 2  # the longest wait for a thread's status or title
+
 
 class SlackChannel:
     """One Slack app in one workspace: Socket Mode with `app_token`, else HTTP."""
@@ -211,7 +213,7 @@ class SlackChannel:
     async def _optional(self, feature: str) -> AsyncIterator[bool]:
         """Yield whether to try `feature`, which only some apps have, and swallow its failures."""
         try:
-            async with asyncio.timeout(2):
+            async with asyncio.timeout(_OPTIONAL_SECONDS):
                 yield feature not in self._not_offered
         except NotOffered as error:
             self._not_offered.add(feature)

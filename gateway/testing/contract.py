@@ -111,7 +111,7 @@ class ChannelContract:
         needs(chat.driver, "retries")
         chat.host.fail = 1
         await chat.driver.say(await chat.driver.direct(), "keep me")
-        message = await chat.host.next(10)
+        message = await chat.host.next()
 
         assert [message.id] == [refused.id for refused in chat.host.refused]
 

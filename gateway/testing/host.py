@@ -49,7 +49,7 @@ class RecordingHost:
         """Keep the room's old and new id."""
         self.moves.append((room, to))
 
-    async def next(self, seconds: float = 5) -> Any:
+    async def next(self, seconds: float = 15) -> Any:
         """The oldest thing received that no earlier call returned."""
         return await asyncio.wait_for(self._unread.get(), seconds)
 

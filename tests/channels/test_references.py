@@ -189,7 +189,8 @@ async def test_a_forward_that_arrives_while_its_comment_is_answered_joins_it(tg,
 
 
 @pytest.mark.parametrize("direct", [True, False])
-async def test_a_discord_forward_and_its_comment_are_one_request(discord, direct):
+async def test_a_discord_forward_and_its_comment_are_one_request(discord, direct, monkeypatch):
+    monkeypatch.setattr(messages, "_PARTS_WAIT", 2)  # a busy machine must not split them
     channel = discord.chat.dm(discord.alice).channel if direct else d.GENERAL
     copy = [{"message": {"content": "login fails"}}]
     discord.chat.write(discord.alice, "", channel, message_snapshots=copy)
@@ -245,8 +246,8 @@ async def test_a_telegram_edit_that_adds_the_mention_is_answered_once(tg):
         edit = {"text": f"{CALL_TELEGRAM} fix the build{ending}", "edit_date": int(time.time())}
         await tg.chat.push(said | edit, kind="edited_message")
     await shown_with(tg, "fix the build")
-    await tg.chat.push(in_group(tg, tg.alice, f"{CALL_TELEGRAM} last"))
-    await shown_with(tg, "last")
+    await tg.chat.push(in_group(tg, tg.alice, f"{CALL_TELEGRAM} {(last := marker())}"))
+    await shown_with(tg, last)
     await tg.idle()
     assert len(tg.model.requests) == 2
 

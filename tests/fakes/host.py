@@ -3,7 +3,7 @@
 import asyncio
 
 
-async def until(probe, seconds=5):
+async def until(probe, seconds=15):
     """Return `probe()` once it is truthy."""
     async with asyncio.timeout(seconds):
         while not (found := probe()):

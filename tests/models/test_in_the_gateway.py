@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 
 import pytest
 
@@ -101,7 +102,8 @@ async def test_declined_words_leave_the_chat_before_the_fallback_model_answers()
 
 
 async def test_a_declined_reply_counts_against_the_budget():
-    toml = "[budget]\ntokens_per_day = 50"
+    noon = f"Etc/GMT{time.gmtime().tm_hour - 12:+}"  # a zone whose day does not end in this test
+    toml = f'[budget]\ntokens_per_day = 50\ntimezone = "{noon}"'
     async with Anthropic() as server, running(toml=toml, env=reaching(server)) as stage:
         chat = stage.dm()
         server.will(server.reply(finish="filtered"))

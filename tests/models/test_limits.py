@@ -31,6 +31,9 @@ async def test_a_silent_stream_times_out(connect, monkeypatch, kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", PINGS)
 async def test_pings_count_as_life(connect, monkeypatch, kind):
+    server, model = await connect(kind)
+    server.will(kind.reply("Loaded."))
+    await ask(model)  # what a first reply imports would hold up the pings
     monkeypatch.setattr(options, "SILENCE_SECONDS", 1.5)
     server, model = await connect(kind)
     first, *rest = kind.reply("Thought it over.")

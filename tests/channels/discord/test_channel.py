@@ -107,7 +107,7 @@ async def test_a_key_posts_once_and_shows_its_latest_text(server, channel, threa
 
 
 async def test_a_post_is_found_after_its_nonce_is_forgotten(channel, thread, monkeypatch):
-    monkeypatch.setattr(module, "_NONCE_SECONDS", 0)
+    monkeypatch.setattr(module, "_NONCE_SECONDS", -60)  # also for a `since` in the future
     where, since = thread[1], time.time() - 0.01
     sent = await channel.send(where, CARD, "k")
     assert await channel.find(where, CARD, "k", since) == sent

@@ -12,6 +12,7 @@ DELETE = "DELETE /webhooks/{app}/{token}/messages/{message}"
 
 
 async def test_every_command_is_offered_with_optional_text(server, host):
+    await until(lambda: server.commands)
     assert [command["name"] for command in server.commands] == list(COMMANDS)
     assert not any(option["required"] for c in server.commands for option in c["options"])
 

@@ -5,6 +5,13 @@ from fakes.slack import FullerSlack
 from gateway.testing import listening
 
 
+@pytest.fixture(autouse=True)
+def no_haste(monkeypatch):
+    """A busy machine must not pass for a slow Slack."""
+    monkeypatch.setattr("channels.slack.directory._PATIENCE", 30)
+    monkeypatch.setattr("channels.slack.channel._OPTIONAL_SECONDS", 30)
+
+
 @pytest.fixture
 async def slack():
     async with FullerSlack() as simulator:

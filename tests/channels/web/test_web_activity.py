@@ -1,7 +1,7 @@
 """The Activity view in a real browser, against the whole gateway."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -29,14 +29,18 @@ async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge
         await click(group, "Approve", by=stage.carol)
         await click(group, "Approve")
         await ask(group, fail(say("never"), status=401), text=secret, by=stage.bob)
+        # Both runs count for one day, and their bar is found by its date, even across midnight.
+        [first, _] = await stage.rows(
+            "UPDATE runs SET day = (SELECT min(day) FROM runs) RETURNING day"
+        )
+        day = date.fromisoformat(first["day"])
         await visit(page, stage)
 
         await page.get_by_role("link", name="Activity").click()
 
         await expect(page.locator("#figures dd").nth(3)).to_have_text("1 · 0 merged")
-        await expect(page.locator(".bars").first.locator("li").last).to_have_attribute(
-            "title", re.compile(": 2, 1 failed")
-        )
+        bar = page.locator(".bars").first.get_by_title(f"{day:%b} {day.day}: 2, 1 failed")
+        await expect(bar).to_have_count(1)
         await expect(page.locator("#runs b")).to_contain_text([secret, "<i>Greet"])
         await page.get_by_label("Outcome").select_option("Failed")
         await expect(page.locator("#runs a")).to_contain_text(["was refused"])

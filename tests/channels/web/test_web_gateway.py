@@ -1,5 +1,7 @@
 """The page in a real browser, against the whole gateway."""
 
+import asyncio
+import contextlib
 import re
 import time
 
@@ -9,7 +11,7 @@ from fakes.command import files_holding
 from fakes.gateway import PLATFORMS
 from fakes.talk import ask, plan, running
 from fakes.web import Client, send, visit
-from rig.script import call, fail, marker, say, script, slow, stream
+from rig.script import call, fail, marker, say, script, stream
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +24,8 @@ async def test_a_failure_marks_its_thread_and_each_firing_has_its_own_time(page)
     async with running(env=WEB) as stage:
         await visit(page, stage)
         prompt = script(say("fired"))
-        await send(page, script(call("schedule", cron="0 9 * * *", timezone="UTC", prompt=prompt)))
+        cron = f"0 {(time.gmtime().tm_hour + 12) % 24} * * *"  # never due by itself in this test
+        await send(page, script(call("schedule", cron=cron, timezone="UTC", prompt=prompt)))
         await page.get_by_role("button", name="Approve").click()
         await expect(page.locator(".card.open")).to_have_count(0)
         fired = page.locator(".posted", has=page.get_by_text("fired", exact=True))
@@ -33,10 +36,29 @@ async def test_a_failure_marks_its_thread_and_each_firing_has_its_own_time(page)
         for stamp in await fired.locator("time").all():
             await expect(stamp).to_be_visible()
 
-        await send(page, script(slow(fail(say("never"), status=401), 1)))
-        await page.get_by_role("link", name="New thread").click()
+        await stage.idle()
+        with posts_held(stage):
+            await send(page, script(fail(say("never"), status=401)))
+            await page.get_by_role("link", name="New thread").click()
+            await expect(page.locator("#title")).to_have_text("New thread")
 
         await expect(page.locator("#threads").get_by_role("img", name="unread")).to_be_visible()
+
+
+@contextlib.contextmanager
+def posts_held(stage):
+    """Nothing is posted in the web chat until the block ends."""
+    channel, ended = stage.gateway.chat.channels["web"].channel, asyncio.Event()
+
+    async def held(*args, send=channel.send):
+        await ended.wait()
+        return await send(*args)
+
+    channel.send = held
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 async def fire_schedules(stage):
