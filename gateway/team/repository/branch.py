@@ -12,6 +12,7 @@ Its git directory holds, beside git's own:
     conflicts             the paths in which a merge has left conflict markers
     landed                the id of the latest plan whose work the default branch has
     merged                the head of the branch's pull request when that was merged
+    unmerged              the commits that were compared when the branch last had unmerged work
     kept                  ignored files that the agent wrote, which outlast an idle checkout
     described             every line that we have written on its pull requests
     generated             what set-up made
@@ -152,7 +153,7 @@ class Branch:
     @property
     def is_unfinished(self) -> bool:
         """Whether a run may have left changes that are not committed."""
-        return self.paths.is_checked_out and self._credit.exists()
+        return self._credit.exists() and not self._deferred.exists()
 
     def has_begun(self, run_id: str) -> bool:
         """Whether this run has had the files before, so that they must not move under it."""
@@ -165,7 +166,7 @@ class Branch:
     async def open(self, thread_id: str, attribution: Attribution, fetched: Fetched | None) -> None:
         """Get ready for a run. Given a fetch, follow the default branch if possible.
 
-        Files that are not checked out stay so until `check_out`.
+        Files that are not checked out stay so until `bring_files`.
         """
         if self.paths.exists and not (self.paths.is_checked_out or self._deferred.exists()):
             await self.check_out()  # a crash has cut one off
@@ -185,9 +186,11 @@ class Branch:
             await self._write_first_files()
         elif is_worth_retrying and await self._is_clean():
             await self.check_out()
-        else:
-            await self.show()
         self.attribute(attribution)
+
+    async def bring_files(self) -> None:
+        """Get all files, and the agent's `.git`, ready for a run's tools."""
+        await (self.show() if self.paths.is_checked_out else self.check_out())
 
     def attribute(self, attribution: Attribution) -> None:
         """Say whose work the next changes are, in case their run never gets to commit them."""
@@ -246,9 +249,13 @@ class Branch:
     async def finish(self, attribution: Attribution) -> None:
         """Commit the work of a run that has come to its end."""
         await self.commit(attribution)
-        self._credit.unlink(missing_ok=True)
+        self.close()
         if self.paths.is_checked_out and self.paths.submodules.get():
             await self._submodules.restore()
+
+    def close(self) -> None:
+        """Note that the run has ended with nothing left to commit."""
+        self._credit.unlink(missing_ok=True)
 
     async def commit_unfinished(self, *, build_output: bool = True) -> None:
         """Commit what a run has left, under that run's names.
@@ -303,7 +310,7 @@ class Branch:
     async def show(self) -> None:
         """Bring the agent's `.git` up to date with the branch and the last fetch."""
         if not self._deferred.exists():
-            await files.show(self.git, self._root, await self._view("HEAD"))
+            await files.show(self.git, self._root, await self._view(await self._head()))
 
     async def export(self, commit: str, folder: Path) -> None:
         """Write exactly the files of `commit` into an empty folder, with a `.git` to read."""
@@ -313,7 +320,8 @@ class Branch:
             await outer("read-tree", "--reset", "-u", commit)
             if entries := await submodules.files_of(git, commit):
                 await inner("read-tree", "--reset", "-u", await git.make_tree(entries))
-            (await self._view(commit)).write(folder / ".git", outer.index)
+            view = await self._view(await git("rev-parse", commit))
+            view.write(folder / ".git", outer.index)
 
     async def remove_files(self) -> None:
         """Free the disk of all that a commit can bring back, and of build output."""
@@ -340,13 +348,20 @@ class Branch:
     async def _follow(self, thread_id: str, default: str, published: str | None) -> None:
         """Move to the default branch's commit, unless the branch has work that is not merged."""
         git, is_new_thread = self.git, not self.is_for(thread_id)
-        head, base = (await git("rev-parse", "HEAD", self.base)).split()
-        if (default == base and not is_new_thread) or not await self._is_clean():
+        head, base = await self._head(), await git.commit_at(self.base)
+        if default == base and not is_new_thread:
+            return
+        # The answer stays the same until one of these moves, or the forge reports a merge.
+        compared, unmerged = f"{head} {base} {default} {published}", git.directory / "unmerged"
+        if read(unmerged) == compared and not (git.directory / "merged").exists():
+            return
+        if not await self._is_clean() or await self._head() != head:  # that committed more work
             return
         tips = {head, published or head}
         if published and published != head and await git.contains(published, head):
             tips = {published}
         if not all([await self._has_landed(tip, default) for tip in tips]):
+            write(unmerged, compared)
             return
         if is_new_thread:
             await self.move(default, default, _name_for(thread_id))
@@ -380,7 +395,7 @@ class Branch:
             self.conflicts.set(())
 
     async def _write_first_files(self) -> None:
-        if read(self._deferred) == (head := await self.git("rev-parse", "HEAD")):
+        if read(self._deferred) == (head := await self._head()):
             return
         if (entries := await first_files.find(self.git)) is None:
             await self.check_out()
@@ -390,10 +405,13 @@ class Branch:
             await self.git("read-tree", "--reset", "-u", await self.git.make_tree(entries))
         write(self._deferred, head)
 
-    async def _view(self, commit: str) -> files.View:
+    async def _head(self) -> str:
+        return await self.git.commit_at(f"refs/heads/{self.name}")
+
+    async def _view(self, head: str) -> files.View:
         remote = self.paths.remote
         fetched = remote.last_fetch
-        head, base = (await self.git("rev-parse", commit, self.base)).split()
+        base = await self.git.commit_at(self.base)
         default = {fetched.default: fetched.tip} if fetched.default and fetched.tip else {}
         heads = {"base": base, **default, self.name: head}
         return files.View(self.name, heads, remote.refs, fetched.default, self.paths.stores)

@@ -174,6 +174,10 @@ class Git:
         found = await self("cat-file", "--batch-check=%(objectname)", "-z", stdin=f"{name}\0")
         return "" if found.endswith(" missing") else found
 
+    async def commit_at(self, ref: str) -> str:
+        """The commit at a full ref. Unless the ref has been packed, this starts no process."""
+        return read(self.directory / ref).strip() or await self("rev-parse", ref)
+
     async def commit(self, tree: str, message: str, *parents: str) -> str:
         """Make a commit and return its id. No ref moves."""
         options = (word for parent in parents for word in ("-p", parent))

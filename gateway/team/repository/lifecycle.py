@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from weakref import WeakSet
 
 from gateway.chat.approvals.cards import clipped
 from gateway.chat.approvals.terms import approvers_of
@@ -40,27 +41,30 @@ class Lifecycle(Extension):
     def __init__(self, storage: Storage, outbox: Outbox, timers: Timers, paths_of: PathsOf) -> None:
         self._storage, self._outbox, self._timers = storage, outbox, timers
         self._paths_of = paths_of
+        self._with_files: WeakSet[RunLease] = WeakSet()  # the others have nothing to commit
 
     async def begin(self, lease: RunLease) -> None:
         """Fetch, and follow the default branch if there is nothing to lose."""
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
         async with self._preparing(lease, checkout) as branch:
-            if branch.is_unfinished:  # perhaps by another process
-                checkout.may_have_changed(by_command=True)
+            was_unfinished = branch.is_unfinished  # perhaps in another process
             is_new = not branch.has_begun(lease.run.id)
             fetched = await self._fetch(lease, branch) if is_new else None
             await branch.open(lease.thread.id, Attribution.of(lease.thread), fetched)
             await _mark_plan(lease, branch)
+            if was_unfinished:
+                checkout.may_have_changed(by_command=True)
+                await self._bring_files(lease, branch)
 
     async def before_tool(self, lease: RunLease, tool: Tool) -> None:
         """Check the files out. A run that only talks never needs them."""
         if not (tool.needs_files and isinstance(checkout := lease.core.workspace, Checkout)):
             return
-        if not checkout.paths.is_checked_out:
+        if not self._has_files(lease, checkout):
             async with self._preparing(lease, checkout) as branch:
-                if not checkout.paths.is_checked_out:  # a subagent may have been quicker
-                    await branch.check_out()
+                if not self._has_files(lease, checkout):  # a subagent may have been quicker
+                    await self._bring_files(lease, branch)
         if not tool.read_only:
             checkout.may_have_changed(by_command=tool.category != "edit")
 
@@ -101,6 +105,9 @@ class Lifecycle(Extension):
         checkout.may_have_changed(by_command=False)  # what is committed needs no more warning
         try:
             async with checkout.paths.branch() as branch:
+                if lease not in self._with_files:
+                    branch.close()
+                    return
                 await branch.finish(Attribution.of(lease.thread))
                 if written := await branch.written_in_submodules():
                     await self._warn(lease, f"Not committed: {refusal_for(written)}.")
@@ -137,6 +144,13 @@ class Lifecycle(Extension):
                     await branch.remove_files()
         except GitError:
             log.warning("the idle checkout %s stays: its work cannot be committed", paths.name)
+
+    def _has_files(self, lease: RunLease, checkout: Checkout) -> bool:
+        return lease in self._with_files and checkout.paths.is_checked_out
+
+    async def _bring_files(self, lease: RunLease, branch: Branch) -> None:
+        await branch.bring_files()
+        self._with_files.add(lease)
 
     @asynccontextmanager
     async def _preparing(self, lease: RunLease, checkout: Checkout) -> AsyncIterator[Branch]:

@@ -77,8 +77,8 @@ async def opened(paths, thread=None, *, uses_tools=True):
     fetched = await paths.remote.fetch()
     async with paths.branch() as branch:
         await branch.open(thread or paths.name, Attribution(run_id=str(uuid4())), fetched)
-        if uses_tools and not paths.is_checked_out:
-            await branch.check_out()
+        if uses_tools:
+            await branch.bring_files()
     return paths
 
 

@@ -9,6 +9,7 @@ from fakes.forges import table
 from fakes.gateway import running
 from fakes.repository import git
 from fakes.telegram import FakeTelegram, message
+from gateway.team.repository.git import Git
 from gateway.tools.sandbox.sandbox import Sandbox
 from rig.script import call, marker, result, say, script, slow
 from rig.talk import Talk
@@ -176,7 +177,7 @@ async def test_the_agent_reads_the_history_in_the_sandbox_and_cannot_change_it(g
         assert " M greeting.txt" in told and "-two\n+three" in told
         assert "Change greeting.txt\nA colleague's change" in told
         assert "Read-only file system" in told
-        assert "\nobjects\n" in told and "refs" not in told and "GITHUB_TOKEN" not in told
+        assert "\nobjects\n" in told and "\nrefs\n" not in told and "GITHUB_TOKEN" not in told
 
 
 @pytest.mark.slow
@@ -217,6 +218,52 @@ async def test_talk_needs_no_checkout_and_the_model_is_warned_of_build_output(gi
         await dm.turn()  # they are committed by now
         told = [str(one) for one in stage.model.requests[-1].body["messages"]]
         assert "will be committed" not in [one for one in told if "Where you are now" in one][-1]
+
+
+async def test_a_turn_that_only_talks_starts_no_git_process(github, monkeypatch):
+    started, real = [], Git.__call__
+    monkeypatch.setattr(Git, "__call__", lambda *a, **k: started.append(a[1]) or real(*a, **k))
+    monkeypatch.setattr("gateway.team.repository.lifecycle._RECENT_SECONDS", 3600)
+
+    async def processes(*steps):
+        started.clear()
+        await dm.turn(*steps)
+        await stage.idle()
+        return started
+
+    async with team(github, env=BUILD) as stage:
+        dm = stage.dm()
+        assert await processes() and await processes() == []
+        assert await processes(write("two\n")) and await processes() == []
+
+        await github.push({"other.txt": "theirs\n"})
+        (home(stage).with_name("mirror") / "expired").write_text(repr(time.time()))
+        assert "fetch" in await processes() and await processes() == []
+        await dm.turn(READ)
+        assert git(home(stage) / "files", "show", "origin/main:other.txt") == "theirs"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["idle", "Approve", "Deny"])
+async def test_neither_idling_nor_an_undo_commits_a_stopped_runs_build_output(github, then):
+    async with team(github, '[permissions.tools]\nexecute_command = "allow"') as stage:
+        install = call("execute_command", command="mkdir node_modules; touch node_modules/a.js b")
+        steps = (install, write("meant", "venv/own.py"), call("ask_user", question="More?"))
+        await planned(dm := stage.dm(), "Half", *steps)
+        await command(dm, "stop")
+        if then == "idle":
+            await time_passes(stage)
+        else:
+            await command(dm, "undo")
+            await dm.click(then)
+            await stage.idle()
+
+        committed = git(home(stage) / "git", "log", "--format=", "--name-only").split()
+        assert {*committed} == {"greeting.txt", "b", "venv/own.py"}
+        if then != "idle":
+            await dm.turn()
+            told = [str(one) for one in stage.model.requests[-1].body["messages"]]
+            assert "1 in node_modules/" in [one for one in told if "Where you are now" in one][-1]
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])
