@@ -13,7 +13,7 @@ Its git directory holds, beside git's own:
     landed                the id of the latest plan whose work the default branch has
     merged                the head of the branch's pull request when that was merged
     unmerged              the commits that were compared when the branch last had unmerged work
-    kept                  ignored files that the agent wrote, which outlast an idle checkout
+    kept                  files that the agent wrote and that must not be taken for build output
     described             every line that we have written on its pull requests
     generated             what set-up made
 """
@@ -94,8 +94,8 @@ class CheckoutPaths:
 
     @property
     def kept(self) -> files.PathList:
-        """Ignored files that the agent wrote on purpose."""
-        return files.PathList(self.directory / "kept")
+        """What the agent wrote on purpose, although it is ignored or looks like build output."""
+        return files.kept(self.directory)
 
     @property
     def missing(self) -> list[str]:
@@ -174,7 +174,7 @@ class Branch:
         if is_new_run and self._credit.exists():
             # If this fails, the run that is starting is the only one that can mend the cause.
             with suppress(GitError):
-                await self.commit_unfinished(build_output=False)
+                await self.commit_unfinished()
         if not self.paths.exists:
             await self._create(thread_id, self.paths.remote.last_fetch.tip)
         elif fetched and fetched.tip:
@@ -197,12 +197,13 @@ class Branch:
         if read(self._credit) != (text := attribution.model_dump_json()):
             write(self._credit, text)
 
-    async def tree(self) -> str:
+    async def tree(self, *, build_output: bool = True) -> str:
         """The files as they would be committed now. Looking does not make git track any."""
         if not self.paths.is_checked_out:
             return await self.git("rev-parse", "HEAD^{tree}")
         with self.git.draft_index(copy=True) as draft:
-            return await files.snapshot(draft, self._root, self.paths.submodules.get())
+            linked = self.paths.submodules.get()
+            return await files.snapshot(draft, self._root, linked, build_output=build_output)
 
     async def commit(
         self, attribution: Attribution, prefix: str = "", *, build_output: bool = True
@@ -257,18 +258,18 @@ class Branch:
         """Note that the run has ended with nothing left to commit."""
         self._credit.unlink(missing_ok=True)
 
-    async def commit_unfinished(self, *, build_output: bool = True) -> None:
+    async def commit_unfinished(self) -> None:
         """Commit what a run has left, under that run's names.
 
-        `build_output` is left out where a model goes on from here, and can be warned of it first.
+        New build output is left out, because no model has been warned of it yet.
         """
-        await self.commit(self._last_attribution(), UNFINISHED, build_output=build_output)
+        await self.commit(self._last_attribution(), UNFINISHED, build_output=False)
 
     async def mark(self, plan: Plan) -> None:
         """Make the checkpoint of a plan. A repeat does nothing."""
         if all(one.id != plan.id for one in await self.checkpoints.newest_first()):
             with suppress(GitError):  # the plan may be to mend the cause
-                await self.commit_unfinished(build_output=False)
+                await self.commit_unfinished()
             await self.checkpoints.add(plan)
 
     async def go_back(self, target: Checkpoint, attribution: Attribution) -> None:
@@ -383,7 +384,7 @@ class Branch:
     async def _is_clean(self) -> bool:
         """Commit what is left, and say whether a checkout would now overwrite nothing."""
         try:
-            await self.commit_unfinished(build_output=False)
+            await self.commit_unfinished()
             return not await self.written_in_submodules()
         except GitError:
             return False

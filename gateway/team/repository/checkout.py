@@ -71,11 +71,13 @@ class Checkout(Workspace):
         return None
 
     async def after_write(self, relative: PurePosixPath) -> str:
-        """Say so if the file will never be committed, and then keep it when the checkout idles."""
+        """Keep the file from passing for build output, and say so if it will never be committed."""
         async with self._branch() as branch:
-            if not await files.ignored(branch.git, [str(relative)]):
-                return ""
-            self.paths.kept.set([*self.paths.kept.get(), str(relative)])
+            is_ignored = await files.ignored(branch.git, [path := str(relative)])
+            if is_ignored or files.BUILD_OUTPUT.search(path):
+                self.paths.kept.set([*self.paths.kept.get(), path])
+        if not is_ignored:
+            return ""
         return "Git ignores this path: the file stays here, but is never committed or published."
 
     def may_have_changed(self, *, by_command: bool) -> None:

@@ -49,6 +49,11 @@ def generated(git_directory: Path) -> PathList:
     return PathList(git_directory / "generated")
 
 
+def kept(git_directory: Path) -> PathList:
+    """What the agent wrote on purpose, although it is ignored or looks like build output."""
+    return PathList(git_directory / "kept")
+
+
 @dataclass(frozen=True)
 class View:
     """What a `.git` for the agent shows."""
@@ -94,7 +99,7 @@ async def snapshot(
 ) -> str:
     """Bring the index up to date with the files, and return their tree.
 
-    Without `build_output`, new files that look like it stay untracked.
+    Without `build_output`, new files that look like it stay untracked, unless they are `kept`.
 
     Not `git add`: that runs git inside nested repositories, under their configuration, and
     records a link to each in place of its files.
@@ -108,8 +113,11 @@ async def snapshot(
         (changed if status != "D" and is_file else gone).append(path)
     await _update(git, gone, "--force-remove")
     placeholders: set[str] = set()
+    meant = set(kept(git.directory).get())
     while True:
-        found = [p for p in await untracked(git) if build_output or not BUILD_OUTPUT.search(p)]
+        found = await untracked(git)
+        if not build_output:
+            found = [path for path in found if path in meant or not BUILD_OUTPUT.search(path)]
         # Git lists a nested repository as a folder, unless it already tracks something in there.
         if not (nested := {f"{p}.threadgate" for p in found if p.endswith("/")} - placeholders):
             break
@@ -154,14 +162,14 @@ async def still_ignoring(git: Git) -> AsyncIterator[None]:
         write(exclude, read(exclude) + "".join(f"{_pattern(path)}\n" for path in exposed))
 
 
-async def clear(git: Git, root: Path, kept: Collection[str], beside: Iterable[Path]) -> None:
-    """Remove all but the uploads and the `kept` files, which no commit could bring back.
+async def clear(git: Git, root: Path, spared: Collection[str], beside: Iterable[Path]) -> None:
+    """Remove all but the uploads and the `spared` files, which no commit could bring back.
 
     The folders `beside` the root go too.
     """
     for folder in beside:
         _set_aside(git, folder)
-    keep = {root / path for path in (UPLOADS, *kept)}
+    keep = {root / path for path in (UPLOADS, *spared)}
     above = {parent for path in keep for parent in path.parents}
 
     def sweep(folder: Path) -> None:
@@ -174,7 +182,7 @@ async def clear(git: Git, root: Path, kept: Collection[str], beside: Iterable[Pa
     sweep(root)
     if not any(root.iterdir()):
         root.rmdir()
-    if not kept:
+    if not spared:
         (git.directory / "info/exclude").unlink(missing_ok=True)
     await _empty_trash(git)
 

@@ -101,6 +101,8 @@ class Lifecycle(Extension):
         """Commit the run's work, and say what could not be committed."""
         if not isinstance(checkout := lease.core.workspace, Checkout):
             return
+        if lease.run.input.call:  # `/undo` commits by itself, and has no model to warn of clutter
+            return
         await checkout.servers.stop(lease.thread.id)  # so that no file changes after the commit
         checkout.may_have_changed(by_command=False)  # what is committed needs no more warning
         try:

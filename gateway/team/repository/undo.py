@@ -63,7 +63,8 @@ class Undo(Extension):
             raise Halt("This place no longer has a repository.")
         try:
             async with workspace.paths.branch() as branch:
-                tree, checkpoints = await branch.tree(), await branch.checkpoints.newest_first()
+                tree = await branch.tree(build_output=False)  # which an undo leaves where it is
+                checkpoints = await branch.checkpoints.newest_first()
                 target = next((one for one in checkpoints if one.tree != tree), None)
                 if not target:
                     raise Halt("There is nothing to undo: no approved plan has changes left here.")

@@ -91,6 +91,15 @@ async def test_only_a_thread_with_no_unmerged_work_follows_the_default_branch(pa
     assert git(paths.root, "show", "origin/main:a.txt") == "tomorrow"
 
 
+async def test_a_change_made_between_runs_is_not_lost_to_the_default_branch(paths, upstream):
+    await commit(paths)
+    put(paths, {"a.txt": "by hand\n"})
+    upstream.commit({"other.txt": "theirs\n"})
+
+    await opened(paths)
+    assert text(paths) == "by hand\n"
+
+
 @pytest.mark.slow
 async def test_after_a_squash_the_thread_goes_on_with_a_new_branch_and_can_undo(paths, upstream):
     upstream.commit({"a.txt": LINES})
