@@ -72,7 +72,7 @@ class _Packer:
     def add_folder(self, folder: Path) -> None:
         made = generated(folder / "git").get() if _is_of_a_repository(self._data, folder) else ()
         self._generated = {folder / "files" / path for path in made}
-        with suppress(FileNotFoundError):  # it has been forgotten meanwhile
+        with suppress(FileNotFoundError):  # the conversation has been forgotten meanwhile
             self._add(folder, str(folder), None)
 
     def _add(self, path: Path, name: str, parent: int | None) -> None:

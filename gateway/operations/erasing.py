@@ -1,13 +1,13 @@
 """Removes a conversation's files. A command may have left links anywhere, and none is followed."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from gateway.chat.settings import ChatThread
 from gateway.models.messages import Message
 from gateway.operations.folders import Folders
+from gateway.team import disk
 from gateway.tools.workspace.uploads import OUTPUTS, UPLOADS
 
 _KEPT_OUTPUT = re.compile(rf"{re.escape(OUTPUTS)}/[0-9a-f]+\.txt")
@@ -21,9 +21,9 @@ def files_of(message: Message) -> list[str]:
 
 def conversation(folders: Folders, thread: ChatThread, *, keep_branch: bool = False) -> None:
     """Remove its own folder and its checkouts, or of those only what people sent."""
-    _remove(folders.own(thread.resource_id, thread.scope))
+    disk.delete(folders.own(thread.resource_id, thread.scope))
     for checkout in folders.checkouts(thread.resource_id, thread.scope):
-        _remove(checkout / "files" / UPLOADS if keep_branch else checkout)
+        disk.delete(checkout / "files" / UPLOADS if keep_branch else checkout)
 
 
 def uploads(folders: Folders, thread: ChatThread, paths: Sequence[str]) -> None:
@@ -35,19 +35,9 @@ def uploads(folders: Folders, thread: ChatThread, paths: Sequence[str]) -> None:
     for root in [*own, folders.shared] if folders.shared else own:
         if not (root / UPLOADS).is_symlink():
             if names or root in own:  # other conversations' output lies in a shared folder too
-                _remove(root / OUTPUTS)
+                disk.delete(root / OUTPUTS)
             elif not (root / OUTPUTS).is_symlink():
                 for file in filter(Path.is_file, (root / path for path in outputs)):
                     file.unlink()
             for file in filter(Path.is_file, (root / UPLOADS / name for name in names)):
                 file.unlink()
-
-
-def _remove(folder: Path) -> None:
-    if folder.is_symlink() or not folder.is_dir():
-        return
-    pending = [folder]
-    while pending:  # some build tools leave read-only folders, which cannot be emptied
-        (inner := pending.pop()).chmod(0o700)
-        pending += [one for one in inner.iterdir() if not one.is_symlink() and one.is_dir()]
-    shutil.rmtree(folder)

@@ -81,7 +81,7 @@ async def summarise(database: Database, since: float, place: str, timezone: str)
             figures.requests += row["runs"]
             figures.outcomes[row["outcome"]] += row["runs"]
             figures.seconds_waited += row["waited"]
-            if not is_whole_days or row["day"] < first_day:  # its place has another time zone
+            if not is_whole_days or row["day"] < first_day:  # the place is in another time zone
                 figures.tokens += row["tokens"]
                 figures.usd += row["usd"]
     for row in await budgets.spending_since(database, first_day) if is_whole_days else ():

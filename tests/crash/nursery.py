@@ -32,7 +32,7 @@ from gateway.storage.pg import heartbeat
 from gateway.storage.pg.cluster import Peers
 from gateway.storage.pg.database import Postgres
 from gateway.storage.sqlite import Sqlite
-from gateway.team.setup import disk
+from gateway.team import disk
 from gateway.team.setup.checkout import PreparedCheckout
 from gateway.tools.tool import Tool
 from gateway.tools.workspace.workspace import Workspace

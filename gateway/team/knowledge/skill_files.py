@@ -37,7 +37,7 @@ def find_skills(guard: PathGuard, *folders: str) -> Iterator[Skill]:
     """The skills under `folders`. One that is blank or cannot be read is passed over."""
     waiting = [(PurePosixPath(folder), 0) for folder in folders]
     entered: set[PurePosixPath] = set()
-    for folder, depth in waiting:  # it grows meanwhile
+    for folder, depth in waiting:  # the loop appends to this list
         with suppress(ToolError, OSError):
             real = guard.relative(str(folder))
             if real in entered or len(entered) >= _MAX_FOLDERS:

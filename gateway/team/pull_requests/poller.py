@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Poller:
-    """What it remembers only saves requests: what has been told is in the table.
+    """Polls one repository. Its memory only saves requests; the table has what was reported.
 
     So a kill, or a second process, may repeat a look and never repeats a report.
     """
@@ -42,7 +42,7 @@ class Poller:
         async with self._polling:
             errors = await self._look_at_some(watches)
         if any(isinstance(error, RateLimited) for error in errors):
-            return  # it passes by itself, and says nothing about other trouble
+            return  # a rate limit ends by itself, and counts as neither failure nor recovery
         self._failures = self._failures + 1 if errors else 0
         if not errors:
             await self._reporter.recovered(watches)

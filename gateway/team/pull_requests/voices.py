@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gateway.team.forges.port import Comment, Forge, User
 
-# A forge does not show it. It tells our comments from those of the person whose token we use.
+# Invisible on a forge. It tells our comments from those of the person whose token we use.
 _SIGNATURE = "\n\n<!-- threadgate:comment -->"
 
 

@@ -15,6 +15,7 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.team import disk
 from gateway.team.repository import lfs
 from gateway.team.repository.git import Entry, Git, GitError, literally, read, write
 from gateway.tools.workspace.uploads import UPLOADS
@@ -107,7 +108,7 @@ async def snapshot(
     # Looking into a submodule would run git there too.
     fields = await git.fields("diff-files", "--name-status", "--ignore-submodules=all")
     changed: list[str] = []
-    gone = [path for path in submodules if not _is_folder(root / path)]
+    gone = [path for path in submodules if not disk.is_folder(root / path)]
     for status, path in zip(fields[::2], fields[1::2], strict=True):
         is_file = os.path.islink(root / path) or os.path.isfile(root / path)
         (changed if status != "D" and is_file else gone).append(path)
@@ -174,7 +175,7 @@ async def clear(git: Git, root: Path, spared: Collection[str], beside: Iterable[
 
     def sweep(folder: Path) -> None:
         for path in set(folder.iterdir()) - keep:
-            if path in above and _is_folder(path):
+            if path in above and disk.is_folder(path):
                 sweep(path)
             else:
                 _set_aside(git, path)
@@ -219,7 +220,7 @@ def _copy(root: Path, paths: Iterable[str], into: Path) -> None:
                     shutil.copyfileobj(source, stack.enter_context(open(into / path, "xb")))
                     (into / path).chmod(0o600 | mode & stat.S_IXUSR)
             except (FileNotFoundError, NotADirectoryError):
-                pass  # it has just been removed
+                pass  # a command has just removed the file
             except OSError as error:
                 raise GitError(f"{path} cannot be read: {error.strerror}") from None
 
@@ -243,11 +244,7 @@ def _new_trash(git: Git) -> Path:
 
 async def _empty_trash(git: Git) -> None:
     for path in list(git.directory.glob("trash/*")):
-        if _is_folder(path):
-            await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)
+        if disk.is_folder(path):
+            await disk.remove(path)
         else:
             path.unlink(missing_ok=True)
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)

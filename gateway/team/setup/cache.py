@@ -19,7 +19,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from gateway.tasks import Tasks
-from gateway.team.setup import disk
+from gateway.team import disk
 from gateway.team.setup.capture import Manifest
 
 KEPT_PER_RECIPE = 2

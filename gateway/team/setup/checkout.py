@@ -11,11 +11,12 @@ from typing import Any
 
 from gateway.controller.records import Record
 from gateway.facts import Fact
+from gateway.team import disk
 from gateway.team.repository import files
 from gateway.team.repository.branch import CheckoutPaths
 from gateway.team.repository.checkout import Checkout
 from gateway.team.repository.git import GitError, read, write
-from gateway.team.setup import dependencies, disk, placement
+from gateway.team.setup import dependencies, placement
 from gateway.team.setup.cache import SetupCache
 from gateway.team.setup.capture import HOME, Manifest, capture, listing
 from gateway.team.setup.credentials import credentials
@@ -55,7 +56,7 @@ class _Placed(Record):
 
 
 class PreparedCheckout(Checkout):
-    """It has a home folder of its own beside its files, since many tools install there."""
+    """A checkout with a home folder beside its files, since many tools install there."""
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class PreparedCheckout(Checkout):
 
         async def text_of(path: str) -> str:
             async with self._branch() as branch:
-                with suppress(GitError):  # it is a submodule
+                with suppress(GitError):  # a submodule has no blob
                     if int(await branch.git("cat-file", "-s", listed[path])) <= _LONGEST_SCRIPT:
                         return await branch.git("cat-file", "blob", listed[path])
             return ""

@@ -3,8 +3,9 @@
 import asyncio
 from pathlib import Path
 
+from gateway.team import disk
 from gateway.team.repository.checkout import CheckResult
-from gateway.team.setup import disk, placement
+from gateway.team.setup import placement
 from gateway.team.setup.capture import Manifest
 from gateway.team.setup.checkout import PreparedCheckout, SetupFailed, prepared_checkout_of
 from gateway.team.setup.recipes import Recipe

@@ -22,7 +22,7 @@ def credentials(command: str, names: Iterable[str], env: Mapping[str, str]) -> l
     found: set[str] = set()
     for text in (command, *variables.values()):
         for user, password in _LOGIN.findall(text):
-            if "$" not in password:  # else it names a variable
+            if "$" not in password:  # a password with a $ names a variable
                 found.update(_spellings(unquote(password or user), [unquote(user)]))
                 found.add(password if len(password) >= _SHORTEST else f"{user}:{password}")
     for value in variables.values():

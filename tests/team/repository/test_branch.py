@@ -179,6 +179,17 @@ async def test_an_undo_does_not_let_ignored_files_into_the_next_commit(paths):
     assert (paths.root / "my [keys].local").exists()
 
 
+async def test_an_idle_checkouts_read_only_folders_are_removed_too(paths):
+    (cache := paths.home / "go/pkg").mkdir(parents=True)
+    (cache / "module.go").touch()
+    cache.chmod(0o555)
+
+    async with paths.branch() as branch:
+        await branch.remove_files()
+
+    assert not [*paths.root.parent.rglob("module.go")]
+
+
 async def test_a_moved_data_folder_still_works(paths, tmp_path, upstream):
     put(paths, {"a.txt": "changed\n"})
     await commit(paths)

@@ -50,15 +50,28 @@ async def copy(source: Path, target: Path) -> None:
 
 
 async def remove(folder: Path) -> None:
-    """Delete a folder, read-only parts included. What cannot be deleted stays."""
-    await asyncio.to_thread(_remove, folder)
+    """`delete` in a thread. What cannot be deleted stays."""
+    await asyncio.to_thread(delete, folder, ignore_errors=True)
 
 
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                with suppress(OSError):
-                    path.chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+def delete(folder: Path, *, ignore_errors: bool = False) -> None:
+    """Delete a folder, with the read-only ones that some build tools leave. It follows no link."""
+    if is_folder(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    if is_folder(folder):
+        _unlock(folder)
+        for parent, names, _ in os.walk(folder):
+            for name in names:
+                _unlock(Path(parent, name))
+        shutil.rmtree(folder, ignore_errors=ignore_errors)
+
+
+def is_folder(path: Path) -> bool:
+    """False for a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _unlock(path: Path) -> None:
+    if is_folder(path):
+        with suppress(OSError):
+            path.chmod(0o700)
