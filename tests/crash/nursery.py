@@ -28,6 +28,7 @@ from gateway.app.config.settings import load_settings
 from gateway.app.serve.logs import configure_logs
 from gateway.chat.inbound.supervisor import ChannelSupervisor
 from gateway.controller.run import model_call
+from gateway.models.catalogue import Catalogue
 from gateway.storage.pg import heartbeat
 from gateway.storage.pg.cluster import Peers
 from gateway.storage.pg.database import Postgres
@@ -181,6 +182,11 @@ def instrument():
             die()
         asked = (lease, model, instructions, messages, *rest)
         return life.around("model", lambda: call(*asked, **options))
+
+    @wrap(Catalogue, "resolve")
+    async def resolve(call, catalogue, model):
+        await asyncio.sleep(life.orders.get("model_loads_in", 0))
+        return await call(catalogue, model)
 
     @wrap(Peers, "register")
     def work(call, cluster, kind, handler):

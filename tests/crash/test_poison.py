@@ -1,4 +1,6 @@
-"""A message that kills the gateway each time that it is run."""
+"""A message that kills the gateway each time that it is run, and those that only meet crashes."""
+
+import asyncio
 
 import pytest
 
@@ -44,3 +46,37 @@ async def test_it_takes_no_other_conversation_with_it(nursery, postgres):
         await poisoned.sees("I gave up")
         await ledger.check()
         assert ask.answer in bystander.text
+
+
+@pytest.mark.slow
+async def test_long_work_that_has_resumed_holds_up_no_other(nursery):
+    await clean_points(nursery, "telegram", None)
+    async with World(nursery, "telegram") as world:
+        steps = slow(call("list_files"), 1.5), slow(say("Done."), 600)
+        words = [await world.dm().ask(*steps) for _ in range(9)]  # more than resume at once
+
+        def have_been_asked(times):
+            return lambda: all(len(world.model.requests_for(word)) >= times for word in words)
+
+        for life in (1, 2):
+            await world.until(have_been_asked(life), "every run to reach the model")
+            world.kill()
+
+        for word in words:
+            await world.asked(word, 1)
+
+
+@pytest.mark.slow
+async def test_kills_while_the_model_loads_do_not_count_against_a_message(nursery):
+    async with World(nursery, "telegram", model_loads_in=600) as world:
+        await world.until(world.all_acknowledged, "the gateway")
+        await (chat := world.dm()).ask(say(answer := marker()))
+        for life in range(MOST_CRASHES):
+            await world.until(lambda: world.pid and world.all_acknowledged(), "the gateway")
+            await asyncio.sleep(0.3)  # in which it would take the run
+            if life == MOST_CRASHES - 1:
+                del world.orders["model_loads_in"]
+            world.kill()
+            await world.until(lambda n=life: len(world.deaths) > n, "its end")
+
+        await chat.sees(answer)

@@ -18,6 +18,7 @@ from gateway.models.errors import ModelError
 from gateway.storage import StorageError
 
 _AT_ONCE_SECONDS = 0.25  # a lease that ends sooner needs no sign of life
+_QUARANTINES = (8, 1)  # how many runs resume at once after their second crash, and after a third
 _NO_WORKSPACE = (
     "This message was sent to a session with a workspace of its own, which the session no longer "
     "has. Pass the same workspace to create_session after a restart."
@@ -32,7 +33,7 @@ class Worker:
     def __init__(self, catalogue: Catalogue, runtime: Runtime, max_concurrent_runs: int) -> None:
         self._catalogue, self._runtime = catalogue, runtime
         self._slots = asyncio.Semaphore(max_concurrent_runs)
-        self._quarantine = asyncio.Lock()
+        self._quarantines = [asyncio.Semaphore(room) for room in _QUARANTINES]
         self.leases: set[RunLease] = set()
         # Cleared while runs could only wait, since a crash counts against every run that is taken.
         self.ready = asyncio.Event()
@@ -45,7 +46,7 @@ class Worker:
             if self._slots.locked() and core.thread and core.thread.has_work:
                 for extension in core.extensions:
                     await extension.waits_for_slot(core)
-            async with self._alone_if_suspect(core), self._slots:
+            async with self._slots, self._quarantined(core):
                 if (wait := await self._take_run(core, thread_id)) is None:
                     return
             if wait:
@@ -72,18 +73,20 @@ class Worker:
                     change.wake_if_due()
 
     @contextlib.asynccontextmanager
-    async def _alone_if_suspect(self, core: SessionCore) -> AsyncIterator[None]:
-        """Runs that meet a second crash resume one at a time, each until it has made progress.
+    async def _quarantined(self, core: SessionCore) -> AsyncIterator[None]:
+        """Runs that keep meeting crashes resume a few at a time, each until it makes progress.
 
         A crash counts against every run that was going, and only its cause should be given up.
+        They wait in their slots, or newer work would pass them without end.
         """
         run = core.thread and core.thread.run
         if not (run and run.status == "running" and run.crashes):
             yield
             return
-        await self._quarantine.acquire()
+        quarantine = self._quarantines[min(run.crashes, len(_QUARANTINES)) - 1]
+        await quarantine.acquire()
         cleared = asyncio.create_task(_progress(core))
-        cleared.add_done_callback(lambda _: self._quarantine.release())
+        cleared.add_done_callback(lambda _: quarantine.release())
         try:
             yield
         finally:
