@@ -7,7 +7,7 @@ import re
 import pytest
 
 from channels import telegram
-from gateway import Agent, AgentController, ChannelsConfig, Mode, ToolContext, Workspace
+from gateway import Agent, AgentController, AskAgain, ChannelsConfig, Mode, ToolContext, Workspace
 from gateway.models.gateways import Providers
 from gateway.storage import Storage
 from rig import Model, Telegram
@@ -102,6 +102,19 @@ async def test_a_session_hook_sees_each_persons_messages_and_clicks_and_may_refu
         assert refunds == [5]
         assert not chat.text(chat.dm(ben), ben)
         assert not any("let me in" in request.text for request in model.requests)
+
+
+async def test_a_tool_that_asks_again_has_its_reason_shown_once(tmp_path):
+    def refund() -> str:
+        """Pay money back."""
+        raise AskAgain("The price has changed")
+
+    async with Telegram() as chat, embedded(tmp_path, chat, [refund]):
+        ana, topic = chat.user("ana"), chat.topic()
+        await chat.say(ana, script(call("refund")), topic)
+        await chat.press(ana, await chat.wait_button(topic, "Approve", 30))
+        card = await chat.wait_text(topic, "The price has changed", 30)
+        assert card.text.count("The price has changed") == 1
 
 
 async def test_messages_wait_for_the_start_hook_and_its_failure_is_only_logged(tmp_path, caplog):

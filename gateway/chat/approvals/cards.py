@@ -134,7 +134,6 @@ def cautions(
     """The lines that stay beside a card's buttons: its warnings, and what else approving allows."""
     warnings = (
         *call.display.cautions,
-        call.outdated,
         unsandboxed and UNSANDBOXED,
         in_doubt and "The same call was interrupted before, and may have run already.",
     )
