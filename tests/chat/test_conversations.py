@@ -122,6 +122,14 @@ async def test_files_go_both_ways_and_a_long_answer_is_one(platform):
         assert not stage.violations()
 
 
+async def test_a_pdf_that_is_too_large_to_send_again_is_replaced_by_its_path():
+    async with running() as stage:
+        dm, pdf = stage.dm(), b"%PDF-1.4 <</Type /Page>>" + b" " * 6_000_000
+        assert (await prompt(dm, files={"big.pdf": pdf})).count("data:application/pdf") == 1
+        later = await prompt(dm)
+        assert len(later) < 100_000 and "It is at .uploads/big.pdf, for read_file" in later
+
+
 @pytest.mark.parametrize("model", ["", "openai/whisper-1"])
 async def test_a_voice_note_is_transcribed_or_else_gets_a_clear_answer(model, monkeypatch):
     async def transcriptions(_, request):

@@ -97,7 +97,9 @@ class Enricher(Extension):
         if attachment.voice and self._transcribe:
             return f"[Voice note] {await self._transcribe(file)}"
         if workspace.root:
-            input.uploads += (await workspace.save_upload(file.name, data),)
+            path = await workspace.save_upload(file.name, data)
+            input.uploads += (path,)
+            file = replace(file, path=path)
         file = await fit_to_show(file)
         if file.media_type in SEEN_BY_MODELS or not workspace.root:
             input.files += (file,)
