@@ -2,9 +2,9 @@
 
 import pytest
 
-from fakes.talk import BUILD, ask, click, command, everywhere, plan, ran, running, tell
+from fakes.talk import BUILD, ask, click, codes, command, everywhere, plan, ran, running, tell
 from gateway.chat.conversations import pairing
-from rig.script import call, say, slow, together
+from rig.script import call, say, script, slow, together
 from rig.talk import Talk
 
 WRITE = call("write_file", path="log", content="written")
@@ -63,6 +63,47 @@ async def test_a_correction_also_stops_what_stands_before_a_waiting_card(asker):
         await thread.settled()
         await go_on(stage)
         assert not ran(stage) and "wait, no" in stage.model.requests[-1].text
+
+
+@pytest.mark.parametrize("waits", [plan(), command("unlisted")], ids=["plan", "command"])
+async def test_an_asker_who_may_not_decide_the_card_can_correct_the_request(waits):
+    async with running() as stage:
+        thread, bob = stage.thread(), stage.bob
+        await ask(thread, plan(), waits, WRITE, by=bob)
+        await click(thread, "Approve")
+        [stale] = thread.labelled("Approve")
+        await ask(thread, OTHER, plan("Anew."), OTHER, say("done"), text="wait, no", by=bob)
+        assert "need a new plan" in thread.text and "Anew." in thread.buttons[0].message.text
+
+        await thread.press(stale)
+        await stage.idle()
+        assert not (ran(stage) or stage.file("other"))
+        await click(thread, "Approve")
+        assert stage.file("other") == "written" and not ran(stage)
+
+
+async def test_such_an_askers_agreement_or_lone_file_leaves_the_card_waiting():
+    async with running() as stage:
+        thread, bob = stage.thread(), stage.bob
+        await ask(thread, plan(), WRITE, by=bob)
+        before = codes(thread)
+        await tell(thread, "Looks good!", by=bob)
+        await tell(thread, "", files={"notes.txt": b"notes"}, by=bob)
+        assert codes(thread) == before and thread.text.count("Queued") == 2
+        await click(thread, "Approve")
+        assert ran(stage) == ["written"]
+
+
+@pytest.mark.parametrize("files", [None, {"notes.txt": b"notes"}], ids=["text", "file"])
+async def test_a_reply_to_a_subagents_card_stops_the_subagent_and_reaches_the_agent(files):
+    worker = '[subagents.worker]\ndescription = "works"\ninstructions = "Work."\n'
+    async with running(toml=worker, env=BUILD) as stage:
+        task = script(command(), WRITE, say("reported"))
+        await ask(dm := stage.dm(), call("subagent", agent_type="worker", task=task), WRITE)
+        word = await ask(dm, say("corrected"), text="leave the log alone", files=files)
+        [heard] = stage.model.requests_for(word)
+        assert "subagent" in heard.tools and "leave the log alone" in heard.text
+        assert not (ran(stage) or dm.buttons) and dm.text.endswith("corrected")
 
 
 @pytest.mark.parametrize(("answer", "runs"), [("left", True), ("neither, stop", False)])

@@ -33,7 +33,7 @@ async def test_an_approval_ends_with_its_work(end):
 async def test_a_request_that_was_queued_behind_approved_work_is_planned_again():
     async with running() as stage:
         thread = stage.thread()
-        await ask(thread, plan(), QUESTION, say("done"), by=stage.bob)
+        await ask(thread, plan(), QUESTION, say("done"))
         await ask(thread, WRITE, by=stage.bob)
         await click(thread, "Approve")
         await give(thread, "mode", "build", by=stage.bob)

@@ -119,19 +119,28 @@ class Decisions:
 
     def typed(
         self, request: Request, change: UnitOfWork, message: Message, shown: Collection[str]
-    ) -> Literal["unrelated", "taken", "follows"]:
+    ) -> Literal["unrelated", "corrects", "taken", "follows"]:
         """Text answers a question, or else turns down what waits, with itself as the reason.
 
-        With "follows" the cards are settled and their run ends, so that the message can start the
-        next turn.
+        Returns:
+            unrelated: no card is touched.
+            corrects: the run has to hear the message, even if it is parked.
+            taken: nothing more is to be done with the message.
+            follows: the cards are settled and their run ends, so the message starts the next turn.
         """
         text, speaker = message.text.strip(), request.speaker
-        waiting = [
+        seen = [
             (call, card)
             for call_id in shown
             if (call := suspensions.pending(change, call_id)) and (card := CARD.get(call))
+        ]
+        waiting = [
+            (call, card)
+            for call, card in seen
             if rules.may_decide(speaker, call.waits_for, card.asker_id)
         ]
+        if seen and not waiting:  # an asker who may not decide can still correct the request
+            return "corrects" if text and not agreement.is_bare(text) else "unrelated"
         questions = [pair for pair in waiting if pair[0].waits_for == "question"]
         if not ((text and waiting) or (message.attachments and questions)):
             return "unrelated"
@@ -146,7 +155,10 @@ class Decisions:
         # Files and late parts reach the model only in a turn of their own; `/undo` asks no model.
         needs_a_turn = message.may_continue or change.run.input.call
         is_whole = not (message.attachments or (needs_a_turn and speaker.may_talk))
-        for call, _ in questions[:1] or waiting:
+        settled = [call for call, _ in questions[:1] or waiting]
+        # A reason that is given to a subagent stays in that subagent's transcript.
+        is_passed_on = speaker.may_talk and any(map(change.run.parent_id, settled))
+        for call in settled:
             if call.status == "pending":  # refusing one call also stops those behind it
                 said = text if is_whole else _FOLLOWS
                 self._votes.choose(
@@ -156,6 +168,8 @@ class Decisions:
         if text not in (options or ()):  # the model made its other calls without knowing of this
             runs.cancel_unstarted(change, inputs.OVERTAKEN, sparing_questions=True)
             runs.resume_if_free(change)
+        if is_passed_on:
+            return "corrects"
         if not is_whole:
             change.run.cursor.last_step = True
         return "taken" if is_whole else "follows"

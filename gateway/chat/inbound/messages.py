@@ -115,7 +115,7 @@ class Messages:
             if not (message.text.strip() or message.attachments):
                 input.content = "(They called you without saying anything more.)"
             _wait_for_more(input, message, opens_exchange=number == 1)
-            self._hand_over(change, input, speaker, where)
+            self._hand_over(change, input, speaker, where, corrects=effect == "corrects")
 
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
         """Whether it is a further part of a request, of which only the start names the bot."""
@@ -128,12 +128,22 @@ class Messages:
             )
 
     def _hand_over(
-        self, change: UnitOfWork, input: Input, speaker: Speaker, where: Conversation
+        self,
+        change: UnitOfWork,
+        input: Input,
+        speaker: Speaker,
+        where: Conversation,
+        *,
+        corrects: bool,
     ) -> None:
-        """The work under way hears its asker and approvers. Other messages wait for their turn."""
+        """The work under way hears its asker and approvers. Other messages wait for their turn.
+
+        A parked run hears only a message that `corrects` it, since hearing cancels its cards.
+        """
         run = change.thread.run
         is_ending = run and (run.cursor.last_step or run.input.call)
-        if run and run.status != "parked" and not is_ending and self._terms.may_steer(run, speaker):
+        listens = run and not is_ending and (corrects or run.status != "parked")
+        if run and listens and self._terms.may_steer(run, speaker):
             plan_in = self._terms.redirect(change, speaker, where.place)
             inputs.interject(change, input, replan_in=plan_in)
             self._signs.give(change, where, signs.HEARD_ANEW if plan_in else signs.HEARD)
