@@ -41,7 +41,8 @@ class Card(Record):
     places: list[Conversation]  # its own conversation, then the one that gets a copy
     asker: Person | None = None
     asker_id: str = ""
-    deciders: dict[str, list[Person]] | None = None  # some, by channel; None for just the asker
+    # A few approvers to mention, by channel. With None the asker is mentioned.
+    deciders: dict[str, list[Person]] | None = None
     quorum: int = 1
     offers_grant: bool = False
     votes: dict[str, str] = Field(default_factory=dict)  # a name for each person who approved
@@ -233,7 +234,7 @@ def _listed(phrases: Sequence[str]) -> str:
 
 
 def closed(markdown: str) -> str:
-    """With its last code block closed, which would otherwise take in the lines that follow."""
+    """The text with its last code block closed, so that no later line becomes part of it."""
     if "```" not in markdown and "~~~" not in markdown:
         return markdown
     followed = f"{markdown}\n\nmore"

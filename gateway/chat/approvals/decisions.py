@@ -207,7 +207,7 @@ class Decisions:
     async def _take_buttons_off(
         self, channel: ChannelHandle, click: Click, message: MessageId, card_id: str
     ) -> None:
-        """The pressed card no longer waits: it is the twin of a settled one, or is lost.
+        """Update a pressed card that no longer waits: a duplicate of a settled one, or a lost one.
 
         A client can forge a button's data, so only an approver's press may declare a card lost.
         """

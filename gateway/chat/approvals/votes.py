@@ -24,7 +24,7 @@ _NOT_COUNTED = {
     "own_request": "That did not count: you asked for this, so someone else must approve.",
     "repeated": "You have approved this already. It needs someone else as well.",
 }
-PLAN_CARD = Note("plan_card", Card)  # on a run: that of its approved plan, without the text
+PLAN_CARD = Note("plan_card", Card)  # on a run: its approved plan's card, without the text
 
 
 class Votes:
@@ -85,7 +85,7 @@ class Votes:
             if (answer := options.get(int(choice)) if choice.isdecimal() else text) is None:
                 raise Refused(_NO_CHOICE)
             suspensions.answer(change, call, answer, speaker.id)
-            if plan_in and answer not in options.values():  # those are the agent's own words
+            if plan_in and answer not in options.values():  # an option is the agent's own idea
                 suspensions.withdraw_approval(change, plan_in)
             return
         if not (approves or choice in ("deny", "changes")):

@@ -62,7 +62,7 @@ HOME = Note("origin", Origin)  # on a thread: the conversation that it began in
 
 
 def origin_of(thread: ThreadRecord | None) -> Origin | None:
-    """That of the thread's run; failing that, just the conversation that the thread began in."""
+    """The origin of the thread's run, or else the conversation that the thread began in."""
     if not thread:
         return None
     return (thread.run and Origin.of(thread.run.input)) or HOME.get(thread)

@@ -89,7 +89,7 @@ class Sessions(Extension):
         return core, given
 
     async def reopen(self, resource_id: str, scope: str | None) -> SessionCore:
-        """A session that is needed with nobody present. Its run's asker stands in."""
+        """Open a session for a job or a timer. The hooks are called as for its run's asker."""
         core = self._engine.sessions.core(resource_id, scope)
         if not core.is_open:
             await core.load()

@@ -118,7 +118,7 @@ class Messages:
             self._hand_over(change, input, speaker, where, corrects=effect == "corrects")
 
     async def is_awaited(self, binding: Binding, message: Message, speaker: Speaker) -> bool:
-        """Whether it is a further part of a request, of which only the start names the bot."""
+        """Whether the message is a further part of a request whose first part named the bot."""
         async with self._sessions.stored(binding).change() as change:
             if not change.bound:
                 return False
@@ -181,7 +181,8 @@ class Messages:
         last.incomplete |= bool(origin.attachments)
         texts = (last.content, message.text)
         last.content = "".join(texts) if is_split else "\n".join(filter(None, texts))
-        if not (is_split or message.album):  # whose parts all reply to the same message
+        # The parts of a paste or an album all reply to the same message, which is quoted once.
+        if not (is_split or message.album):
             _add_background(last, pointed_at)
         self._check_length(last.content)
         _wait_for_more(last, message)
@@ -228,9 +229,10 @@ def _add_background(input: Input, found: Gathered) -> None:
 
 
 def _wait_for_more(input: Input, message: Message, *, opens_exchange: bool = False) -> None:
-    """A forward that is not waited for still joins its comment, but wastes a model call.
+    """Delay the input's run while a further part of the message may arrive.
 
-    Forwarding begins in another chat, so the wait pays only at the start of an exchange.
+    A forward that is not waited for still joins its comment, but wastes a model call. Forwarding
+    begins in another chat, so waiting for one pays only at the start of an exchange.
     """
     if message.album or message.may_continue or message.forwarded:
         input.not_before = time.time() + _PARTS_WAIT

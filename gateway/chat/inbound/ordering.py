@@ -33,7 +33,7 @@ _REMEMBERED_REPLIES = 1000
 _HISTORY_TIMEOUT = 1.5  # while the platform waits for its acknowledgement
 _REDELIVERY_WINDOW = 600  # for which a platform may still be trying to deliver a message
 _LATE = 2  # after which a reply to a message may have reached a process that has since stopped
-_REST = 60  # without looking back, so that a slow or rationed history serves those who need it
+_REST = 60  # without order checks after one has failed, which leaves the history to catching up
 _RETRY = 2
 
 log = logging.getLogger(__name__)

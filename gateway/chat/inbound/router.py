@@ -153,13 +153,13 @@ class Router:
             raise Refused(_NOT_ALLOWED)
 
     async def _pass_over(self, incoming: Incoming) -> None:
-        """Without a receipt, the message would be fetched and obeyed once its sender is let in."""
+        """Store a receipt, or catching up would obey the message once its sender is let in."""
         if self.channel.history and isinstance(incoming, Message):
             async with self.storage.database.transaction() as tx:
                 await receipt(tx, incoming)
 
     async def _refuse(self, incoming: Incoming, text: str) -> Response:
-        """The receipt is kept all the same: a refused `/approve` must not work when redelivered."""
+        """Tell the sender why, and store a receipt, so that a redelivery has no effect either."""
         where, whispers = incoming.conversation, self.channel.whispers
         async with self.storage.database.transaction() as tx:
             await receipt(tx, incoming)

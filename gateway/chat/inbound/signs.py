@@ -18,11 +18,11 @@ QUEUED = "Queued. I will get to it after the current work."
 BEHIND_A_CARD = "Queued. I will get to it once the waiting card is decided."
 _BUSY = "⏳ I am doing as much as I may at once. This goes ahead as soon as other work ends."
 _MAX_PASSING = 3  # more signs would only delay the answers that they announce
-_PASSING = Note("signs", list[tuple[str, Conversation]])  # on a run: by their notices' keys
+_PASSING = Note("signs", list[tuple[str, Conversation]])  # on a run: the notices to remove
 
 
 class Signs(Extension):
-    """A sign that is given during a plain answer goes with it. One given during work stays."""
+    """A sign that is posted before a run's first step is removed at its end. Later ones stay."""
 
     def __init__(self, outbox: Outbox, channels: Mapping[str, ChannelHandle]) -> None:
         self._outbox, self._channels = outbox, channels
@@ -42,7 +42,7 @@ class Signs(Extension):
             self._outbox.amend(change.tx, key, Notice(to=to))
 
     async def waits_for_slot(self, core: SessionCore) -> None:
-        """Say so, once for each run."""
+        """Say that the run waits for a free slot, once for each run."""
         async with core.change() as change:
             run = change.bound and change.bound.run
             if run and run.input.origin and await receipt_table.is_new(change.tx, f"busy:{run.id}"):

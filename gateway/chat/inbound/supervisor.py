@@ -103,7 +103,7 @@ class ChannelSupervisor:
         await self._moves.move(self._handle.name, room, to)
 
     def _has_failed_enough(self, incoming: Incoming) -> bool:
-        """Channels repeat what fails, and all that came after it waits."""
+        """Count a failure. A channel repeats a failed event, which holds up every later one."""
         self._failures.append(key := (incoming.conversation.place, incoming.id))
         return self._failures.count(key) >= _TRIES
 

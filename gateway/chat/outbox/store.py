@@ -2,6 +2,9 @@
 
 A notice is written in the transaction that causes it. It has a key, so a streamed answer, a status
 line and a settled card are all "put key K".
+
+A post is sent again if its outcome is unknown, so the chat may show it twice. The copy whose id we
+were never told is called its twin.
 """
 
 import asyncio
@@ -36,6 +39,7 @@ _PUT = """
     INSERT INTO posts (conversation, key, body, file) VALUES (?, ?, ?, ?)
     ON CONFLICT (conversation, key) DO UPDATE
     SET body = excluded.body, version = posts.version + 1, due = 1"""
+_SAVE = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ?"
 _DUE = f"""
     SELECT id, key, version, body, file, shown, ({pacing.UNTIL}) AS held_until FROM posts
     WHERE conversation = ? AND due = 1 ORDER BY id LIMIT 16"""
@@ -96,16 +100,14 @@ class Due:
 
     async def claim(self, tx: Transaction, shown: Shown) -> bool:
         """Store the progress. False if somebody else has changed it, and then nothing is stored."""
-        body = _dump(shown)
-        sql = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ? RETURNING 1"
+        body, sql = _dump(shown), f"{_SAVE} RETURNING 1"
         if stored := bool(await tx.fetch_one(sql, body, self.id, self.key, self.shown)):
             self.shown = body
         return stored
 
     def save(self, tx: Transaction, shown: Shown) -> None:
         """Like `claim`, without waiting to learn whether it took effect."""
-        sql = "UPDATE posts SET shown = ? WHERE id = ? AND key = ? AND shown = ?"
-        tx.execute(sql, _dump(shown), self.id, self.key, self.shown)
+        tx.execute(_SAVE, _dump(shown), self.id, self.key, self.shown)
 
     def close(self, tx: Transaction, shown_at: float | None, *, keep: bool) -> None:
         """Mark it as no longer due, unless the notice has been put again meanwhile."""

@@ -62,7 +62,7 @@ class OutboxWorker:
                     self._outbox.wake(tx, key)
 
     async def stop(self) -> None:
-        """Give the calls that are under way a moment, since a broken one might be repeated."""
+        """Give running writes a moment to end, since a post that is cut off may be sent twice."""
         cluster, jobs = self._storage.cluster, list(map(job_for, self._served))
         self._served.clear()
         self._stopping = True
@@ -141,7 +141,7 @@ class OutboxWorker:
 
     async def _step(self, delivery: Delivery) -> bool:
         if self._stopping:
-            await asyncio.Event().wait()  # until the job is cancelled, and so left to others
+            await asyncio.Event().wait()  # until `stop` cancels the job, for another process
         self._writing.add(writing := asyncio.get_running_loop().create_future())
         try:
             return await delivery.step()
