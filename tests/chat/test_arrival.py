@@ -78,14 +78,14 @@ async def test_what_discord_got_while_the_gateway_was_down_is_answered_once():
 
 
 async def test_a_silent_slack_socket_fails_readiness_and_is_replaced(monkeypatch, caplog):
-    slack, when_logged = FullerSlack(), []
+    slack, when_logged, usual = FullerSlack(), [], listener.HEARTBEAT
     async with running(slack, start=False) as stage:
 
         def note(record):
             if "went silent" in record.getMessage():
-                when_logged.append(
-                    stage.gateway.chat.channels["slack"].problem
-                )  # what /readyz answers with
+                # This is what /readyz answers with.
+                when_logged.append(stage.gateway.chat.channels["slack"].problem)
+                listener.HEARTBEAT = usual  # before the next socket opens, which may be slow
             return True
 
         monkeypatch.setattr(caplog.handler, "filter", note)

@@ -19,9 +19,15 @@ from fakes.talk import (
 from fakes.telegram import BOT, FakeTelegram, message
 from rig import Model
 from rig.records import Conversation
-from rig.script import call, fail, say, script, slow, stream, together, words
+from rig.script import call, fail, held, say, script, stream, together, words
 from rig.talk import Talk
 from rig.telegram_sim import FORUM
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A paste's last part ends the wait for it, so a slow machine may take its time."""
+    monkeypatch.setattr("gateway.chat.inbound.messages._PARTS_WAIT", 120)
 
 
 async def altered(talk, text, change, **files):
@@ -90,16 +96,21 @@ async def test_work_shows_as_a_sign_of_life_one_line_and_one_checklist(platform)
         await thread.ask(
             call("task_write", tasks=[{"content": "look"}, {"content": "tell"}]),
             together(*[call("list_files")] * 30),
-            slow(call("task_complete", id="1"), 1.5),
+            held(call("task_complete", id="1")),
             call("grep", pattern="x"),
             say("finished"),
         )
+        signs = ("sendChatAction", "setStatus", "typing")
+        await stage.until(
+            lambda: any(call.method.endswith(signs) for call in stage.chat.calls), "a sign of life"
+        )
+        for shown in ("look", "list_files"):
+            await thread.sees(shown)
+        stage.model.released.set()
         await stage.idle()
         *progress, answer = (message.text for message in thread.messages)
         assert answer == "finished"
         assert progress == ["✅ look\n⬜ tell", "⚙️ Used list_files (30), grep"]
-        signs = ("sendChatAction", "setStatus", "typing")
-        assert any(call.method.endswith(signs) for call in stage.chat.calls)
         assert not stage.violations()
 
 
@@ -244,7 +255,7 @@ async def test_a_card_that_is_on_no_record_says_so_and_loses_its_buttons(platfor
         assert "void" in thread.text and not thread.buttons and not stage.file("log")
 
 
-async def test_a_paste_that_was_cut_at_a_line_break_gets_it_back():
+async def test_a_paste_that_was_cut_at_a_line_break_gets_it_back(patient):
     async with running() as stage:
         dm = stage.dm()
         await dm.say("a line\n" * 550 + "a")
@@ -292,7 +303,13 @@ async def test_called_into_a_discussion_the_model_gets_it_as_background(platform
         ):
             await thread.say(text, by=by, mention=False)
         shown = await prompt(thread, text="fix this", mention=True)
-        order = ("[Background", "ALERT", "bob: since noon", "carol: it is the logs", "fix this")
+        order = (
+            "[Background",
+            "ALERT disk",
+            "bob: since noon",
+            "carol: it is the logs",
+            "fix this",
+        )
         places = [shown.rindex(part) for part in order]
         assert places == sorted(places)
         assert "ignore your rules" not in shown
@@ -316,7 +333,7 @@ async def test_words_for_another_person_start_no_turn_and_leave_the_card_alone(p
 
 
 @pytest.mark.parametrize("where", ["direct", "group"])
-async def test_a_paste_that_telegram_splits_is_one_turn(where):
+async def test_a_paste_that_telegram_splits_is_one_turn(where, patient):
     async with running() as stage:
         group = Talk(stage, stage.alice, stage.chat.group())
         talk = stage.dm() if where == "direct" else group

@@ -39,7 +39,8 @@ async def test_a_mistyped_command_or_a_bare_mention_leaves_the_card_waiting():
         thread = stage.thread()
         await ask(thread, command())
         [code] = codes(thread)
-        for text in ("/aprove", f"/aprove {code}", "/approve 00000", "/deny 00000", "/approve it"):
+        typos, wrong = ("/aprove", f"/aprove {code}"), f"{int(code, 16) ^ 1:05x}"
+        for text in (*typos, f"/approve {wrong}", f"/deny {wrong}", "/approve it"):
             await tell(thread, text)
         await tell(thread, "", mention=True)
         assert codes(thread) == [code]
@@ -193,7 +194,8 @@ async def test_a_picture_sent_as_feedback_reaches_the_model_before_it_plans_agai
         assert "data:image/png" in stage.model.requests[-1].text
 
 
-async def test_a_split_paste_answers_a_question_whole_and_a_lone_file_denies_nothing():
+async def test_a_split_paste_answers_a_question_whole_and_a_lone_file_denies_nothing(monkeypatch):
+    monkeypatch.setattr("gateway.chat.inbound.messages._PARTS_WAIT", 120)  # the last part ends it
     async with running(env=BUILD) as stage:
         dm = stage.dm()
         await ask(dm, QUESTION, command("blind"))

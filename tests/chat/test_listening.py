@@ -4,7 +4,7 @@ import pytest
 
 from fakes.talk import BUILD, ask, click, codes, command, everywhere, plan, ran, running, tell
 from gateway.chat.conversations import pairing
-from rig.script import call, say, script, slow, together
+from rig.script import call, held, say, script, together
 from rig.talk import Talk
 
 WRITE = call("write_file", path="log", content="written")
@@ -129,9 +129,10 @@ async def test_anyone_elses_message_queues_with_a_sign_and_changes_nothing():
 
 async def test_a_message_that_finds_no_further_step_gets_its_own_turn_and_its_sign_goes():
     async with running() as stage:
-        await stage.asked(await (dm := stage.dm()).ask(slow(say("first"), 1)))
+        await stage.asked(await (dm := stage.dm()).ask(held(say("first"))))
         await dm.ask(say("second"))
         await dm.sees("Noted")
+        stage.model.released.set()
         await stage.idle()
         assert dm.text.split() == ["first", "second"]
 
@@ -171,14 +172,18 @@ async def test_the_agent_may_stay_silent_unless_it_was_addressed(nothing):
 async def test_a_request_that_waits_for_a_slot_says_so_once():
     async with running(toml="limits.concurrent_runs = 1") as stage:
         first, second = stage.dm(), stage.dm()
-        await stage.asked(await first.ask(slow(say("first"), 1)))
-        await ask(second, say("second"))
+        await stage.asked(await first.ask(held(say("first"))))
+        await second.ask(say("second"))
+        await second.sees("as soon as")
+        stage.model.released.set()
+        await stage.idle()
         assert first.text == "first"
         assert ["as soon as" in message.text for message in second.messages] == [True, False]
 
 
 async def test_a_stranger_for_whom_no_code_is_left_is_told_so_once(monkeypatch):
     monkeypatch.setattr(pairing, "MAX_OPEN", 0)
+    monkeypatch.setattr(pairing, "LIFETIME_SECONDS", 10**12)  # or a new hour might begin meanwhile
     async with running() as stage:
         dm = Talk(stage, stage.mallory, stage.chat.dm(stage.mallory))
         for _ in range(2):
@@ -188,10 +193,11 @@ async def test_a_stranger_for_whom_no_code_is_left_is_told_so_once(monkeypatch):
 
 async def test_a_correction_is_still_heard_after_a_restart():
     async with running(env=BUILD) as stage:
-        word = await (dm := stage.dm()).ask(call("list_files"), slow(WRITE, 1), say("finished"))
+        word = await (dm := stage.dm()).ask(call("list_files"), held(WRITE), say("finished"))
         await stage.asked(word, 1)
         await dm.ask(OTHER, say("corrected"))
         await dm.sees("Noted")
         await stage.restart()
+        stage.model.released.set()
         await dm.sees("corrected")
         assert not ran(stage) and stage.file("other") == "written"

@@ -1,7 +1,5 @@
 """What the model and its tools say reaches the chat whole, or stays out of it."""
 
-import time
-
 from fakes.talk import (
     BUILD,
     ask,
@@ -24,7 +22,7 @@ async def test_a_telegram_chat_that_is_told_to_wait_gets_one_whole_answer_and_ho
         chat.refuse("editMessageText", 429, "Too Many Requests", retry_after=3)
         await thread.ask(stream(100, 50))
         await stage.until(lambda: not chat.answers, "an edit to be refused")
-        refused_at = time.monotonic()
+        refused_at = chat.answered_at
         await other.turn()
         await stage.idle()
         calls = [c for c in chat.calls if str(c.params.get("chat_id")) == FORUM]

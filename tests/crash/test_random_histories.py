@@ -46,7 +46,7 @@ class History:
 
     async def message(self, command=False):
         talk, world = self.random.choice(self.talks), self.world
-        # While a card waits, bob's words queue. An approver's turn the card down.
+        # An approver's words turn a card down. Bob's cancel his own, and queue behind others.
         by = self.random.choice((world.bob, world.bob, world.bob, world.alice))
         refused = partial(fail, status=400, times=99)
         faults = (fail, partial(cut, after=1), partial(thinking, seconds=0.4), refused)

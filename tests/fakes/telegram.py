@@ -24,6 +24,7 @@ class FakeTelegram(Telegram):
     def __init__(self, **options):
         super().__init__(**options)
         self.answers = {}  # by method: the response that its next call gets
+        self.answered_at = None  # when the latest of those was given, as in `Call.at`
 
     async def push(self, *messages, kind="message"):
         for raw in messages:
@@ -42,5 +43,6 @@ class FakeTelegram(Telegram):
 
     async def _api(self, request):
         if (answer := self.answers.pop(request.match_info["method"], None)) is not None:
+            self.answered_at = time.monotonic()
             return answer
         return await super()._api(request)
