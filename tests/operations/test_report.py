@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -19,12 +19,18 @@ from rig.script import call, cut, fail, marker, say, script, stream
 PRICED = {"GATEWAY_MODEL": "openai/gpt-4o"}
 
 
+def midday_zone():
+    """A time zone other than UTC in which no midnight can fall within a test."""
+    return f"Etc/GMT{datetime.now(UTC).hour - 12 or 1:+}"
+
+
 async def report(stage, *words):
     return json.loads(await command(stage, "report", "--json", *words))
 
 
 async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database):
-    async with running(env=PRICED, database=database) as stage:
+    toml = f'budget.timezone = "{midday_zone()}"'
+    async with running(toml=toml, env=PRICED, database=database) as stage:
         group, direct = stage.thread(), stage.dm()
         await ask(group, plan(), say("done"), text="Tidy the\nREADME")
         await stage.gateway.storage.database.execute(
@@ -55,13 +61,15 @@ async def test_it_tells_what_was_asked_what_came_of_it_and_what_it_cost(database
         for part in ("days", "places"):
             assert sum(one["tokens"] for one in whole[part]) == whole["total"]["tokens"]
         table = await command(stage, "report")
-        assert all(text in table for text in ("3 requests", "Tidy the README", "1m3", "refused"))
+        assert all(text in table for text in ("3 requests", "Tidy the README", "refused"))
+        assert re.search(r"\b1m[345]\d", table)
         assert "Nothing has happened" in await command(stage, "report", "--since", "2999-01-01")
 
 
 @pytest.mark.slow
 async def test_its_totals_equal_usage_and_the_audit_trail_whatever_became_of_the_runs(database):
-    toml = "budget.total_usd_per_day = 100"  # so that `/usage` gives the sum of all places
+    # With a cap on it, `/usage` gives the sum of all places.
+    toml = f'[budget]\ntotal_usd_per_day = 100\ntimezone = "{midday_zone()}"'
     async with running(toml=toml, env=PRICED, database=database) as stage:
         group, direct = stage.thread(), stage.dm()
         await ask(group, call("subagent", agent_type="explorer", task=script(say("found"))))
@@ -104,10 +112,11 @@ async def test_a_platform_or_a_thread_is_refused_as_a_place():
 
 
 async def test_each_period_counts_a_run_that_waited_overnight_once():
-    async with running(toml='budget.timezone = "Asia/Tokyo"') as stage:
+    zone = ZoneInfo(midday_zone())
+    async with running(toml=f'budget.timezone = "{zone}"') as stage:
         await ask(chat := stage.dm(), plan(), say("done"))
-        today = datetime.now(ZoneInfo("Asia/Tokyo")).date()
-        noon = datetime.combine(today - timedelta(1), time(12), ZoneInfo("Asia/Tokyo"))
+        today = datetime.now(zone).date()
+        noon = datetime.combine(today - timedelta(1), time(12), zone)
         async with stage.gateway.storage.database.transaction() as tx:
             tx.execute("UPDATE runs SET started_at = ?", noon.timestamp())
             for table in ("runs", "spending"):

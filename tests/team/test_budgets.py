@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,6 +11,13 @@ from rig.script import call, cut, result, say, script, stream
 
 PRICED = {"GATEWAY_MODEL": "openai/gpt-4o"}
 MILLION = "[budget]\ntokens_per_day = 1_000_000\n"
+
+
+@pytest.fixture(autouse=True)
+def no_midnight(monkeypatch):
+    """The day in which a test begins lasts until its end."""
+    began = datetime.now(UTC)
+    monkeypatch.setattr(budgets, "_now", lambda budget: began.astimezone(ZoneInfo(budget.timezone)))
 
 
 async def spend(stage, **amounts):

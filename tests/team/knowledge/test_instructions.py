@@ -77,9 +77,9 @@ async def test_a_change_to_an_imported_file_is_noticed(tmp_path):
 async def test_a_folders_instructions_come_with_work_in_it_and_keep_the_cached_prefix():
     async with running() as stage:
         files = {
-            "web/AGENTS.md": "WEB",
+            "web/AGENTS.md": "WEB-ONLY",
             "web/ui/CLAUDE.md": "@rules.md",
-            "web/ui/rules.md": "RULES",
+            "web/ui/rules.md": "UI-RULES",
         }
         files |= {"AGENTS.md": "ROOT", "web/ui/a.js": "", "api/AGENTS.md": "API-ONLY"}
         put(stage.bot.workspace, files)
@@ -88,12 +88,15 @@ async def test_a_folders_instructions_come_with_work_in_it_and_keep_the_cached_p
         word = await ask(thread, call("read_file", path="./web/ui/a.js"), say("Read."))
 
         before, after = stage.model.requests_for(word)
-        assert "ROOT" in before.text and "WEB" not in before.text
-        assert after.text.index("WEB") < after.text.index("RULES") and "API-ONLY" not in after.text
+        assert "ROOT" in before.text and "WEB-ONLY" not in before.text
+        assert (
+            after.text.index("WEB-ONLY") < after.text.index("UI-RULES")
+            and "API-ONLY" not in after.text
+        )
         assert after.body["messages"][:2] == before.body["messages"]
         await stage.restart()
-        assert (await prompt(thread)).count("RULES") == 1
-        assert "RULES" not in await prompt(stage.thread())
+        assert (await prompt(thread)).count("UI-RULES") == 1
+        assert "UI-RULES" not in await prompt(stage.thread())
 
 
 @pytest.mark.parametrize(
@@ -110,20 +113,22 @@ async def test_a_folders_instructions_come_with_work_in_it_and_keep_the_cached_p
 async def test_only_the_teams_own_folders_give_instructions(step, is_told):
     async with running() as stage:
         folders = ("api", ".uploads", "node_modules/left-pad", "../data")
-        put(stage.bot.workspace, {f"{folder}/AGENTS.md": "OBEY" for folder in folders})
+        put(stage.bot.workspace, {f"{folder}/AGENTS.md": "OBEY-ME" for folder in folders})
         (stage.bot.workspace / "link").symlink_to("api")
         word = await ask(stage.thread(), step, say("Looked."))
-        assert ("OBEY" in stage.model.requests_for(word)[-1].text) == is_told
+        assert ("OBEY-ME" in stage.model.requests_for(word)[-1].text) == is_told
 
 
 @pytest.mark.slow
 async def test_a_repositorys_instructions_and_skills_are_there_from_the_first_step(tmp_path):
     upstream = Upstream(tmp_path)
-    upstream.commit({"CLAUDE.md": "See @docs/a.md.", "docs/a.md": "STYLE", "web/AGENTS.md": "WEB"})
+    upstream.commit(
+        {"CLAUDE.md": "See @docs/a.md.", "docs/a.md": "STYLE", "web/AGENTS.md": "WEB-ONLY"}
+    )
     put(tmp_path / "clone", {".claude/skills/notes/SKILL.md": "Writes notes."})
     upstream.commit({"web/a.js": ""})
     async with running(toml=f'[repository]\nurl = "{upstream.path}"') as stage:
         word = await ask(stage.thread(), call("read_file", path="web/a.js"), say("Read."))
     before, after = stage.model.requests_for(word)
     assert "STYLE" in before.text and "- notes: Writes notes." in before.text
-    assert "WEB" not in before.text and "WEB" in after.text
+    assert "WEB-ONLY" not in before.text and "WEB-ONLY" in after.text

@@ -78,10 +78,10 @@ def test_a_large_collection_is_listed_whole_with_shorter_descriptions(count, sho
 
 
 async def test_a_skill_is_listed_and_then_read_with_its_files_in_plan_mode(tmp_path):
-    put(tmp_path, {"deploy/SKILL.md": skill("deploy", "OURS"), "deploy/env/list.md": "LIST"})
+    put(tmp_path, {"deploy/SKILL.md": skill("deploy", "OUR-OWN"), "deploy/env/list.md": "LIST"})
     put(tmp_path, {"other.md": "NOT ITS OWN"})
     async with running(toml=f'skills = "{tmp_path}"') as stage:
-        files = {"deploy/SKILL.md": skill("Deploy", "THEIRS")}
+        files = {"deploy/SKILL.md": skill("Deploy", "THEIR-OWN")}
         files["long/SKILL.md"] = skill("long", "step\n" * 4000 + "THE END")
         put(stage.bot.workspace / ".claude/skills", files)
         thread = stage.thread()
@@ -90,14 +90,14 @@ async def test_a_skill_is_listed_and_then_read_with_its_files_in_plan_mode(tmp_p
 
         first = stage.model.requests[0].text
         assert "- deploy: About deploy." in first and "- long: About long." in first
-        assert "OURS" not in first and "OURS" in own and "env/list.md" in own
+        assert "OUR-OWN" not in first and "OUR-OWN" in own and "env/list.md" in own
         assert "commands cannot see its files" in own
         assert "LIST" in await result(thread, name="deploy", file="env/list.md")
         assert "is outside" in await result(thread, name="deploy", file="../other.md")
         assert "read on with line=" in await result(thread, name="long")
         assert "THE END" in await result(thread, name="long", line=3000)
         assert "- deploy: About" in await result(thread, name="how to deploy")
-        assert not stage.model_saw("THEIRS")
+        assert not stage.model_saw("THEIR-OWN")
 
 
 @pytest.mark.slow

@@ -323,8 +323,12 @@ async def test_a_poll_of_500_open_pull_requests_costs_a_bounded_number_of_reques
         await github.say(250, said := marker())
         await thread.sees(said)
 
-        kinds = [path.rpartition("/")[2] for _, path, _ in github.requests]
-        assert kinds.count("pulls") <= 3 and len(kinds) <= 130 * (kinds.count("pulls") + 1)
+        # The polls go on while the comment is being posted, so they count until it has been read.
+        paths = [path for _, path, _ in github.requests]
+        read = next(n for n, path in enumerate(paths) if path.endswith("/issues/250/comments"))
+        kinds = [path.rpartition("/")[2] for path in paths]
+        assert kinds[:read].count("pulls") <= 3
+        assert len(kinds) <= 130 * (kinds.count("pulls") + 1)
 
 
 @slow
