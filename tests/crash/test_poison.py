@@ -53,12 +53,12 @@ async def test_long_work_that_has_resumed_holds_up_no_other(nursery):
     await clean_points(nursery, "telegram", None)
     async with World(nursery, "telegram") as world:
         steps = slow(call("list_files"), 1.5), slow(say("Done."), 600)
-        words = [await world.dm().ask(*steps) for _ in range(9)]  # more than resume at once
+        words = [await world.dm().ask(*steps) for _ in range(2)]
 
         def have_been_asked(times):
             return lambda: all(len(world.model.requests_for(word)) >= times for word in words)
 
-        for life in (1, 2):
+        for life in range(1, MOST_CRASHES):
             await world.until(have_been_asked(life), "every run to reach the model")
             world.kill()
 

@@ -198,6 +198,28 @@ async def test_a_history_that_hangs_holds_up_no_new_message(platform):
 
 
 @pytest.mark.slow
+async def test_a_history_that_hangs_holds_up_no_other_conversation():
+    hosts = []
+    async with running("discord", prepare=catch_host(hosts)) as stage:
+        stuck, older = stage.thread(), stage.thread()
+        for thread in (older, stuck):  # the newest is read first
+            await ask(thread, say("before"))
+        link = stage.gateway.chat.channels["discord"]
+        real = link.history.missed
+
+        async def missed(where, after):
+            if where.thread == stuck.conversation.thread:
+                await asyncio.Event().wait()
+            async for message in real(where, after):
+                yield message
+
+        link.history.missed = missed
+        await unheard(older, "missed")
+        await hosts[-1].connected()
+
+        await older.sees("missed")
+
+
 async def test_a_backlog_that_is_slow_to_store_is_not_overtaken(monkeypatch):
     hosts, fetched = [], asyncio.Event()
     async with running("slack", prepare=catch_host(hosts)) as stage:

@@ -6,6 +6,7 @@ import logging
 import time
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gateway.chat.conversations import store as conversations
@@ -27,6 +28,7 @@ from gateway.tasks import Tasks
 
 CATCH_UP_DAYS = 30
 CATCH_UP_CONVERSATIONS = 1000
+_READERS = 8  # histories that are read at once
 _REMEMBERED_REPLIES = 1000
 
 # In seconds:
@@ -252,13 +254,16 @@ class Sequencer:
 
     async def _fill_all(self) -> None:
         while self._gaps:
-            where = next(iter(self._gaps))
+            line = iter(list(self._gaps))
+            await asyncio.gather(*(self._fill_each(line) for _ in range(_READERS)))
+
+    async def _fill_each(self, line: Iterator[Conversation]) -> None:
+        """Take conversations from a shared line. One that fails is left to the next round."""
+        for where in line:
             try:
                 await self._fill(where, self._lock(where))
             except Exception as error:
                 log.warning("cannot catch up with %s yet: %s", where.key, error)
-                if where in self._gaps:
-                    self._gaps[where] = self._gaps.pop(where)  # after the others
                 await asyncio.sleep(error.retry_after if isinstance(error, RateLimited) else _RETRY)
 
     async def _fill(

@@ -18,7 +18,6 @@ from gateway.models.errors import ModelError
 from gateway.storage import StorageError
 
 _AT_ONCE_SECONDS = 0.25  # a lease that ends sooner needs no sign of life
-_QUARANTINES = (8, 1)  # how many runs resume at once after their second crash, and after a third
 _NO_WORKSPACE = (
     "This message was sent to a session with a workspace of its own, which the session no longer "
     "has. Pass the same workspace to create_session after a restart."
@@ -33,7 +32,7 @@ class Worker:
     def __init__(self, catalogue: Catalogue, runtime: Runtime, max_concurrent_runs: int) -> None:
         self._catalogue, self._runtime = catalogue, runtime
         self._slots = asyncio.Semaphore(max_concurrent_runs)
-        self._quarantines = [asyncio.Semaphore(room) for room in _QUARANTINES]
+        self._quarantine = asyncio.Lock()
         self.leases: set[RunLease] = set()
         # Cleared while runs could only wait, since a crash counts against every run that is taken.
         self.ready = asyncio.Event()
@@ -74,19 +73,18 @@ class Worker:
 
     @contextlib.asynccontextmanager
     async def _quarantined(self, core: SessionCore) -> AsyncIterator[None]:
-        """Runs that keep meeting crashes resume a few at a time, each until it makes progress.
+        """Runs make their last attempt one at a time, each until it has made progress.
 
         A crash counts against every run that was going, and only its cause should be given up.
         They wait in their slots, or newer work would pass them without end.
         """
         run = core.thread and core.thread.run
-        if not (run and run.status == "running" and run.crashes):
+        if not (run and runs.is_last_attempt(run)):
             yield
             return
-        quarantine = self._quarantines[min(run.crashes, len(_QUARANTINES)) - 1]
-        await quarantine.acquire()
+        await self._quarantine.acquire()
         cleared = asyncio.create_task(_progress(core))
-        cleared.add_done_callback(lambda _: quarantine.release())
+        cleared.add_done_callback(lambda _: self._quarantine.release())
         try:
             yield
         finally:

@@ -17,7 +17,7 @@ from gateway.controller.events import (
     ToolSettled,
 )
 from gateway.controller.modes import Mode
-from gateway.controller.records import Call, Input, Outage
+from gateway.controller.records import Call, Input, Outage, Run
 from gateway.controller.transitions import results
 from gateway.masking import mask, mask_unfinished
 from gateway.models.catalogue import model_id_of
@@ -47,6 +47,11 @@ def claim(change: UnitOfWork) -> str | None:
     if not run.told and not run.input.incomplete:
         tell(change, run.input)
     return run.claim
+
+
+def is_last_attempt(run: Run) -> bool:
+    """Whether a crash has cut the run off, and one more after its next `claim` would end it."""
+    return run.status == "running" and run.crashes + 2 == MOST_CRASHES
 
 
 def tell(change: UnitOfWork, input: Input) -> None:
