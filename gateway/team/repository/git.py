@@ -26,6 +26,9 @@ _INHERITED = (
 _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_CONFIG_GLOBAL": os.devnull,  # an unsandboxed command can write the user's own
+    # Refs are read from their files, and forges use SHA-1. Git 3 has other defaults for both.
+    "GIT_DEFAULT_REF_FORMAT": "files",
+    "GIT_DEFAULT_HASH": "sha1",
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_AUTHOR_NAME": "threadgate",
     "GIT_AUTHOR_EMAIL": "threadgate@localhost",

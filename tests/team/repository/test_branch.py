@@ -27,6 +27,23 @@ async def test_conversations_that_start_together_share_a_mirror_and_no_work(path
     assert blob not in git(second.root, "cat-file", "--batch-all-objects", "--batch-check")
 
 
+async def test_a_git_with_other_default_formats_works(paths_of, tmp_path, monkeypatch):
+    (wrapper := tmp_path / "bin" / "git").parent.mkdir()
+    wrapper.write_text(
+        "#!/bin/sh\n"
+        'export GIT_DEFAULT_HASH="${GIT_DEFAULT_HASH:-sha256}"\n'
+        'export GIT_DEFAULT_REF_FORMAT="${GIT_DEFAULT_REF_FORMAT:-reftable}"\n'
+        f'exec {shutil.which("git")} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
+
+    put(paths := await opened(paths_of()), {"a.txt": "changed\n"})
+    await commit(paths)
+
+    assert git(paths.root, "show", "HEAD:a.txt") == "changed"
+
+
 async def test_a_new_branch_starts_from_the_default_branch_as_it_is_now(paths, paths_of, upstream):
     upstream.commit({"a.txt": "moved\n"}, "trunk")
     upstream("symbolic-ref", "HEAD", "refs/heads/trunk")
