@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import shutil
+import statistics
 import sys
 import tempfile
 import time
@@ -70,7 +71,12 @@ async def soak(options, home, server):
         tally = Tally(world, people)
         if failures := stopped + tally.broken:
             write_chats(home / "chats.txt", people)
-        return {**trouble.done, **tally.counts}, failures
+        waits = [wait for person in people for wait in person.waits] or [0]
+        patience = {
+            "seconds of waiting for answers, median": round(statistics.median(waits)),
+            "seconds of waiting for answers, longest": round(max(waits)),
+        }
+        return {**trouble.done, **patience, **tally.counts}, failures
 
 
 def write_chats(path, people):

@@ -8,7 +8,7 @@ from rig import script
 from rig.records import Conversation, Event
 
 GAVE_UP = "I gave up on this message"
-PATIENCE = 100  # seconds; Slack's second retry comes after 60
+PATIENCE = 100  # seconds without an outage; Slack's second retry comes after 60
 PRESS_AGAIN = 4
 
 
@@ -29,7 +29,7 @@ class Person:
     def __init__(self, world, chat, user, random):
         self.world, self.chat, self.user, self.random = world, chat, user, random
         self.direct = random.random() < 0.4
-        self.sent, self.duplicates = [], 0
+        self.sent, self.waits, self.duplicates = [], [], 0
         self.conversation = chat.dm(user) if self.direct else chat.thread()
 
     async def talk(self, count, ticket):
@@ -77,11 +77,13 @@ class Person:
         return sent
 
     async def _await_answers(self, burst):
+        """Typing on would not do: a message to a run under way corrects it, or denies its card."""
         start = time.monotonic()
         given_up = "\n".join(self.shown()).count(GAVE_UP)
-        while time.monotonic() - start < PATIENCE:
+        while time.monotonic() - max(start, self.world.last_outage()) < PATIENCE:
             text = "\n".join(self.shown())
             if sum(s.answer[-1] not in text for s in burst) <= text.count(GAVE_UP) - given_up:
+                self.waits.append(time.monotonic() - start)
                 return
             await self._decide(burst[-1])
             await asyncio.sleep(0.2)

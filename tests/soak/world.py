@@ -62,6 +62,10 @@ class World:
         await self.connected()
         span[1] = time.monotonic()
 
+    def last_outage(self):
+        """When the latest one began."""
+        return self.outages[-1][0] if self.outages else 0
+
     def was_down(self, moment):
         return any(start <= moment <= end for start, end in self.outages)
 
