@@ -55,11 +55,19 @@ async def resource_ids(database: Database) -> list[str]:
 
 
 async def busy_sessions(database: Database) -> list[str]:
-    """The key of each session whose thread has work that waits for nobody, oldest first."""
-    sql = """
-        SELECT busy_session FROM threads WHERE busy_session IS NOT NULL
-        GROUP BY busy_session ORDER BY min(updated_at)"""
-    return [row["busy_session"] for row in await database.fetch(sql)]
+    """The key of each session whose thread has work that waits for nobody.
+
+    Runs that crashes have cut off come first, or each would be taken up last and cut off again.
+    The rest come oldest first.
+    """
+
+    def rank(row: Row) -> tuple[int, float]:
+        run = ThreadRecord.model_validate_json(row["body"]).run
+        return -(run.crashes + 1 if run and run.status == "running" else 0), row["updated_at"]
+
+    sql = "SELECT busy_session, updated_at, body FROM threads WHERE busy_session IS NOT NULL"
+    rows = sorted(await database.fetch(sql), key=rank)
+    return list(dict.fromkeys(row["busy_session"] for row in rows))
 
 
 def put(tx: Transaction, thread: ThreadRecord, body: str, busy_session: str | None) -> None:

@@ -24,7 +24,7 @@ from gateway.models.catalogue import model_id_of
 from gateway.models.errors import ModelError
 from gateway.models.messages import Message
 
-MOST_CRASHES = 4
+MOST_CRASHES = 5
 _LONGEST_BACKOFF = 60  # seconds
 
 log = logging.getLogger(__name__)
