@@ -192,6 +192,8 @@ class _Bot:
         )
 
     async def stop(self):
+        for chat in self._stage.chats:  # a webhook rightly gets a 503 from now on
+            chat.connected.clear()
         await self._stack.aclose()
 
     async def restart(self):
