@@ -106,12 +106,17 @@ class Database(ABC):
 
     @contextmanager
     def urgently(self) -> Iterator[None]:
-        """Let the current task go first on SQLite's one connection: a platform is waiting."""
+        """Let the current task go first in the queues for connections: a platform is waiting."""
         self._urgent.add(task := asyncio.current_task())
         try:
             yield
         finally:
             self._urgent.discard(task)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the current task is within `urgently`."""
+        return asyncio.current_task() in self._urgent
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway.storage.database import Database, InUse, Row, Statement, StorageError, Transaction
+from gateway.storage.line import Line
 from gateway.storage.worker_thread import WorkerThread
 
 _BUSY_SECONDS = 2  # under the 3 s that Slack and Discord allow for an acknowledgement
@@ -97,9 +98,9 @@ class _Connection:
 
 
 class _Transaction(Transaction):
-    def __init__(self, connection: _Connection, turn: asyncio.Lock) -> None:
+    def __init__(self, connection: _Connection, line: Line) -> None:
         super().__init__()
-        self._connection, self._turn = connection, turn
+        self._connection, self._line = connection, line
         self.execute("BEGIN IMMEDIATE")
 
     def lock(self, name: str) -> None:
@@ -118,14 +119,14 @@ class _Transaction(Transaction):
         except BaseException:
             await self._rollback()
             raise
-        self._turn.release()
+        self._line.leave()
 
     async def _rollback(self) -> None:
         try:
             with contextlib.suppress(StorageError):  # it never began, or SQLite has ended it
                 await self._send([("ROLLBACK", ())])
         finally:
-            self._turn.release()
+            self._line.leave()
 
 
 class Sqlite(Database):
@@ -136,8 +137,7 @@ class Sqlite(Database):
     def __init__(self, path: Path | None) -> None:
         super().__init__()
         self._path = path
-        self._turn = asyncio.Lock()
-        self._unhurried = asyncio.Lock()  # admits one at a time to the queue for `_turn`
+        self._line = Line()
         self._connection = _Connection()
 
     async def open(self) -> None:
@@ -194,24 +194,22 @@ class Sqlite(Database):
             return True
 
     async def _begin(self) -> Transaction:
-        await self._take_turn()
-        return _Transaction(self._connection, self._turn)
+        await self._line.enter(urgent=self.is_urgent)
+        return _Transaction(self._connection, self._line)
 
     async def _read(self, statement: Statement, *, quick: bool = False) -> list[Row]:
-        await self._take_turn()
+        await self._line.enter(urgent=self.is_urgent)
         try:
             return await self._connection.batch([statement], quick=quick)
         finally:
-            self._turn.release()
-
-    async def _take_turn(self) -> None:
-        urgent = asyncio.current_task() in self._urgent
-        async with contextlib.nullcontext() if urgent else self._unhurried:
-            await self._turn.acquire()
+            self._line.leave()
 
     async def _close(self) -> None:
-        async with self._unhurried, self._turn:
+        await self._line.enter()
+        try:
             await self._connection.close()
+        finally:
+            self._line.leave()
 
 
 async def _apart(path: Path, work: Callable[[sqlite3.Connection], _T]) -> _T:

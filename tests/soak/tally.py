@@ -7,6 +7,7 @@ from soak.people import GAVE_UP
 
 REPEAT = "This may be a repeat."
 UNDER_WAY = "messages overtaken before Slack had its acknowledgement"
+CORRECTED = "messages that such an overtaken one then corrected"
 PROMISES = (
     "messages lost",
     "tools run twice",
@@ -23,6 +24,7 @@ OTHERS = (
     ),
     *("calls with an unknown outcome", "runs given up"),
     UNDER_WAY,
+    CORRECTED,
 )
 
 
@@ -56,6 +58,8 @@ class Tally:
             places = [n for n, post in enumerate(posts) if sent.answer[-1] in post]
             if not places and given_up:
                 given_up -= 1
+            elif not places and self._was_corrected(sent, messages):
+                counts[CORRECTED] += 1
             elif not places:
                 asked = len(self._world.model.requests_for(sent.word))
                 down = self._world.was_down(sent.event.at)
@@ -72,6 +76,16 @@ class Tally:
                 kind = "marked" if REPEAT in posts[place] else "unmarked"
                 counts[f"answers repeated, {kind}"] += 1
         self._order(answered)
+
+    def _was_corrected(self, sent, messages):
+        """Whether the model got it and then an overtaken one. It answers only the newest."""
+        world, earlier = self._world, messages[: messages.index(sent)]
+        late = [one for one in earlier if world.was_under_way(one.event, sent.event.at)]
+        return any(
+            0 <= request.text.find(sent.word) < request.text.find(one.word)
+            for one in late
+            for request in world.model.requests_for(one.word)
+        )
 
     def _command(self, sent):
         times = self._ran[sent.command]

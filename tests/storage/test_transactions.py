@@ -64,6 +64,24 @@ async def test_a_lock_orders_transactions_and_their_callbacks(db):
     assert heard == list(range(1, 41))
 
 
+async def test_what_a_platform_waits_for_passes_the_queue(db):
+    order = []
+
+    async def write(name):
+        async with db.transaction() as tx:
+            tx.lock("room")
+            await tx.fetch("SELECT 1")
+            order.append(name)
+
+    async def write_urgently():
+        with db.urgently():
+            await write("urgent")
+
+    await asyncio.gather(*map(write, range(20)), write_urgently())
+
+    assert order == [0, 1, "urgent", *range(2, 20)]
+
+
 async def test_a_cancellation_at_any_moment_leaves_nothing_half_done(db):
     heard = []
 

@@ -10,6 +10,7 @@ from typing import Any
 from psycopg import AsyncConnection
 
 from gateway.storage.database import Database, Row, Statement, StorageError, Transaction
+from gateway.storage.line import Line
 from gateway.storage.pg.connection import Connection, parameters
 
 _WAIT_SECONDS = 15  # for a connection, or behind this process's other holders of a lock
@@ -20,10 +21,10 @@ class PostgresTransaction(Transaction):
 
     def __init__(self, database: "Postgres") -> None:
         super().__init__()
-        self._database = database
+        self._database, self._is_urgent = database, database.is_urgent
         self._connection: Connection | None = None
         self._sending: asyncio.Future[list[Row]] | None = None
-        self._turn: asyncio.Lock | None = None
+        self._line: Line | None = None
         self._held = contextlib.ExitStack()
         self._last_steps: dict[Hashable, Callable[[], Awaitable[None]]] = {}
 
@@ -40,8 +41,8 @@ class PostgresTransaction(Transaction):
         """Take an advisory lock, which ends with the transaction."""
         # Queuing for the first lock here as well keeps waiters off the connections, and has
         # one holder's `after_commit` callbacks run before the next holder reads.
-        if not (self._turn or self._connection):
-            self._turn = self._database.turns.setdefault(name, asyncio.Lock())
+        if not (self._line or self._connection):
+            self._line = self._database.lines.setdefault(name, Line())
         digest = hashlib.blake2b(name.encode(), digest_size=8).digest()
         self.execute("SELECT pg_advisory_xact_lock(?)", int.from_bytes(digest, signed=True))
 
@@ -77,10 +78,12 @@ class PostgresTransaction(Transaction):
 
     async def _connect(self) -> Connection:
         if not self._connection:
-            if self._turn:
-                await _acquire(self._turn)
-                self._held.callback(self._turn.release)
-            self._connection = await self._database.borrow(self._held)
+            urgent = self._is_urgent
+            if self._line:
+                is_contended = self._line.is_full
+                await _enter(self._line, self._held, urgent)
+                urgent |= is_contended  # a whole room's threads may be waiting behind this one
+            self._connection = await self._database.borrow(self._held, urgent=urgent)
         return self._connection
 
 
@@ -95,18 +98,19 @@ class Postgres(Database):
 
     def __init__(self, url: str, *, connections: int = 8, patient: bool = False) -> None:
         super().__init__()
-        self.turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self.lines = weakref.WeakValueDictionary[str, Line]()  # by the name of a lock
         self._parameters, self._patient = parameters(url), patient
-        self._free = asyncio.Semaphore(connections)
+        self._line = Line(connections)
         self._idle: list[Connection] = []
         self._closed = False
 
     async def batch(self, statements: list[Statement]) -> list[Row]:
         """A whole transaction in one round trip. Gives the rows of its last statement."""
+        urgent = self.is_urgent
 
         async def send() -> list[Row]:
             with contextlib.ExitStack() as held:
-                return await (await self.borrow(held)).batch(statements)
+                return await (await self.borrow(held, urgent=urgent)).batch(statements)
 
         return await self._shielded(send())
 
@@ -127,14 +131,13 @@ class Postgres(Database):
         sql = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '10 s'"
         return await self.has_table(tx, "procrastinate_workers") and bool(await tx.fetch(sql))
 
-    async def borrow(self, held: contextlib.ExitStack) -> Connection:
+    async def borrow(self, held: contextlib.ExitStack, *, urgent: bool = False) -> Connection:
         """A connection, which is the caller's until `held` closes.
 
         psycopg's pool makes callers wait for a server that is down, and backs off for minutes.
         Here they fail at once, and the first to come after a restart gets through.
         """
-        await _acquire(self._free)
-        held.callback(self._free.release)
+        await _enter(self._line, held, urgent)
         if self._closed:
             raise StorageError("the database is closed")
         while self._idle and not self._idle[-1].is_usable:
@@ -161,12 +164,11 @@ class Postgres(Database):
             await self._idle.pop().aclose()
 
 
-async def _acquire(lock: asyncio.Lock | asyncio.Semaphore) -> None:
-    if not lock.locked():
-        await lock.acquire()
-        return
+async def _enter(line: Line, held: contextlib.ExitStack, urgent: bool) -> None:
+    """Take a place, which is given up when `held` closes."""
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
-            await lock.acquire()
+            await line.enter(urgent=urgent)
     except TimeoutError:
         raise StorageError(f"PostgreSQL: still busy after {_WAIT_SECONDS} s") from None
+    held.callback(line.leave)
