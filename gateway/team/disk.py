@@ -19,18 +19,19 @@ def lock(path: Path) -> AsyncFileLock:
 
 @asynccontextmanager
 async def scratch(parent: Path, purpose: str) -> AsyncIterator[Path]:
-    """A new folder that is deleted afterwards.
-
-    The caller holds a lock that covers `parent` and `purpose`, so any other such folder is what a
-    killed process left, and goes first.
-    """
-    for leftover in list(parent.glob(f"{purpose}-*")):
-        await remove(leftover)
+    """A new folder that is deleted afterwards. The caller holds the lock for `remove_leftovers`."""
+    await remove_leftovers(parent, purpose)
     (folder := parent / f"{purpose}-{secrets.token_hex(4)}").mkdir(parents=True)
     try:
         yield folder
     finally:
         await remove(folder)
+
+
+async def remove_leftovers(parent: Path, purpose: str) -> None:
+    """Delete the scratch folders that a killed process left, under a lock that covers them."""
+    for leftover in list(parent.glob(f"{purpose}-*")):
+        await remove(leftover)
 
 
 async def copy(source: Path, target: Path) -> None:

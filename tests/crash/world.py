@@ -16,6 +16,11 @@ from rig.server import free_port
 from rig.stage import Stage, _simulator
 
 _PATIENT = "?connect_timeout=40"  # many gateways start at once on few cores
+_LEFT = (
+    "SELECT id, body FROM threads WHERE busy_session IS NOT NULL",
+    "SELECT conversation, key, shown FROM posts WHERE due = 1",
+)
+_JOBS = "SELECT queue_name, status, lock, worker_id FROM procrastinate_jobs"
 
 
 class Nursery:
@@ -120,7 +125,11 @@ class World(Stage):
                         return
                     await asyncio.sleep(0.05)
         except TimeoutError:
-            raise TimeoutError("the gateway never came to rest") from None
+            left = await self.rows(*_LEFT, *([_JOBS] if self.postgres else []))
+            facts = (self.pid, self.all_acknowledged(), [[*map(dict, rows)] for rows in left])
+            raise TimeoutError(
+                f"never came to rest (pid, all acknowledged, rows): {facts}"
+            ) from None
 
     def all_acknowledged(self):
         updates = getattr(self.chat, "updates", None)

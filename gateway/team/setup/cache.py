@@ -43,6 +43,7 @@ class SetupCache:
         """
         entry = self._folder / key
         async with disk.lock(_lock_of(entry)):
+            await disk.remove_leftovers(entry, "*")
             if (entry / "stale").exists():
                 await _empty(entry)
             if not (entry / "ready").exists():
