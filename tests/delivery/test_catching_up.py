@@ -170,6 +170,22 @@ async def test_a_failing_history_is_left_alone_and_holds_up_no_message(
         assert history_reads(stage) == 1
 
 
+@pytest.mark.slow
+async def test_a_pile_of_copies_reads_the_history_once(postgres_url, patient):
+    hosts = []
+    async with running("slack", database=postgres_url, prepare=catch_host(hosts)) as stage:
+        await ask(dm := stage.dm(), say("before"))
+        messages = await held_back(dm, hosts[-1], "first", "second")
+        reads = history_reads(stage)
+
+        await asyncio.gather(*map(hosts[-1].receive, [messages[-1], *messages * 5]))
+
+        await dm.sees("second")
+        await stage.idle()
+        assert dm.text.split() == ["before", "first", "second"]
+        assert history_reads(stage) == reads + 1
+
+
 async def test_a_gateway_without_peers_reads_no_history_for_a_message():
     async with running("slack") as stage:
         dm = stage.dm()

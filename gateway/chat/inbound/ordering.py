@@ -74,7 +74,11 @@ class Sequencer:
     async def take(self, incoming: Message | Command) -> Response:
         """Route a live message or command, after whatever was sent before it."""
         where = incoming.conversation
-        async with self._lock(where):
+        is_busy = (lock := self._lock(where)).locked()
+        async with lock:
+            # Slack repeats what is answered late, so copies must cost little or they pile up.
+            if is_busy and await self._is_stored(incoming):
+                return None
             if where in self._gaps:
                 try:
                     await self._fill(where, contextlib.nullcontext(), _HISTORY_TIMEOUT)
@@ -238,6 +242,12 @@ class Sequencer:
         known = await self._known(where) if called else None
         if known and known.followed_from == message.sent_at:
             self._note_gap(known)
+
+    async def _is_stored(self, incoming: Message | Command) -> bool:
+        if isinstance(incoming, Message) and incoming.conversation not in self._held:
+            with contextlib.suppress(StorageError):  # storing the message is what reports that
+                return await has_receipt(self._storage.database, incoming)
+        return False
 
     async def _known(self, where: Conversation) -> Binding | None:
         with contextlib.suppress(StorageError):  # storing the message is what reports that
