@@ -238,11 +238,13 @@ async def test_later_posts_pass_one_that_keeps_failing_and_it_is_not_lost(monkey
     monkeypatch.setattr("gateway.chat.outbox.worker._LONGEST_PAUSE", 0.02)
     async with running() as stage:
         dm, is_broken = stage.dm(), True
-        spoil(stage, "send", OutcomeUnknown("500"), when=lambda _, p: is_broken and "bad" in p.text)
-        await dm.ask(say("bad"))
+        spoil(
+            stage, "send", OutcomeUnknown("500"), when=lambda _, p: is_broken and "stuck" in p.text
+        )
+        await dm.ask(say("stuck"))
         await dm.turn()
         is_broken = False
-        await dm.sees("bad")
+        await dm.sees("stuck")
 
 
 async def test_posts_keep_their_order_through_a_long_outage(monkeypatch):
