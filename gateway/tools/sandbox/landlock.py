@@ -58,12 +58,12 @@ class Landlock:
         """See `Backend`."""
         facts = [
             "Use $TMPDIR, not /tmp. In try_command, only $TMPDIR can be written.",
-            "A command with no network has no localhost either.",
+            "No network means no localhost.",
         ]
         if shared:
             facts.append(
-                "Commands cannot add or remove entries in a folder that holds .git or a protected "
-                "file, such as the workspace's top folder. The file tools can."
+                "Only file tools can add or remove entries in the top folder, or beside .git or a "
+                "protected file."
             )
         return facts
 
