@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from fakes.postgres import MISSING, Postgres, binaries
+from gateway import masking
 
 # No test meets a public certificate, and each gateway that starts would parse the whole bundle.
 os.environ.pop("SSL_CERT_FILE", None)
@@ -30,6 +31,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_chosen, items)
     gc.freeze()  # or every full collection would walk the SDKs' modules
     gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_left_behind(monkeypatch):
+    """Secrets are known process-wide, and one test's would garble the text of the next."""
+    monkeypatch.setattr(masking, "_secrets", [])
 
 
 @pytest.fixture

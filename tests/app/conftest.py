@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from gateway import masking
 from gateway.app.cli import main
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import load_environment, load_settings
@@ -17,12 +16,11 @@ _INHERITED = ("PATH", "LANG", "PYTEST_CURRENT_TEST")
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """An empty working folder, with none of the developer's variables and no known secret."""
+    """An empty working folder, with none of the developer's variables."""
     monkeypatch.chdir(tmp_path)
     for name in set(os.environ) - set(_INHERITED):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(masking, "_secrets", [])
     return tmp_path
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fakes.controller import Bench, call, until
-from gateway import ToolContext, Workspace, keep_secret, masking
+from gateway import ToolContext, Workspace, keep_secret
 
 
 async def test_a_waiting_run_sees_nothing_that_was_passed_for_someone_else(bench):
@@ -77,8 +77,7 @@ async def test_the_database_is_out_of_the_models_reach(tmp_path, name):
         await bench.aclose()
 
 
-async def test_a_program_can_register_a_secret(bench, monkeypatch):
-    monkeypatch.setattr(masking, "_secrets", [])
+async def test_a_program_can_register_a_secret(bench):
     keep_secret("hunter-two-2")
     session = await bench.start()
     bench.model.will(call("look", at="hunter-two-2"), "It is hunter-two-2.")

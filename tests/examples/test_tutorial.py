@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fakes.command import command
+from fakes.command import command, doctor
 from fakes.forges import *  # noqa: F403
 from fakes.forges import table
 from fakes.gateway import running
@@ -125,7 +125,7 @@ async def act_out(gitea):
                 await thread.click("Approve")
                 await look(thread)
 
-        printed = await command(stage, "doctor")
+        printed = await doctor(stage)
         await direct.say("hi")
         await look(direct)
         printed += await command(stage, "pair", re.search(r"pair (\w+)", posts[0])[1], "--approver")

@@ -3,22 +3,40 @@
 import asyncio
 import json
 import os
+import sys
+from pathlib import Path
 from unittest import mock
 
 from typer.testing import CliRunner
 
 from gateway.app.cli import app
+from gateway.app.config.settings import load_settings
 
 
 async def command(stage, *words, typed=None):
     """What it printed. It raises `SettingsError` where the real one exits with that text."""
 
     def call():
-        env = {name: value for name, value in stage.bot.env.items() if value}
-        with mock.patch("gateway.app.config.settings.load_environment", return_value=env):
+        with mock.patch("gateway.app.cli._settings", lambda: load_settings(_variables(stage))):
             return CliRunner().invoke(app, list(map(str, words)), typed, catch_exceptions=False)
 
     return (await asyncio.to_thread(call)).output
+
+
+async def doctor(stage):
+    """What `gateway doctor` printed. It sets up its own logs, so it gets its own process."""
+    process = await asyncio.create_subprocess_exec(
+        Path(sys.executable).with_name("gateway"),
+        "doctor",
+        cwd=stage.bot.home,
+        env={"PATH": os.environ["PATH"], **_variables(stage)},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    return (await process.communicate())[0].decode()
+
+
+def _variables(stage):
+    return {name: value for name, value in stage.bot.env.items() if value}
 
 
 async def json_lines(stage, *words):

@@ -3,15 +3,9 @@ import shutil
 
 import pytest
 
-from gateway import masking
 from gateway.tools.context import WorkspaceContext
 from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.workspace.workspace import Workspace
-
-
-@pytest.fixture(autouse=True)
-def no_secrets_left_behind(monkeypatch):
-    monkeypatch.setattr(masking, "_secrets", [])
 
 
 class Run:

@@ -1,14 +1,8 @@
 import pytest
 
 from fakes.repository import Upstream
-from gateway import masking
 from gateway.tools.sandbox.sandbox import Sandbox
 from team.setup.steps import FILES, Team
-
-
-@pytest.fixture(autouse=True)
-def no_secrets_left_behind(monkeypatch):
-    monkeypatch.setattr(masking, "_secrets", [])
 
 
 @pytest.fixture
