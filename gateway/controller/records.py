@@ -206,6 +206,11 @@ class Run(Noted):
         return self.input.id
 
     @property
+    def crashes_so_far(self) -> int:
+        """Of a run that no worker holds: if it is still marked running, one more has cut it off."""
+        return self.crashes + (self.status == "running")
+
+    @property
     def is_stalled(self) -> bool:
         """Whether it has given up on its model, and waits for somebody to retry."""
         return self.status == "parked" and self.outage is not None and self.outage.retry_at is None

@@ -63,7 +63,7 @@ async def busy_sessions(database: Database) -> list[str]:
 
     def rank(row: Row) -> tuple[int, float]:
         run = ThreadRecord.model_validate_json(row["body"]).run
-        return -(run.crashes + 1 if run and run.status == "running" else 0), row["updated_at"]
+        return -(run.crashes_so_far if run else 0), row["updated_at"]
 
     sql = "SELECT busy_session, updated_at, body FROM threads WHERE busy_session IS NOT NULL"
     rows = sorted(await database.fetch(sql), key=rank)

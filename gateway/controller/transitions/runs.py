@@ -33,13 +33,12 @@ log = logging.getLogger(__name__)
 def claim(change: UnitOfWork) -> str | None:
     """Take the thread's run, and with it the sole right to commit for that run."""
     run = change.run
-    crashed = run.status == "running"
+    run.crashes = run.crashes_so_far
     run.status, run.claim = "running", secrets.token_hex(8)
     change.emit(AgentStart(change.thread.id, run.id))
     for call, _ in list(run.calls()):
         if call.status == "running":
             results.doubt(change, call)
-    run.crashes += crashed
     if run.crashes >= MOST_CRASHES:
         why = f"I gave up on this message: the gateway stopped {run.crashes} times while on it."
         fail(change, why)
@@ -51,7 +50,7 @@ def claim(change: UnitOfWork) -> str | None:
 
 def is_last_attempt(run: Run) -> bool:
     """Whether a crash has cut the run off, and one more after its next `claim` would end it."""
-    return run.status == "running" and run.crashes + 2 == MOST_CRASHES
+    return run.status == "running" and run.crashes_so_far + 1 == MOST_CRASHES
 
 
 def tell(change: UnitOfWork, input: Input) -> None:
