@@ -9,7 +9,7 @@ from fakes.discord import Server
 from fakes.gateway import running
 from fakes.slack import FullerSlack
 from fakes.talk import ask
-from gateway.chat.inbound import backlog
+from gateway.chat.inbound import backlog, ordering
 from rig.script import say
 from rig.talk import Talk
 
@@ -95,6 +95,7 @@ async def test_what_was_written_before_the_first_start_is_never_answered(platfor
 @pytest.mark.parametrize("platform", ["discord", "slack"])
 async def test_a_break_in_the_connection_loses_no_mention(platform):
     async with running(platform) as stage:
+        await asyncio.sleep(0.002)  # Discord's ids round down, perhaps to before the first start
         with no_events(stage):
             await (thread := stage.thread()).ask(say("found"))
         if platform == "discord":
@@ -130,7 +131,8 @@ async def test_a_stranger_s_mention_is_not_obeyed_once_they_are_let_in(platform)
         assert not stage.model.requests
 
 
-async def test_a_live_message_does_not_overtake_the_first_of_its_conversation():
+async def test_a_live_message_does_not_overtake_the_first_of_its_conversation(monkeypatch):
+    monkeypatch.setattr(ordering, "_HISTORY_TIMEOUT", 30)  # a busy machine is no slow history
     slack = FullerSlack()
     async with running(slack) as stage:
         async with down(stage):

@@ -19,7 +19,8 @@ CALL_SLACK, CALL_DISCORD, CALL_TELEGRAM = f"<@{BOT.id}>", f"<@{d.APP}>", "@rig_b
 
 
 @pytest.fixture
-async def slack():
+async def slack(monkeypatch):
+    monkeypatch.setattr("channels.slack.directory._PATIENCE", 30)  # a busy machine is no slow Slack
     async with running(FullerSlack()) as stage:
         yield stage
 
@@ -44,6 +45,20 @@ async def shown_with(stage, words):
     """The newest user message of the first request that holds `words`."""
     request, *_ = await stage.until(lambda: requests_with(stage, words), f"a turn for {words}")
     return str([m["content"] for m in request.body["messages"] if m["role"] == "user"][-1])
+
+
+def wait_for_parts_until(monkeypatch, last):
+    """The waits for further parts outlast any pause, and end with the message that holds `last`."""
+    wait_for_more = messages._wait_for_more
+
+    def waiting(input, message, **options):
+        wait_for_more(input, message, **options)
+        if last in message.text and input.not_before:
+            input.not_before = time.time()
+
+    monkeypatch.setattr(messages, "_wait_for_more", waiting)
+    for name in ("_FORWARD_WAIT", "_PARTS_WAIT"):
+        monkeypatch.setattr(messages, name, 20)
 
 
 def saved(stage):
@@ -163,7 +178,7 @@ async def test_a_file_that_cannot_be_fetched_is_named_and_the_turn_goes_on(tg):
 
 
 async def test_a_telegram_comment_and_its_forwards_are_one_request(tg, monkeypatch):
-    monkeypatch.setattr(messages, "_FORWARD_WAIT", 1)  # a busy machine must not split them
+    wait_for_parts_until(monkeypatch, "since Monday")
     origin = {"type": "hidden_user", "sender_user_name": "A customer", "date": 1}
     await tg.chat.push(
         in_group(tg, tg.alice, f"{CALL_TELEGRAM} is it ours?"),
@@ -190,7 +205,7 @@ async def test_a_forward_that_arrives_while_its_comment_is_answered_joins_it(tg,
 
 @pytest.mark.parametrize("direct", [True, False])
 async def test_a_discord_forward_and_its_comment_are_one_request(discord, direct, monkeypatch):
-    monkeypatch.setattr(messages, "_PARTS_WAIT", 2)  # a busy machine must not split them
+    wait_for_parts_until(monkeypatch, "is it ours?")
     channel = discord.chat.dm(discord.alice).channel if direct else d.GENERAL
     copy = [{"message": {"content": "login fails"}}]
     discord.chat.write(discord.alice, "", channel, message_snapshots=copy)

@@ -1,5 +1,7 @@
 """A reply that is silent, endless or declined."""
 
+import asyncio
+
 import pytest
 
 from fakes.anthropic import Anthropic
@@ -15,6 +17,21 @@ PINGS = {Anthropic: {"type": "ping"}, ChatCompletions: b": keep-alive\n\n"}
 
 def ask(model, *messages):
     return model.complete(instructions="", messages=messages or [HI])
+
+
+def skip_pauses(monkeypatch, longest):
+    """The event loop's clock moves by at most `longest` seconds between two readings."""
+    loop = asyncio.get_running_loop()
+    real = loop.time
+    shown = read_at = real()
+
+    def time():
+        nonlocal shown, read_at
+        now = real()
+        shown, read_at = shown + min(now - read_at, longest), now
+        return shown
+
+    monkeypatch.setattr(loop, "time", time)
 
 
 @pytest.mark.parametrize("kind", [ChatCompletions, Responses, Anthropic])
@@ -35,6 +52,7 @@ async def test_pings_count_as_life(connect, monkeypatch, kind):
     server.will(kind.reply("Loaded."))
     await ask(model)  # what a first reply imports would hold up the pings
     monkeypatch.setattr(options, "SILENCE_SECONDS", 1.5)
+    skip_pauses(monkeypatch, 0.2)  # one that stops the server too is not the server's silence
     server, model = await connect(kind)
     first, *rest = kind.reply("Thought it over.")
     server.will([first, *[0.1, PINGS[kind]] * 20, *rest])

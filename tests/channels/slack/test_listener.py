@@ -55,7 +55,11 @@ async def test_a_silent_socket_is_noticed_and_replaced_by_one(slack, ana, channe
         assert len(slack.delivery.sockets) == 1
 
 
-async def test_a_refresh_is_no_outage_and_the_old_socket_still_acknowledges(slack, ana, channel):
+async def test_a_refresh_is_no_outage_and_the_old_socket_still_acknowledges(
+    slack, ana, channel, monkeypatch
+):
+    # The message is held for over a second. Only a lost acknowledgement may bring it again.
+    monkeypatch.setattr("rig.slack_delivery.DEADLINE", 30)
     async with listening(channel, HeldHost()) as host:
         old = slack.delivery.sockets[0]
         await slack.say(ana, "one", slack.dm(ana))

@@ -67,7 +67,8 @@ async def test_a_competing_webhook_is_named_by_its_host_and_left_alone(chat, own
     assert chat.updates.webhook["url"].endswith("/hidden-path")
 
 
-async def test_a_competing_poller_is_found(chat):
+async def test_a_competing_poller_is_found(chat, monkeypatch):
+    monkeypatch.setattr("channels.telegram.listener._RIVAL_SECONDS", 25)  # the rival cuts it short
     rival = plugin.create(chat.env())
 
     async def poll():

@@ -43,6 +43,7 @@ async def test_activity_shows_each_run_as_a_timeline_until_it_is_forgotten(forge
         await expect(bar).to_have_count(1)
         await expect(page.locator("#runs b")).to_contain_text([secret, "<i>Greet"])
         await page.get_by_label("Outcome").select_option("Failed")
+        await expect(page.locator("#runs a")).to_have_count(1)
         await expect(page.locator("#runs a")).to_contain_text(["was refused"])
         await page.locator("#runs a").click()
         await expect(page.locator(".is-error")).to_contain_text("was refused")

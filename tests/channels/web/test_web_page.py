@@ -199,6 +199,7 @@ async def test_a_reader_keeps_their_place_their_selection_and_stop_in_a_stream(c
     await chat.channel.send(where, Post(f"{wide}\n{'|'.join('-' * 6)}\n{wide}"), "k0")
     text = "line\n\n" * 60 + "Select this"
     await chat.channel.send(where, Post(text), "k1")
+    chat.channel.typing_lasts = 300  # no gateway renews the sign, and Stop goes with it
     await chat.channel.typing(where, True)
     await expect(page.locator("#log")).to_contain_text("Select this")
     await page.locator("#log p").last.select_text()
