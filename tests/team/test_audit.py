@@ -20,6 +20,7 @@ async def test_the_trail_tells_who_asked_who_approved_and_exactly_what_ran(datab
         word = await thread.ask(call("execute_command", command=exact), say("done"), by=stage.bob)
         await thread.click("Always allow", by=stage.carol)
         await thread.sees("done")
+        await stage.idle()  # a streamed answer shows before its run has ended
         await thread.command("revoke")
         await stage.idle()
 

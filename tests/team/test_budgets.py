@@ -38,6 +38,7 @@ async def test_one_warning_then_no_model_call_until_the_places_next_day(database
         assert "80%" not in chat.text
         await chat.turn()
         await chat.sees("80%")
+        await stage.idle()  # a post that a stop cuts off may be sent twice
         await stage.restart()
         await chat.turn()
         await spend(stage, tokens=1_000_000)

@@ -163,6 +163,8 @@ async def served(site, root, context):
             await asyncio.sleep(0.05)
     yield workspace
     await context.run.end()
+    if web_tab := site.browser._tabs.pop(("own", False), None):  # it outlasts the work
+        await web_tab.aclose()
 
 
 @in_one_loop

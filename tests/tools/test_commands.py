@@ -139,11 +139,12 @@ async def test_cancelling_ends_the_whole_tree(run, root):
 @pytest.mark.slow
 async def test_a_command_cancelled_while_it_starts_leaves_nothing_running(run, root):
     for step in range(6):
-        task = asyncio.create_task(run("sleep 0.5; touch late"))
+        task = asyncio.create_task(run("until [ -e go ]; do sleep 0.01; done; touch late"))
         await asyncio.sleep(step * 0.012)
         task.cancel()
-        await asyncio.wait([task])
-    await run("sleep 0.6")
+        await asyncio.wait([task], timeout=20)  # sooner than the command's own time limit
+        assert task.cancelled()
+    await run("touch go; sleep 0.6")
     assert not (root / "late").exists()
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from fakes.talk import BUILD, NO_SANDBOX, ask, click, codes, command, plan, ran, running
+from gateway.tools.workspace import servers
 from rig.script import call, say
 
 on_bubblewrap = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
@@ -60,7 +61,8 @@ async def test_further_hosts_take_a_card_that_names_them_whatever_allows_the_com
 
 @on_bubblewrap
 @pytest.mark.slow
-async def test_a_server_outlasts_a_card_but_not_a_restart_and_the_model_is_told(toml):
+async def test_a_server_outlasts_a_card_but_not_a_restart_and_the_model_is_told(toml, monkeypatch):
+    monkeypatch.setattr(servers, "START_SECONDS", 30)
     visit = call("execute_command", command=": < /dev/tcp/127.0.0.1/8000 && echo up >> log")
     async with running(toml=toml, env=BUILD) as stage:
         talk = stage.dm()

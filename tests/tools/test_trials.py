@@ -24,7 +24,8 @@ async def test_a_trial_reads_history_and_leaves_no_trace(run, root, backend, sha
     home = root.parent / "home"
     home.mkdir()
     commit = "git -c user.name=Test -c user.email=test@example.com commit -qm 'First words'"
-    setup = f"git init -q; mkdir src; echo a > src/f; echo b > g; git add .; {commit}"
+    still = "git config maintenance.auto false"  # or a newer git goes on in the background
+    setup = f"git init -q; {still}; mkdir src; echo a > src/f; echo b > g; git add .; {commit}"
     subprocess.run(setup, shell=True, cwd=root, check=True)
     before = state(root.parent)
     changes = "echo new > src/f; chmod 777 g; touch h ~/h ../h; rm -r .git; cat src/f"

@@ -206,9 +206,9 @@ async def test_many_results_are_cut_and_say_so(root, use):
 
 
 async def test_bad_and_catastrophic_patterns_are_errors(root, use, monkeypatch):
-    monkeypatch.setattr(search, "GREP_SECONDS", 1)
     (root / "f").write_text("a" * 80 + "!")
     assert "not a valid regex" in (await use("grep", pattern="(")).text
+    monkeypatch.setattr(search, "GREP_SECONDS", 1)
     output = await use("grep", pattern="(a+)+$")
     assert output.is_error and "simpler pattern" in output.text
 
