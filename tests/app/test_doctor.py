@@ -54,7 +54,9 @@ async def test_a_sound_set_up_passes_beside_a_running_gateway(doctor, home, mode
     assert len(model.requests) == 1
 
 
-async def test_ones_own_polling_gateway_is_no_rival_but_one_elsewhere_is(doctor):
+async def test_ones_own_polling_gateway_is_no_rival_but_one_elsewhere_is(doctor, monkeypatch):
+    # The gateway's next poll ends the wait, however late it comes.
+    monkeypatch.setattr("channels.telegram.listener._RIVAL_SECONDS", 20)
     async with running("telegram") as stage:
         own = await doctor(stage.chat.env() | {"GATEWAY_PORT": stage.bot.port})
         other = await doctor(stage.chat.env() | {"GATEWAY_LOG_LEVEL": "error"})
@@ -106,7 +108,7 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
         ({"GATEWAY_PORT": "x"}, "", "GATEWAY_PORT: must be"),
         ({"OPENAI_API_KEY": "sk-wrong-1"}, "", "Check OPENAI_API_KEY"),
         ({"GATEWAY_MODEL": "acme/one"}, "", "the provider is one of"),
-        ({"OPENAI_BASE_URL": f"http://127.0.0.1:{free_port()}/v1"}, "", "and OPENAI_BASE_URL"),
+        ({"OPENAI_BASE_URL": "http://127.0.0.1:{port}/v1"}, "", "and OPENAI_BASE_URL"),
         ({"GATEWAY_DEFAULT_MODE": "nope"}, "", "'nope' is no mode"),
         ({"GATEWAY_WEB": "false"}, "", "no platform's token is set"),
         ({"GATEWAY_WORKSPACE": ".env/inside"}, "", "GATEWAY_WORKSPACE: cannot write"),
@@ -123,6 +125,8 @@ async def test_privacy_mode_and_a_competing_webhook_are_found(doctor):
     ],
 )
 async def test_each_mistake_is_one_failure_with_its_remedy(doctor, env, toml, said):
+    env = {name: value.format(port=free_port()) for name, value in env.items()}
+
     [failure] = (await doctor(env, toml))["failure"].splitlines()
 
     assert said in failure

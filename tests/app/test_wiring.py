@@ -13,7 +13,7 @@ from aiohttp import web
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
 from gateway.tools.sandbox.sandbox import Sandbox
-from rig.script import call, fail, marker, result, say, script, slow
+from rig.script import call, fail, held, marker, result, say, script, slow
 from rig.server import Server
 
 BUILD = {"GATEWAY_DEFAULT_MODE": "build"}
@@ -97,8 +97,10 @@ async def test_permissions_deny_ask_and_allow():
 async def test_the_explorer_only_reads_and_shows_as_one_line():
     async with running(env=BUILD) as stage:
         chat = stage.dm()
-        task = script(call("list_files"), call("grep", pattern="x"), slow(say("found"), 0.5))
+        task = script(call("list_files"), call("grep", pattern="x"), held(say("found")))
         await chat.ask(call("subagent", agent_type="explorer", task=task), result("got: "))
+        await chat.sees("explorer")  # a status line that is not posted by the end is dropped
+        stage.model.released.set()
         await chat.sees("got: found")
         await stage.idle()
 
@@ -307,11 +309,11 @@ async def test_limits():
 
         busy, other = stage.dm(), stage.dm()
         await stage.asked(await busy.ask(slow(say("never"), 60)))
-        held = await other.ask(say("at last"))
+        waiting = await other.ask(say("at last"))
         await busy.say("one")
         await busy.say("two")
         await busy.sees("queued here already")
-        assert not stage.model.requests_for(held)
+        assert not stage.model.requests_for(waiting)
         await busy.command("stop")
         await other.sees("at last")
 

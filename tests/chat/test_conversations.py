@@ -17,6 +17,7 @@ from fakes.talk import (
     tell,
 )
 from fakes.telegram import BOT, FakeTelegram, message
+from gateway.chat.inbound import messages
 from rig import Model
 from rig.records import Conversation
 from rig.script import call, fail, held, say, script, stream, together, words
@@ -345,16 +346,19 @@ async def test_a_paste_that_telegram_splits_is_one_turn(where, patient):
 
 
 @pytest.mark.parametrize("where", ["direct", "group"])
-async def test_an_album_is_one_turn_with_its_caption_and_every_photo(where):
+async def test_an_album_is_one_turn_with_its_caption_and_every_photo(where, monkeypatch):
     async with running(FakeTelegram()) as stage:
         chat = stage.chat
         talk = stage.dm() if where == "direct" else Talk(stage, stage.alice, chat.group())
-        for caption in (script(say("three")), "", ""):
+        stretched = 120 * messages._PARTS_WAIT  # each photo sets the wait anew, so the last ends it
+        for caption, wait in ((script(say("three")), stretched), ("", stretched), ("", 0)):
+            monkeypatch.setattr(messages, "_PARTS_WAIT", wait)
             calls_bot = bool(caption) and where == "group"
             event = chat._said(talk.user, caption, talk.conversation, calls_bot, {"p": b"\xff\xd8"})
             raw = event.payloads[0]["message"]
             raw |= {"photo": [raw.pop("document") | {"file_name": "p.jpg"}], "media_group_id": "9"}
             await chat._emit(event)
+            await stage.heard()
         await stage.idle()
         [request] = stage.model.requests
         assert request.text.count("data:image/jpeg") == 3

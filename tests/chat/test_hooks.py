@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import re
 
 import pytest
@@ -192,6 +193,8 @@ async def test_a_bug_in_a_hook_is_logged_with_its_traceback(tmp_path, caplog):
             context["misspelt"]
         return await controller.create_session()
 
+    gc.collect()  # asyncio logs an error for each task or connection that other tests left open
+    caplog.clear()
     async with Telegram() as chat, embedded(tmp_path, chat, resolve_session=session):
         await chat.say(chat.user("ben"), "hello", chat.topic())
         await turn(chat, chat.user("ana"), chat.topic(), "answered")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fakes.storage import until
 from fakes.talk import BUILD, ask, click, codes, command, everywhere, plan, ran, running, tell
 from gateway.chat.conversations import pairing
 from rig.script import call, held, say, script, together
@@ -59,6 +60,10 @@ async def test_a_correction_also_stops_what_stands_before_a_waiting_card(asker):
         asker = getattr(stage, asker)
         thread = await at_work(stage, command("unlisted"), asker=asker)
         await thread.button("Deny")
+        # The card is in the chat a moment before the gateway has that on record.
+        shown = "SELECT 1 FROM posts WHERE key = ? AND shown_at IS NOT NULL"
+        key = thread.buttons[0].raw["callback_data"].rpartition(":")[0]
+        await until(lambda: stage.rows(shown, key))
         await thread.say("wait, no", by=asker)
         await thread.settled()
         await go_on(stage)

@@ -83,7 +83,7 @@ def catch_host(hosts):
 
 
 @pytest.mark.parametrize("platform", ["slack", "discord"])
-async def test_a_new_message_waits_for_those_that_were_missed(platform):
+async def test_a_new_message_waits_for_those_that_were_missed(platform, patient):
     async with running(platform) as stage:
         dm = stage.dm()
         await ask(dm, say("before"))

@@ -5,7 +5,9 @@ import threading
 import time
 
 import pytest
+from aiohttp import web
 
+from fakes.storage import until
 from fakes.talk import BUILD, ask, click, command, everywhere, give, ran, running
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import (
@@ -82,7 +84,8 @@ async def test_the_word_to_wait_outlives_a_restart(database):
         dm = stage.dm()
         told = spoil(stage, "send", RateLimited(2), times=1)
         await dm.ask(say("hello"))
-        await stage.until(lambda: told, "the refusal")
+        room = f"telegram:{dm.conversation.channel}"
+        await until(lambda: stage.rows("SELECT 1 FROM pauses WHERE name = ?", room))
         await stage.restart()
         await dm.sees("hello")
         assert time.time() - told[0] >= 2
@@ -160,11 +163,20 @@ async def test_a_long_answer_arrives_although_its_file_fails_at_first(error):
         assert has_all(dm, 2400, "w")
 
 
-async def test_a_direct_chat_on_telegram_streams_as_a_draft_and_ends_as_one_post():
+async def test_a_direct_chat_on_telegram_streams_as_a_draft_and_ends_as_one_post(monkeypatch):
+    write, drafted = web.StreamResponse.write, asyncio.Event()
+
+    async def holding_the_last_word(response, data):
+        if b"w00149" in data:
+            await drafted.wait()
+        await write(response, data)
+
+    monkeypatch.setattr(web.StreamResponse, "write", holding_the_last_word)
     async with running() as stage:
         dm = stage.dm()
         await dm.ask(stream(150, 100))
         await dm.until(lambda: "w00000" in dm.screen, "the draft")
+        drafted.set()
         await stage.idle()
         methods = [call.method for call in stage.chat.calls]
         assert "sendMessageDraft" in methods and methods.count("sendMessage") == 1
