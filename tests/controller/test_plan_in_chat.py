@@ -24,7 +24,7 @@ async def test_one_approval_covers_edits_deletions_and_contained_commands():
         call("write_file", path="scrap", content="x"), call("delete_file", path="scrap"), command()
     )
     async with running(env={"GATEWAY_WORKSPACE": ""}) as stage:
-        chat = stage.dm()
+        chat, began = stage.dm(), datetime.now(UTC)
         word = await ask(chat, call("try_command", command="echo tried"), plan(), work, say("done"))
         assert "Approving allows edits, deletions and sandboxed commands" in chat.text
         await stage.restart()
@@ -33,7 +33,7 @@ async def test_one_approval_covers_edits_deletions_and_contained_commands():
 
         first, *_, last = (request.body["messages"] for request in stage.model.requests_for(word))
         assert last[1] == first[1]
-        assert f"{datetime.now(UTC):%Y-%m-%d}" in str(first[1])
+        assert any(f"{at:%Y-%m-%d}" in str(first[1]) for at in (began, datetime.now(UTC)))
 
 
 @pytest.mark.parametrize(
