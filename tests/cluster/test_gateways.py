@@ -91,7 +91,7 @@ async def test_a_peer_takes_over_and_nothing_runs_twice(postgres_url, platform, 
         if fate == "frozen":
             events = fleet.rows("SELECT * FROM events ORDER BY session, seq")
             first.thaw()
-            await fleet.until(lambda: "others have taken" in first.tail(), "it to notice")
+            await fleet.until(lambda: "others have taken" in first.tail(1000), "it to notice")
             await fleet.quiet()
             assert fleet.rows("SELECT * FROM events ORDER BY session, seq") == events
             assert await second.stop() == 0

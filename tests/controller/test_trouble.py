@@ -80,9 +80,10 @@ async def test_the_wait_holds_no_slot_outlives_a_restart_and_ends_with_a_message
 
 async def stall(bench, chat):
     session = await bench.start(channels=chat, wait_for_model=0.02)
-    bench.model.will(call("look"), *[DOWN] * 100)
+    bench.model.will(call("work"), *[DOWN] * 100)
     await chat.send(session, "first", offers_retry=True)
     await session.follow_up("queued")
+    bench.hold.released.set()  # a request that came after the stall would take the run's place
     await session.wait_idle()
     assert bench.heard.of("model_outage")[-1].retry_at is None
     bench.model.steps.clear()

@@ -8,7 +8,7 @@ from fakes.command import command, conversation_of, files_holding, json_lines, t
 from fakes.gateway import running
 from gateway.app.config.errors import SettingsError
 from gateway.chat.port import Post, Upload
-from rig.script import call, marker, say, script, slow
+from rig.script import call, held, marker, say, script
 
 OWN_FOLDERS = {"GATEWAY_WORKSPACE": ""}
 
@@ -54,8 +54,8 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
         key = await conversation_of(stage, secret)
 
         assert "Aborted" in await command(stage, "forget", key, typed="n\n")
-        held = {"messages", "cards", "schedules", "audit", "runs", "memories", "calls"}
-        assert held <= set(await holders(stage, secret))
+        tables = {"messages", "cards", "schedules", "audit", "runs", "memories", "calls"}
+        assert tables <= set(await holders(stage, secret))
         threads = {one["thread"] for one in await json_lines(stage, "audit", "--place", key)}
         await command(stage, "forget", key.rstrip(":"), "--yes")
 
@@ -76,9 +76,10 @@ async def test_a_forgotten_conversation_leaves_no_word_and_can_begin_again(datab
 async def test_a_turn_that_is_under_way_cannot_bring_a_conversation_back(database):
     async with running(database=database) as stage:
         chat, secret = stage.dm(), marker()
-        await stage.asked(await chat.ask(slow(say(secret), 2), text=secret))
+        await stage.asked(await chat.ask(held(say(secret)), text=secret))
         await command(stage, "forget", await conversation_of(stage, secret), "--yes")
         await stage.idle()
+        stage.model.released.set()
         assert await holders(stage, secret) == []
         await chat.turn()
 
@@ -318,11 +319,13 @@ async def test_a_turn_that_has_read_a_forgotten_persons_words_is_taken_again(dat
         group, secret = stage.thread(), marker()
         await group.ask(say("his answer"), text=secret, by=stage.bob)
         await group.sees("his answer")
-        word = await group.ask(slow(say("her answer"), 2))
+        word = await group.ask(held(say("her answer")))
         await stage.asked(word)
 
         await command(stage, "forget", "--person", stage.id(stage.bob), "--yes")
 
+        await stage.until(lambda: len(stage.model.requests_for(word)) > 1, "the second try")
+        stage.model.released.set()
         await group.sees("her answer")
         assert secret not in (await stage.asked(await group.turn())).text
         assert group.text.count("her answer") == 1 and not stage.violations()

@@ -134,10 +134,11 @@ async def test_processes_share_jobs_and_never_overlap_on_a_key(postgres_url):
 async def test_a_process_that_leaves_hands_its_jobs_over(postgres_url, leaving):
     async with peers(postgres_url) as (one, two):
         first = await working(one, held=True)
-        await defer(one, "a")
-        await until(lambda: first.started)
-        await defer(one, "a", "mine", here=True)
-        await (one.cluster.stop("test") if leaving == "stop" else one.aclose())
+        async with silenced(one):  # a heartbeat hands jobs over too, and each would make a copy
+            await defer(one, "a")
+            await until(lambda: first.started)
+            await defer(one, "a", "mine", here=True)
+            await (one.cluster.stop("test") if leaving == "stop" else one.aclose())
         assert first.cancelled == ["a"]
         assert [(job["status"], job["queue_name"]) for job in await queue(two)] == [
             ("todo", "test")
@@ -174,10 +175,10 @@ async def test_a_job_can_be_kept_for_its_own_process(postgres_url):
 @pytest.mark.slow
 async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_url, monkeypatch):
     hurry(monkeypatch)
-    started, thaw, acted = asyncio.Event(), asyncio.Event(), []
+    started, thaw, acted = [], asyncio.Event(), []
 
     async def act(key, _):
-        started.set()
+        started.append(key)
         await thaw.wait()
         if key == "careful":
             await one.cluster.check_lease()
@@ -188,7 +189,7 @@ async def test_a_silent_process_loses_its_jobs_and_cannot_act_on_them(postgres_u
         async with one.database.transaction() as tx:
             for key in ("careful", "hasty"):
                 one.cluster.defer(tx, "test", key)
-        await started.wait()
+        await until(lambda: len(started) == 2)
         async with silenced(one):
             second = await working(two, held=True)
             await until(lambda: len(second.started) == 2)

@@ -68,7 +68,9 @@ async def test_a_timer_is_claimed_by_one_process(postgres_url):
 
 
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])
-async def test_timers_in_trouble_hold_up_no_other(database, trouble):
+async def test_timers_in_trouble_hold_up_no_other(database, trouble, monkeypatch):
+    for name in ("_RETRY_SECONDS", "_POLL_SECONDS"):  # it must wait for neither
+        monkeypatch.setattr(f"gateway.storage.timers.{name}", 999)
     fired = asyncio.Event()
 
     async def fire(timer):
@@ -86,5 +88,5 @@ async def test_timers_in_trouble_hold_up_no_other(database, trouble):
             Timers().set(tx, kind, "sound", 100)
         async with firing(storage, fire) as timers:
             timers.handle(kind, fire)
-            await until(fired.is_set, 10)
+            await until(fired.is_set)
         assert set(await left(storage)) >= set(map(str, range(100)))
