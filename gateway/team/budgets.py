@@ -200,4 +200,5 @@ def _now(budget: Budget) -> datetime:
 
 def dollars(amount: float) -> str:
     """With more digits for a small amount."""
+    amount = round(amount, 6)  # or the order in which a sum was taken could decide a half cent
     return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"

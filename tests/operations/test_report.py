@@ -24,12 +24,6 @@ def midday_zone():
     return f"Etc/GMT{datetime.now(UTC).hour - 12 or 1:+}"
 
 
-def tells(talk, label, figures):
-    """Whether `/usage` gave them. A sum that ends in exactly half a digit may round either way."""
-    amounts = {dollars(figures["usd"] + error) for error in (-1e-9, 1e-9)}
-    return any(f"{label}: {figures['tokens']:,} tokens and {usd}" in talk.text for usd in amounts)
-
-
 async def report(stage, *words):
     return json.loads(await command(stage, "report", "--json", *words))
 
@@ -97,8 +91,8 @@ async def test_its_totals_equal_usage_and_the_audit_trail_whatever_became_of_the
         for talk in (group, direct):
             await give(talk, "usage")
             here = places[(await json_lines(stage, "audit", "--kind", "command"))[-1]["place"]]
-            assert tells(talk, "here today", here), (here, talk.text)
-        assert tells(group, "places today", total), (total, group.text)
+            assert f"here today: {here['tokens']:,} tokens and {dollars(here['usd'])}" in talk.text
+        assert f"places today: {total['tokens']:,} tokens and {dollars(total['usd'])}" in group.text
         assert sum(one["tokens"] for one in whole["requests"]) == total["tokens"]
         assert total["requests"] == len(await json_lines(stage, "audit", "--kind", "request")) == 6
         ended = await json_lines(stage, "audit", "--kind", "run")

@@ -176,3 +176,7 @@ async def test_a_reply_that_was_stopped_or_broke_off_is_counted():
         assert spent[stage.id(stopped.user)] > 0
         assert spent[stage.id(broken.user)] > 1.5 * spent[stage.id(whole.user)]
         assert sum(spent.values()) == report["total"]["tokens"]
+
+
+def test_a_sum_is_shown_alike_in_whichever_order_it_was_taken():
+    assert budgets.dollars(0.2 + 0.3 + 0.035) == budgets.dollars(0.035 + 0.3 + 0.2) == "$0.54"
