@@ -15,7 +15,7 @@ from gateway.chat.outbox import pacing, store
 from gateway.chat.outbox.delivery import Delivery, Overtaken
 from gateway.chat.outbox.layout import Layouts
 from gateway.chat.outbox.store import Due, Outbox, job_for
-from gateway.chat.port import RateLimited
+from gateway.chat.port import Conversation, RateLimited
 from gateway.storage import Storage, StorageError
 
 _LONGEST_PAUSE = 30  # seconds
@@ -113,15 +113,13 @@ class OutboxWorker:
 
             delivery, began = Delivery(self._storage, handle, row, to, layouts), time.monotonic()
             try:
-                done = await self._step(delivery)
+                done = await self._step(delivery, to)
             except Overtaken:
                 continue
             except StorageError:
                 raise
-            except RateLimited as error:
+            except RateLimited:
                 handle.errors["rate_limited"] += 1
-                async with database.transaction() as tx:
-                    pacing.hold(tx, to, error.retry_after)
             except Exception as error:  # a fault in a channel must not stop its conversation either
                 log.warning("a post to %s failed: %s: %s", key, type(error).__name__, error)
                 failed = _counted(failures[row.id], handle)
@@ -139,12 +137,17 @@ class OutboxWorker:
                 if done and len(rows) == 1:
                     return  # whatever was put since has a job of its own
 
-    async def _step(self, delivery: Delivery) -> bool:
+    async def _step(self, delivery: Delivery, to: Conversation) -> bool:
+        """One write, and the record of how it went. `stop` waits for both."""
         if self._stopping:
             await asyncio.Event().wait()  # until `stop` cancels the job, for another process
         self._writing.add(writing := asyncio.get_running_loop().create_future())
         try:
             return await delivery.step()
+        except RateLimited as error:
+            async with self._storage.database.transaction() as tx:
+                pacing.hold(tx, to, error.retry_after)
+            raise
         finally:
             self._writing.discard(writing)
             writing.set_result(None)
