@@ -36,10 +36,7 @@ async def _open(world, ledger, thread):
     await world.until(lambda: world.model.requests or world.deaths, "the message")
     if not world.model.requests:
         await world.settle()
-    if not world.model.requests:
-        assert world.chat.name == "discord", "message: the first was lost"
-        # Discord replays nothing, and only a known conversation can be caught up with.
-        await world.chat.redeliver(ask.event)
+    assert world.model.requests, "message: the first was lost"
     return ask
 
 

@@ -112,7 +112,7 @@ class Life:
         hub = self.hub
         if (
             not self.hosts
-            or any(host._sequencer._gaps for host in self.hosts)
+            or any(host._sequencer._gaps or host._sequencer.unsearched_since for host in self.hosts)
             or hub.engine.worker.leases
         ):
             return False

@@ -29,7 +29,7 @@ class History:
 
     async def play(self, steps):
         await self.world.settle()
-        for talk in self.talks:  # Discord can catch up only with conversations that are known
+        for talk in self.talks:
             await self.ledger.ask(talk)
         await self.ledger.check()
         weights = {
