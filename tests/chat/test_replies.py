@@ -12,7 +12,7 @@ from fakes.talk import (
     running,
 )
 from fakes.telegram import FakeTelegram
-from rig.script import call, say, stream, together, words
+from rig.script import call, paused, say, stream, together, words
 from rig.telegram_sim import FORUM
 
 
@@ -20,7 +20,9 @@ async def test_a_telegram_chat_that_is_told_to_wait_gets_one_whole_answer_and_ho
     async with running(FakeTelegram()) as stage:
         thread, other, chat = stage.thread(), stage.dm(), stage.chat
         chat.refuse("editMessageText", 429, "Too Many Requests", retry_after=3)
-        await thread.ask(stream(100, 50))
+        await thread.ask(paused(stream(100, 50), after=10))
+        await thread.until(lambda: "w00000" in thread.screen, "the start of the answer")
+        stage.model.released.set()
         await stage.until(lambda: not chat.answers, "an edit to be refused")
         refused_at = chat.answered_at
         await other.turn()

@@ -5,9 +5,7 @@ import threading
 import time
 
 import pytest
-from aiohttp import web
 
-from fakes.storage import until
 from fakes.talk import BUILD, ask, click, command, everywhere, give, ran, running
 from gateway.chat.outbox.store import Notice
 from gateway.chat.port import (
@@ -20,7 +18,7 @@ from gateway.chat.port import (
     Unreachable,
 )
 from rig.scenarios.steps import has_all
-from rig.script import call, say, stream, words
+from rig.script import call, paused, say, stream, words
 
 MARK = "This may be a repeat"
 
@@ -84,8 +82,7 @@ async def test_the_word_to_wait_outlives_a_restart(database):
         dm = stage.dm()
         told = spoil(stage, "send", RateLimited(2), times=1)
         await dm.ask(say("hello"))
-        room = f"telegram:{dm.conversation.channel}"
-        await until(lambda: stage.rows("SELECT 1 FROM pauses WHERE name = ?", room))
+        await stage.until(lambda: told, "the refusal")
         await stage.restart()
         await dm.sees("hello")
         assert time.time() - told[0] >= 2
@@ -145,8 +142,9 @@ async def test_trouble_in_one_chat_delays_no_other(error):
 async def test_a_streamed_answer_that_grows_too_long_ends_as_its_start_and_a_file(platform):
     async with running(platform) as stage:
         thread = stage.thread()
-        await thread.ask(stream(2400, 1000))
+        await thread.ask(paused(stream(2400, 1000), after=200))
         await thread.until(lambda: "w00000" in thread.screen, "the start of the answer")
+        stage.model.released.set()
         await stage.idle()
         [file] = [data for message in thread.messages for data in message.files.values()]
         assert file.decode().split() == words(2400)
@@ -163,20 +161,12 @@ async def test_a_long_answer_arrives_although_its_file_fails_at_first(error):
         assert has_all(dm, 2400, "w")
 
 
-async def test_a_direct_chat_on_telegram_streams_as_a_draft_and_ends_as_one_post(monkeypatch):
-    write, drafted = web.StreamResponse.write, asyncio.Event()
-
-    async def holding_the_last_word(response, data):
-        if b"w00149" in data:
-            await drafted.wait()
-        await write(response, data)
-
-    monkeypatch.setattr(web.StreamResponse, "write", holding_the_last_word)
+async def test_a_direct_chat_on_telegram_streams_as_a_draft_and_ends_as_one_post():
     async with running() as stage:
         dm = stage.dm()
-        await dm.ask(stream(150, 100))
+        await dm.ask(paused(stream(150), after=100))
         await dm.until(lambda: "w00000" in dm.screen, "the draft")
-        drafted.set()
+        stage.model.released.set()
         await stage.idle()
         methods = [call.method for call in stage.chat.calls]
         assert "sendMessageDraft" in methods and methods.count("sendMessage") == 1

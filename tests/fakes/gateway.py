@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 from string import Template
+from unittest import mock
 
 from gateway.app.config.file import load_config
 from gateway.app.config.settings import load_settings
@@ -31,7 +32,9 @@ from rig.stage import Stage, _simulator
 
 PLATFORMS = ("telegram", "slack", "discord")
 _PEOPLE = ("alice", "bob", "carol", "mallory")
-_DROPPED_SECONDS = 1.5  # an event not handed over by then is one that the adapter ignores
+# An event that is not handed over in 1.5 s is one that the adapter ignores. The time is counted in
+# ticks of the event loop, so that a pause of the whole machine does not use it up.
+_DROPPED_TICKS, _TICK_SECONDS = 30, 0.05
 _BUSY = """
     SELECT 1 FROM threads WHERE busy_session IS NOT NULL UNION ALL
     SELECT 1 FROM posts WHERE due = 1 UNION ALL
@@ -45,6 +48,8 @@ async def running(platform="telegram", *, toml="", env=None, database=None, also
     `prepare(gateway)` is called before each start. With `start=False` the test calls `start()`.
     """
     async with contextlib.AsyncExitStack() as stack:
+        # A busy machine must not pass for a slow Slack.
+        stack.enter_context(mock.patch("channels.slack.directory._PATIENCE", 30))
         home = tempfile.TemporaryDirectory(prefix="gateway-", ignore_cleanup_errors=True)
         stage = InProcess(
             platform, also, Path(stack.enter_context(home)), more.pop("prepare", None)
@@ -133,7 +138,7 @@ class _Bot:
         self.port, self.gateway = free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
         self._stage, self._prepare, self._stack = stage, prepare, contextlib.AsyncExitStack()
-        self._unheard = self._hearing = self._sent_at = 0
+        self._unheard, self._hearing, self._countdown = 0, 0, None
 
     def configure(self, toml, env, database):
         self.env = self._stage.model.env() | {
@@ -207,12 +212,22 @@ class _Bot:
 
         def counted(send):
             async def sending(event):
-                self._unheard, self._sent_at = self._unheard + 1, time.monotonic()
+                self._unheard += 1
+                self._count_down(_DROPPED_TICKS)
                 return await send(event)
 
             return sending
 
         chat._emit, chat.redeliver = counted(emit), counted(redeliver)
+
+    def _count_down(self, ticks):
+        if self._countdown:
+            self._countdown.cancel()
+        if ticks:
+            loop = asyncio.get_running_loop()
+            self._countdown = loop.call_later(_TICK_SECONDS, self._count_down, ticks - 1)
+        else:
+            self._unheard = 0
 
     def _listen_in(self, channel):
         listen = channel.listen
@@ -234,8 +249,6 @@ class _Bot:
         return self._hearing > 0
 
     def has_heard(self):
-        if time.monotonic() - self._sent_at > _DROPPED_SECONDS:
-            self._unheard = 0
         return not (self._unheard or self._hearing)
 
     async def is_idle(self):

@@ -1,4 +1,4 @@
-"""A command is stopped at its limits on memory, processes and disk. Every limit here is small."""
+"""A command is stopped at its limits on memory, processes and disk."""
 
 import json
 import shutil
@@ -49,14 +49,14 @@ def test_a_command_is_stopped_before_it_fills_the_disk_and_can_then_tidy_up(tmp_
         pytest.skip("bubblewrap makes the small disk")
     tidy = "rm -f f*; echo > note"
     fillers = (
-        "head -c 300M /dev/zero > f",
-        "for n in {1..30}; do head -c 10M /dev/zero > f$n; done",
-        "for n in {1..30}; do fallocate -x -l 10M f$n; done",
+        "head -c 600M /dev/zero > f",
+        "for n in {1..60}; do head -c 10M /dev/zero > f$n; done",
+        "for n in {1..60}; do fallocate -x -l 10M f$n; done",
     )
     commands = [command for filler in fillers for command in (filler, tidy)]
-    small = ["--unshare-user", "--dev-bind", "/", "/", "--size", "200000000", "--tmpfs", tmp_path]
+    small = ["--unshare-user", "--dev-bind", "/", "/", "--size", "500000000", "--tmpfs", tmp_path]
     script = [sys.executable, "-c", FILL, json.dumps([str(tmp_path), backend, *commands])]
     results = json.loads(subprocess.check_output([shutil.which("bwrap"), *small, *script]))
     for text, free in results[::2]:
-        assert "the disk is almost full" in text and free > 2_000_000, (text, free)
+        assert "the disk is almost full" in text and free > 5_000_000, (text, free)
     assert {text for text, _ in results[1::2]} == {"[exit status 0]"}

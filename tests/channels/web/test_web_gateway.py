@@ -11,7 +11,7 @@ from fakes.command import files_holding
 from fakes.gateway import PLATFORMS
 from fakes.talk import ask, plan, running
 from fakes.web import Client, send, visit
-from rig.script import call, fail, marker, say, script, stream
+from rig.script import call, fail, marker, paused, say, script, stream
 
 pytestmark = pytest.mark.slow
 
@@ -117,7 +117,8 @@ async def test_a_long_answer_streams_to_its_end_and_a_selection_stays(page):
     async with running(env=WEB) as stage:
         await visit(page, stage)
         answer = page.locator(".posted .text")
-        await send(page, script(stream(360, rate=50, filler="and so on " * 6)))  # 24 kB
+        long = stream(360, rate=50, filler="and so on " * 6)  # 24 kB
+        await send(page, script(paused(long, after=270)))
         await expect(answer).to_contain_text("w00001")
         await answer.evaluate("""it => {
             const words = it.firstChild.firstChild;
@@ -127,6 +128,8 @@ async def test_a_long_answer_streams_to_its_end_and_a_selection_stays(page):
             new MutationObserver(note).observe(it, { subtree: true, characterData: true });
         }""")
 
+        await expect(answer).to_contain_text(re.compile("w00000.*w00260", re.S))
+        stage.model.released.set()
         await expect(answer).to_contain_text(re.compile("w00000.*w00359", re.S))
 
         await stage.idle()
