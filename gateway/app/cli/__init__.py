@@ -104,8 +104,8 @@ def run() -> None:
     _complete(wiring.run(settings, config))
 
 
-@app.command()
-def init(
+@app.command("init")
+def set_up(
     model: Annotated[str | None, typer.Option(help="The model, as provider/model.")] = None,
     allow: Annotated[
         list[str] | None, typer.Option(help="Add who may talk: telegram:7,slack:U1.")
@@ -208,8 +208,8 @@ def audit(
     )
 
 
-@app.command()
-def report(
+@app.command("report")
+def show_report(
     since: Annotated[str, typer.Option(help="A UTC date or time, or an age.")] = "7d",
     place: Annotated[str | None, typer.Option(help="Only this channel or group.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -286,12 +286,12 @@ def copy_database(
     _complete(backups.copy_database(_settings(), url))
 
 
-mcp = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(mcp, name="mcp", help="Sign in to an MCP server that needs OAuth, or out of it.")
+mcp_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(mcp_app, name="mcp", help="Sign in to an MCP server that needs OAuth, or out of it.")
 _Server = Annotated[str, typer.Argument(help="As in [mcp.NAME].")]
 
 
-@mcp.command()
+@mcp_app.command()
 def login(
     name: _Server,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the browser's return.")] = 0,
@@ -302,7 +302,7 @@ def login(
     _complete(login(_settings(), name, port))
 
 
-@mcp.command()
+@mcp_app.command()
 def logout(name: _Server) -> None:
     """Delete the stored tokens, and ask the server to revoke them."""
     from gateway.app.cli.mcp import logout
