@@ -23,6 +23,8 @@ from gateway.models.text import well_formed
 
 _CACHE_BYTES = 6_000_000
 _STEP_BYTES = 2_000  # the objects of a converted step, apart from its text
+# For these, pydantic-ai would wrap a failure in JSON, and so make one escaped line of a test log.
+_NO_ERROR_FLAG = {"openai", "azure", "openrouter", "ollama"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,8 +124,12 @@ class History:
             result = by_id.get(call.id) or ToolResult(call.id, call.name, "Outcome unknown.", True)
             text, media = self._with_files(result.result, result.files, omit)
             returned = ToolReturnPart(part.tool_name, text, part.tool_call_id)
-            if result.denied or result.is_error:
-                returned.outcome = "denied" if result.denied else "failed"
+            if result.denied:
+                returned.outcome = "denied"
+            elif result.is_error and self._model.system in _NO_ERROR_FLAG:
+                returned.content = f"[error]\n{text}"
+            elif result.is_error:
+                returned.outcome = "failed"
             parts.append(returned)
             if media:
                 shown += [f"[Files from the tool {part.tool_name}, not from a person:]", *media]

@@ -79,6 +79,20 @@ async def test_calls_go_out_and_their_results_come_back(connect, kind):
     assert "inside {'path': 'b'}" in sent(server)
 
 
+@every_provider
+async def test_a_failure_is_marked_and_keeps_its_lines(connect, kind):
+    server, model = await connect(kind)
+    server.will(kind.reply("Looking.", calls=[("read", {})]), kind.reply("Done."))
+    calling, results = stored(await ask(model))
+    failure = replace(results.tool_results[0], result='FAILED "a"\n1 failed', is_error=True)
+
+    await ask(model, HI, calling, replace(results, tool_results=(failure,)))
+
+    assert json.dumps(failure.result)[1:-1] in sent(server)
+    marks = ("[error]", '"is_error": true', '"status": "error"', '{"error": "FAILED')
+    assert sum(mark in sent(server) for mark in marks) == 1
+
+
 @pytest.mark.parametrize("kind", [Anthropic, Google, Responses])
 async def test_signed_reasoning_goes_back_unseen_and_only_to_its_own_model(connect, kind):
     server, model = await connect(kind)
