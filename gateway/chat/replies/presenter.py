@@ -93,6 +93,12 @@ class Presenter(Extension):
             case events.Error(error=error):
                 self._outbox.say(tx, to, f"⚠️ {escape(error[:1000])}")
 
+    def on_preview(self, change: UnitOfWork, call: Call) -> None:
+        """Keep the status line from naming a call that has ended."""
+        if (activity := _ACTIVITY.get(change.run)) and (origin := origin_of(change.bound)):
+            line = f"Preparing {escape(call.request.name)}"
+            self._show_status(change, origin.conversation, activity, line)
+
     def on_run_end(self, change: UnitOfWork, reason: Reason) -> None:
         """Give the notices that were being updated their last look."""
         run = change.run
@@ -145,8 +151,13 @@ class Presenter(Extension):
         activity.uses[label] = activity.uses.get(label, 0) + 1
         _ACTIVITY.set(change.run, activity)
         about = f" {code_span(cards.clipped(detail, 80))}" if detail else ""
-        line = f"⚙️ {escape(label)}{about}"
-        notice = Notice(to=to, sections=(*activity.remarks, line), progress="status", final=False)
+        self._show_status(change, to, activity, f"{escape(label)}{about}")
+
+    def _show_status(
+        self, change: UnitOfWork, to: Conversation, activity: _Activity, line: str
+    ) -> None:
+        sections = (*activity.remarks, f"⚙️ {line}")
+        notice = Notice(to=to, sections=sections, progress="status", final=False)
         self._outbox.put(change.tx, activity.notice_key, notice)
 
     def _close_activity(self, change: UnitOfWork, to: Conversation) -> None:

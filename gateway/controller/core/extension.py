@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from gateway.controller.events import Event, Reason
-from gateway.controller.records import Input
+from gateway.controller.records import Call, Input
 from gateway.controller.resolving import Overrides
 from gateway.facts import Fact
 from gateway.models.messages import Usage
@@ -76,6 +76,9 @@ class Extension:
 
     def on_event(self, change: "UnitOfWork", event: Event) -> None:
         """An event is being committed."""
+
+    def on_preview(self, change: "UnitOfWork", call: Call) -> None:
+        """The call's tool is about to work out its card, which may take minutes."""
 
     def on_usage(self, change: "UnitOfWork", model_id: str, usage: Usage) -> None:
         """A model call's usage is being committed."""

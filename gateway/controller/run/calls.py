@@ -106,6 +106,8 @@ async def _run(lease: RunLease, call_id: str, prompt: Prompt) -> Tool | None:
         if not (tool := _cleared(change, call, prompt)):  # again: a grant may be gone by now
             return None
         if _must_ask(change, call, tool):
+            for extension in change.core.extensions:
+                extension.on_preview(change, call)
             return tool
         request = call.request
         args, parent_id = deepcopy(request.args), change.run.parent_id(call)

@@ -35,6 +35,16 @@ async def test_a_failure_goes_back_to_the_model_and_no_ignored_file_hides_it(git
 
 
 @pytest.mark.slow
+async def test_the_status_line_names_no_finished_call_while_the_checks_run(github):
+    async with team(github, 'checks = ["sleep 600"]', BUILD) as stage:
+        await (dm := stage.dm()).ask(write("hello\n"), call("publish", title="Hello"))
+        await dm.until(lambda: "⚙️ Preparing publish" in dm.screen, "the status line")
+        await dm.command("stop")
+        await stage.idle()
+        assert "Preparing" not in dm.screen
+
+
+@pytest.mark.slow
 async def test_a_failing_commit_is_a_draft_until_its_checks_pass(forge):
     async with team(forge, CHECKS, BUILD) as stage:
         dm, port = stage.dm(), adapter(forge)
