@@ -8,6 +8,7 @@ from gateway.controller.tool_context import ToolContext
 from gateway.team.setup.checkout import SetupChanged, prepared_checkout_of
 from gateway.team.setup.recipes import Recipe
 from gateway.tools.network.hosts import Endpoint, Host, HostPattern, HostRules
+from gateway.tools.network.routing import PRIVATE
 from gateway.tools.sandbox.sandbox import Sandbox
 from gateway.tools.tool import Arguments, Block, CallContext, Display, Preview, ToolError, as_tool
 from gateway.tools.workspace.runner import NEEDS_BUBBLEWRAP
@@ -90,4 +91,4 @@ def _refuse_unreachable(hosts: tuple[str, ...], sandbox: Sandbox) -> None:
         raise ToolError(f"Not proposed: reaching hosts needs {NEEDS_BUBBLEWRAP}.")
     for host in map(HostPattern.parse, HostRules(sandbox.hosts, hosts).further):
         if not host.is_wildcard and Endpoint(host.host, 0).is_plainly_private:
-            raise ToolError(f"{host} is a private address, which only the operator can list.")
+            raise ToolError(f"{host} is {PRIVATE}.")

@@ -12,6 +12,7 @@ from gateway.tools.network.upstream import UpstreamProxy, is_exempt
 from gateway.tools.tool import CallContext, ToolError
 
 MAX_REFUSALS = 200  # of different endpoints, so that a port scan cannot fill the audit trail
+PRIVATE = "a private address, which only the operator can list, in the sandbox's `hosts`"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Refusal:
 
     def __str__(self) -> str:
         if self.reason == "private":
-            return f"{self.endpoint} is a private address, which only the operator can list"
+            return f"{self.endpoint} is {PRIVATE}"
         return f"{self.endpoint} is not among the allowed hosts"
 
 
