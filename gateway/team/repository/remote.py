@@ -81,6 +81,15 @@ class Remote:
         self._forge = self._forge or connect(self.table, self.env)
         return self._forge
 
+    @property
+    def has_forge(self) -> bool:
+        """Whether `forge` gives one."""
+        try:
+            self.forge()
+        except NoForge:
+            return False
+        return True
+
     async def fetch(self, max_age: float = 0, *, may_give_up: bool = False) -> Fetched:
         """Bring the mirror up to date, unless a fetch began in the last `max_age` seconds.
 

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from fakes.forges import adapter
+from fakes.forges import adapter, table
 from gateway.team.forges.port import Description
 from rig.script import call, result, together
 from team.repository.steps import (
@@ -140,3 +140,20 @@ async def test_an_empty_repository_works_and_without_a_forge_only_the_branch_goe
 
         assert "No pull request" in await publish(stage.dm(), write("first\n"))
         assert await github.show(github.upstream.published[0], "greeting.txt") == "first"
+
+
+@pytest.mark.slow
+async def test_a_card_that_promised_no_pull_request_opens_none(github):
+    async with team(github, env=BUILD) as stage:
+        [token], url = github.env, github.settings["url"]
+        await stage.restart(toml=f'[repository]\nurl = "{url}"\ntoken_env = "{token}"')
+        await (dm := stage.dm()).ask(write("first\n"), call("publish", title="First"))
+        await dm.button("Approve")
+        assert "with no pull request" in dm.text
+
+        await stage.restart(toml=table(github))
+        await approve(dm)
+        assert "A forge has been connected" in dm.text and not github.pulls
+
+        await approve(dm)
+        assert len(github.pulls) == 1

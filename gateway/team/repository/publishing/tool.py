@@ -50,6 +50,7 @@ class Proposal(Record):
     has_changes: bool
     conflicts: tuple[str, ...]  # with the default branch
     checks: tuple[CheckResult, ...] = ()
+    has_forge: bool = True
 
 
 def publish_tool(run_checks: RunChecks, watch: Watch | None = None) -> Tool:
@@ -94,11 +95,13 @@ async def _preview(run_checks: RunChecks, arguments: Arguments, context: ToolCon
         cautions[:0] = [_ONLY_A_DRAFT, *caveats(failed)]
     if proposal.conflicts:
         cautions.append(_conflicts(proposal))
+    if not proposal.has_forge:
+        cautions.append("No forge is connected, so the branch is pushed with no pull request.")
     results = "\n".join(f"{one.sign} {one.command}: {one.outcome}" for one in checks)
     target = f"{proposal.branch} → {proposal.into}" if proposal.into else proposal.branch
     blocks = (
         Block(f"{target}, at {proposal.commit[:10]}", "Branch"),
-        Block(f"{title}\n\n{body}".strip(), "Pull request"),
+        Block(f"{title}\n\n{body}".strip(), "Pull request" if proposal.has_forge else "Summary"),
         Block(results or "None are set, so none were run.", "Checks"),
         *content,
     )
@@ -142,6 +145,7 @@ async def _propose(branch: Branch, fetched: Fetched) -> Proposal:
         into=None if fetched.default == branch.name else fetched.default,
         has_changes=has_changes,
         conflicts=default.merge.conflicts if default else (),
+        has_forge=branch.paths.remote.has_forge,
     )
 
 
@@ -184,6 +188,8 @@ class _Publication:
             raise AskAgain("The branch has changed since the last card.")
         if proposal.into and proposal.into != fetched.default:
             raise AskAgain("The default branch has changed since the last card.")
+        if self._remote.has_forge and not proposal.has_forge:
+            raise AskAgain("A forge has been connected since the last card.")
         if published and not await branch.git.contains(proposal.commit, published):
             raise AskAgain("Someone pushed to the branch since the last card.")
         outgoing = await screening.outgoing(branch, proposal.commit, fetched)
