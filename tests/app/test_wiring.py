@@ -238,7 +238,7 @@ async def test_the_sandbox_table(sandbox, tmp_path):
         chat = stage.dm()
         line = f"echo $SHOWN $OTHER; cat {tmp_path}/lib.txt; touch {tmp_path}/new; sleep 60"
         printed = await outcome(chat, call("execute_command", command=line))
-        assert "seen\\nshared-library" in printed and "timed out after 3" in printed
+        assert "seen\nshared-library" in printed and "timed out after 3" in printed
         assert not (tmp_path / "new").exists()
 
         await stage.restart(toml='[sandbox]\nmode = "off"')
