@@ -19,8 +19,7 @@ CALL_SLACK, CALL_DISCORD, CALL_TELEGRAM = f"<@{BOT.id}>", f"<@{d.APP}>", "@rig_b
 
 
 @pytest.fixture
-async def slack(monkeypatch):
-    monkeypatch.setattr("channels.slack.directory._PATIENCE", 30)  # a busy machine is no slow Slack
+async def slack():
     async with running(FullerSlack()) as stage:
         yield stage
 

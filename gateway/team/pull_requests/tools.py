@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from gateway.controller.tool_context import ToolContext
 from gateway.masking import mask
-from gateway.team.forges.connect import NoForge
 from gateway.team.forges.port import Check, Forge, ForgeError, PullRequest, Subject, Unavailable
 from gateway.team.pull_requests import wording
 from gateway.team.pull_requests.voices import signed, sort_voices
@@ -164,8 +163,6 @@ TOOLS = (
 
 def tools_for(remote: Remote) -> Sequence[Tool]:
     """The tools, or none if the repository has no forge to use."""
-    try:
-        remote.forge()
-    except NoForge:
+    if not remote.has_forge:
         return ()
     return TOOLS
